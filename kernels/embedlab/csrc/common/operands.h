@@ -1,0 +1,94 @@
+// The raw-pointer descriptions of tensors that kernels take. All are trivially copyable kernel arguments.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __CUDACC__
+#define EMBEDLAB_INLINE __host__ __device__ __forceinline__
+#else
+#define EMBEDLAB_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace embedlab {
+
+// `Acc`, in the comments, is float64 for float64 and float32 for the rest. `bytes` can only be copied.
+enum class Dtype : int { float32, float64, float16, bfloat16, bytes };
+
+struct Matrix {
+  void* data;
+  Dtype dtype;
+  int element_size;  // 1, 2, 4, 8 or 16
+  int64_t rows, cols;
+  int64_t row_stride, col_stride;
+};
+
+// A contiguous int32 or int64 array.
+struct Indices {
+  const void* data;
+  bool wide;
+
+  EMBEDLAB_INLINE int64_t operator[](int64_t i) const {
+    return wide ? static_cast<const int64_t*>(data)[i] : static_cast<const int32_t*>(data)[i];
+  }
+};
+
+struct MutableIndices {
+  void* data;
+  bool wide;
+};
+
+// The lookups of one call. The three optional arrays are contiguous, with one value per entry.
+struct Entries {
+  Indices indices;
+  int64_t count;
+  int64_t rows;                // a valid index lies in [0, rows)
+  int64_t padding;             // the row that takes no part, or -1
+  const void* weights;         // sample weights, in the storage dtype
+  const int64_t* frequencies;  // from count_frequencies
+  const void* clip;            // from clip_factors, in Acc
+};
+
+// How entries group into bags. An embedding has no offsets and bags of size 1.
+//
+// Valid offsets start at 0, never decrease and never exceed the entry count. There may be one more offset than
+// there are bags. It is validated and otherwise ignored: the last bag always ends with the entries.
+struct Bags {
+  Indices offsets;  // null data: every bag holds `size` entries
+  int64_t offset_count;
+  int64_t count;  // 0 only if there are no entries
+  int64_t size;
+  bool mean;  // never together with sample weights
+
+  // Where bag `b` starts, for b in [0, count].
+  EMBEDLAB_INLINE int64_t start(int64_t b, int64_t entries) const {
+    return b == count ? entries : offsets.data ? offsets[b] : b * size;
+  }
+};
+
+// A gather operand seen as (outer, along, inner), where `along` is the gathered axis.
+struct Cube {
+  const void* data;
+  Dtype dtype;
+  int element_size;
+  int64_t outer_stride, along_stride, inner_stride;
+};
+
+// A gather's index, of shape (outer, count, inner). An inner stride of 0 picks whole rows.
+struct Picks {
+  Indices index;  // subscripted through the strides below
+  int64_t outer, count, inner;
+  int64_t outer_stride, along_stride, inner_stride;
+  int64_t rows;     // the source's extent along the axis: a valid index lies in [0, rows)
+  bool skip_empty;  // -1 is valid too and names nothing: the argmax of an empty bag
+};
+
+struct NormLimit {
+  double max_norm, p;
+};
+
+struct Coalesced {
+  int64_t* keys;
+  void* values;
+};
+
+}  // namespace embedlab
