@@ -1,0 +1,1 @@
+"""The steps that measure one case, inside a worker process."""

@@ -1,0 +1,1 @@
+"""The three ops: one module each, with its inputs, its reference and its implementations."""

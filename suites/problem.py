@@ -1,0 +1,52 @@
+"""What a suite hands the harness: a batch of inputs, and the result that they must give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from suites.cases import Case
+from suites.store.schema import Row
+
+Results = tuple[Tensor, ...]
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """One batch. An implementation is called as `function(*args, **kwargs)`, and the phases are:
+
+    forward          that call, with nothing requiring a gradient
+    backward         `autograd.grad(output, wrt, upstream)` on an existing graph
+    double_backward  the gradient of those gradients, weighted by `cotangents`, with respect to `upstream`
+    step             the call and its backward together
+    """
+
+    case: Case
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    wrt: Results = ()  # tensors among the arguments; the harness sets requires_grad
+    upstream: Tensor | None = None  # None where the output is a scalar loss
+    cotangents: Results = ()
+    reset: Callable[[], object] | None = None  # undoes an in-place op before each call, off the clock
+    columns: Row = field(default_factory=dict)  # facts about the input, such as distinct_rows
+
+
+@dataclass(frozen=True)
+class Call:
+    """What an implementation registered with `setup=True` returns for a batch."""
+
+    forward: Callable[[], Tensor]
+    wrt: Results | None = None  # its own parameters, in place of the inputs' `wrt`
+    finish: Callable[[Results], Results] | None = None  # puts results in stock's layout, off the clock
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One result in float64. An element may be off by `terms` roundings of `magnitude`."""
+
+    value: Tensor
+    magnitude: Tensor | float | None = None  # the sum of the terms' absolute values; None means |value|
+    terms: Tensor | int = 0  # 0 demands an exact copy; broadcasts against value, as magnitude does
+    rows: Tensor | None = None  # value holds only these rows of a 2-D result, whose other rows are zero
+    shape: tuple[int, ...] | None = None  # the whole result's shape, where it is not value's

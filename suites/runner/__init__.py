@@ -1,0 +1,1 @@
+"""A whole run: devices, worker processes, the result file and the closing table."""
