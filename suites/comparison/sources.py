@@ -1,0 +1,71 @@
+"""Copy a side's source out of git, without writing to the user's checkout or index."""
+
+import io
+import shutil
+import subprocess
+import tarfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from suites.comparison.errors import ComparisonError
+
+KERNELS = "kernels/embedlab"
+FOLDERS = (KERNELS, "suites")
+
+
+@dataclass(frozen=True)
+class Source:
+    label: str
+    commit: str | None
+    root: Path  # holds FOLDERS
+
+
+def repository() -> Path:
+    try:
+        return Path(_git(Path.cwd(), "rev-parse", "--show-toplevel").decode().strip())
+    except ComparisonError as error:
+        raise ComparisonError(f"comparing commits needs a git clone of embedlab: {error}") from error
+
+
+def export(repo: Path, ref: str | None, target: Path) -> Source:
+    """Export a commit, or with no `ref` a snapshot of the working tree, so later edits do not matter."""
+    commit = _resolve(repo, "HEAD" if ref is None else ref)
+    if ref is None:
+        _copy_working_tree(repo, target)
+    elif folders := _git(repo, "ls-tree", "--name-only", commit, "--", *FOLDERS).decode().split():
+        with tarfile.open(fileobj=io.BytesIO(_git(repo, "archive", commit, "--", *folders))) as archive:
+            archive.extractall(target, filter="data")
+    label = ref or "working tree"
+    if not (target / KERNELS / "__init__.py").is_file():
+        raise ComparisonError(f"{label} has no {KERNELS} package to build")
+    return Source(label, commit, target)
+
+
+def _copy_working_tree(repo: Path, target: Path) -> None:
+    listing = _git(repo, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *FOLDERS)
+    for name in listing.decode(errors="surrogateescape").split("\0"):
+        if (repo / name).is_file():  # the index still lists deleted files
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(repo / name, target / name)
+
+
+def _resolve(repo: Path, ref: str) -> str:
+    try:
+        return _git(repo, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
+    except ComparisonError:
+        if _git(repo, "rev-parse", "--is-shallow-repository").strip() == b"true":
+            raise ComparisonError(
+                f"{ref!r} is not in this shallow clone: run `git fetch --unshallow`, "
+                "or give actions/checkout `fetch-depth: 0`"
+            ) from None
+        raise ComparisonError(f"unknown ref {ref!r}: it names no commit in {repo}") from None
+
+
+def _git(repo: Path, *arguments: str) -> bytes:
+    try:
+        done = subprocess.run(["git", "-C", repo, *arguments], capture_output=True, check=False)
+    except FileNotFoundError:
+        raise ComparisonError("git is not installed") from None
+    if done.returncode:
+        raise ComparisonError(done.stderr.decode(errors="replace").strip())
+    return done.stdout

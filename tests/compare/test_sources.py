@@ -1,0 +1,53 @@
+import pytest
+
+from suites.comparison import ComparisonError
+from suites.comparison.sources import KERNELS, export
+from tests.compare.helpers import commit, git
+
+
+@pytest.fixture
+def repo(tmp_path):
+    repo = tmp_path / "a repo"
+    (repo / KERNELS).mkdir(parents=True)
+    git(repo, "init")
+    (repo / "README").write_text("no kernels yet")
+    commit(repo, "empty")
+    for version in ("one", "two"):
+        (repo / KERNELS / "__init__.py").write_text(version)
+        (repo / KERNELS / "doomed.py").touch()
+        commit(repo, version)
+    return repo
+
+
+def test_export_leaves_the_checkout_alone(repo, tmp_path):
+    (repo / KERNELS / "__init__.py").write_text("edited")
+    (repo / KERNELS / "untracked.py").touch()
+    (repo / KERNELS / "doomed.py").unlink()
+
+    def snapshot():
+        return {
+            path: (path.read_bytes(), path.stat().st_mtime_ns) for path in repo.rglob("*") if path.is_file()
+        }
+
+    before = snapshot()
+    old, new = export(repo, "one", tmp_path / "old"), export(repo, None, tmp_path / "new")
+    assert snapshot() == before
+    assert old.commit == git(repo, "rev-parse", "one")
+    assert (old.root / KERNELS / "__init__.py").read_text() == "one"
+    files = {path.name: path.read_text() for path in (new.root / KERNELS).iterdir()}
+    assert files == {"__init__.py": "edited", "untracked.py": ""}
+
+
+@pytest.mark.parametrize(
+    ("ref", "cause"),
+    [("nope", "unknown ref"), ("--all", "unknown ref"), ("", "unknown ref"), ("empty", "has no")],
+)
+def test_bad_refs(repo, tmp_path, ref, cause):
+    with pytest.raises(ComparisonError, match=cause):
+        export(repo, ref, tmp_path / "side")
+
+
+def test_shallow_clone_names_the_fix(repo, tmp_path):
+    git(tmp_path, "clone", "--depth=1", repo.as_uri(), "shallow")
+    with pytest.raises(ComparisonError, match="--unshallow"):
+        export(tmp_path / "shallow", "HEAD~1", tmp_path / "side")
