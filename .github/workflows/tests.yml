@@ -1,0 +1,35 @@
+name: Tests
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: tests-${{ github.ref }}
+  cancel-in-progress: true
+
+jobs:
+  tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+          cache: pip
+      - name: Test
+        run: scripts/test
+      - name: Lint
+        run: |
+          .venv/bin/ruff check
+          .venv/bin/ruff format --check
+          .venv/bin/mypy
+      - name: Test against a one-node Slurm
+        run: sudo EMBEDLAB_CACHE="$HOME/.cache/embedlab" .ci/with-slurm .venv/bin/python -m pytest tests/slurm
