@@ -6,7 +6,7 @@ from typing import Any
 _HOMES = {
     "Unsupported": "suites.registry",
     "implementation": "suites.registry",
-    "record": "suites.traces",
+    "record": "suites.traces.recording",
 }
 __all__ = ["Unsupported", "implementation", "record"]
 

@@ -48,5 +48,6 @@ class Expected:
     value: Tensor
     magnitude: Tensor | float | None = None  # the sum of the terms' absolute values; None means |value|
     terms: Tensor | int = 0  # 0 demands an exact copy; broadcasts against value, as magnitude does
-    rows: Tensor | None = None  # value holds only these rows of a 2-D result, whose other rows are zero
+    rows: Tensor | None = None  # value holds only these ascending rows, and the result's others are zero
     shape: tuple[int, ...] | None = None  # the whole result's shape, where it is not value's
+    roundings: int = 0  # times that a term is rounded to the storage dtype, even by a strict implementation

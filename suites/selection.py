@@ -1,13 +1,13 @@
 """The flags that choose cases and implementations, for every command that runs them."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from suites import registry
-from suites.arguments import names, non_negative_float, positive_int
-from suites.cases import DTYPE_BYTES, PRESETS, Case, Request, Workload
+from suites import custom, registry
+from suites.arguments import names
+from suites.cases import DTYPE_BYTES, PRESETS, Case, Request
 from suites.errors import UsageError
 from suites.store.schema import BASELINE
 
@@ -27,22 +27,16 @@ def add_arguments(parser: ArgumentParser, preset: str = "default") -> None:
     add("--impl", **several, help="only these implementations")
     add("--dtype", **several, help=f"run the cases in these dtypes: {', '.join(DTYPE_BYTES)}")
     add("--peers", action="store_true", help="also race torch.compile, FBGEMM and Liger")
-
-    add = parser.add_argument_group("a shape of your own, in place of the preset's workloads").add_argument
-    add("--rows", type=positive_int, metavar="N", help="rows of the table (default: 100000, or the trace's)")
-    add("--dim", type=positive_int, metavar="N", help="width of the table (default: 64)")
-    add("--lookups", type=positive_int, metavar="N", help="indices per call (default: 16384)")
-    add("--bag-size", type=positive_int, metavar="N", help="indices per bag (default: 32)")
-    add("--zipf", type=non_negative_float, metavar="S", help="Zipf exponent (default: 0, uniform)")
+    custom.add_arguments(parser)
 
 
-def select(args: Namespace, device_type: str) -> list[Race]:
-    """The races that the flags ask for, in running order. Imports torch."""
+def select(args: Namespace, device_type: str, say: Callable[[str], object] = lambda text: None) -> list[Race]:
+    """The races that the flags ask for, in running order. `say` hears what a trace held. Imports torch."""
     registry.load()
     _check_known("--suite", args.suite, registry.SUITES)
     _check_known("--dtype", args.dtype, DTYPE_BYTES)
     _check_known("--impl", args.impl, {name for s in registry.IMPLEMENTATIONS.values() for name in s})
-    request = Request(args.preset, device_type, _custom_shape(args))
+    request = Request(args.preset, device_type, custom.workload(args, say))
     cases = {case.id: case for case in _cases(args, request)}
     races = [Race(case, impls) for case in cases.values() if (impls := _impls(args, case))]
     if not races:
@@ -69,16 +63,6 @@ def _impls(args: Namespace, case: Case) -> tuple[str, ...]:
         if (impl.name in args.impl if args.impl else peers or not impl.peer) and impl.races(case)
     ]
     return tuple(sorted(chosen, key=lambda name: name != BASELINE))
-
-
-def _custom_shape(args: Namespace) -> Workload | None:
-    if all(value is None for value in (args.rows, args.dim, args.lookups, args.bag_size, args.zipf)):
-        return None
-    rows, dim, lookups = args.rows or 100_000, args.dim or 64, args.lookups or 16_384
-    name = f"custom-{rows}x{dim}-n{lookups}"
-    name += f"-bag{args.bag_size}" if args.bag_size else ""
-    name += f"-zipf{args.zipf:g}" if args.zipf else ""
-    return Workload(name, rows, dim, lookups, zipf=args.zipf or None, bag_size=args.bag_size or 32)
 
 
 def _check_known(flag: str, given: Sequence[str] | None, known: Collection[str]) -> None:

@@ -12,10 +12,14 @@ from suites.cases import BATCHES, Case
 from suites.problem import Call, Inputs, Results
 from suites.registry import IMPLEMENTATIONS, SUITES, Implementation, Unsupported
 
+_KEEP_ELEMENTS = 2**20
+
 
 def make_batches(case: Case, device: torch.device | str, count: int = BATCHES) -> list[Inputs]:
     """The inputs that all of a case's implementations share."""
     batches = list(islice(SUITES[case.suite].inputs(case, torch.device(device)), count))
+    if batches[0].reset:  # it restores only what the first batch changes
+        del batches[1:]
     for inputs in batches:
         for tensor in inputs.wrt:
             tensor.requires_grad_(case.phase != "forward")
@@ -93,6 +97,10 @@ class Trial:
 def _differentiable(tensor: Tensor, what: str) -> Tensor:
     if not tensor.requires_grad:
         raise Unsupported(f"its {what} has no derivative")
+    owned = tensor.grad_fn is not None and not tensor.is_sparse and not tensor._is_view()
+    if owned and tensor.numel() > _KEEP_ELEMENTS:
+        # Only its graph is needed. The values would cost a table per batch and implementation.
+        tensor.data = tensor.new_empty(()).expand(tensor.shape)
     return tensor
 
 

@@ -20,6 +20,7 @@ _RUN = {
     "started_at": pa.timestamp("us", tz="UTC"),
     "commit": _TEXT,
     "commit_subject": _TEXT,
+    "commit_time": pa.timestamp("us", tz="UTC"),
     "dirty": _FLAG,
     "code_fingerprint": _TEXT,
     "preset": _TEXT,
@@ -115,7 +116,6 @@ _STUDIES = {
     "copy_kind": _TEXT,  # "pinned", "pageable"
     "survives_backward": _FLAG,
     "ddp_drift": _REAL,
-    "finding": _TEXT,  # the study's closing sentence, on each of its rows
 }
 
 COLUMNS: dict[str, pa.DataType] = _RUN | _MACHINE | _CASE | _OPTIONS | _OUTCOME | _STUDIES

@@ -1,0 +1,108 @@
+"""Everything about an implementation that needs no clock: correctness, bits and memory."""
+
+import math
+import re
+from collections.abc import Callable, Sequence
+
+import torch
+
+from suites.measure import bits, memory
+from suites.measure.check import check, shape_of
+from suites.problem import Expected, Inputs
+from suites.registry import SUITES, Skipped, Unsupported
+from suites.store.schema import Row
+from suites.trial import Trial
+
+REPEATS = 10
+
+_OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
+_NOT_IMPLEMENTED = re.compile(r"not implemented|does not have a deterministic implementation")
+
+
+def failure(error: BaseException, ours: bool = False) -> Row:
+    """The status and reason for an exception. Our ops claim every case, so none is excused them."""
+    text = " ".join(str(error).split())[:500]
+    if isinstance(error, Skipped):
+        return {"status": "skipped", "reason": text}
+    missing = isinstance(error, NotImplementedError) or _NOT_IMPLEMENTED.search(text)
+    if isinstance(error, Unsupported) or (missing and not ours):
+        return {"status": "unsupported", "reason": text or "not implemented"}
+    full = isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(text)
+    return {"status": "out_of_memory" if full else "crashed", "reason": f"{type(error).__name__}: {text}"}
+
+
+def expect(inputs: Inputs) -> Sequence[Expected]:
+    with torch.no_grad():
+        if inputs.reset:
+            inputs.reset()
+        return SUITES[inputs.case.suite].reference(inputs)
+
+
+def facts(trial: Trial) -> Row:
+    """One implementation on its own, in this process and with its thread count."""
+    try:
+        expected = expect(trial.inputs)
+        return {"input_digest": bits.input_digest(trial.inputs)} | examine(trial, expected)
+    except Exception as error:
+        return failure(error, trial.impl.ours)
+
+
+def examine(
+    trial: Trial,
+    expected: Sequence[Expected],
+    thread_counts: Sequence[int] = (),
+    beat: Callable[[], object] = lambda: None,
+) -> Row:
+    """Check the result, then repeat it, then weigh it. `beat` is called before each run."""
+    dtype = getattr(torch, trial.case.dtype)
+    _poison(expected, dtype, trial.device)
+    results = trial.result()
+    verdict = check(results, expected, dtype, trial.impl.strict)
+    if verdict.fault:
+        return {"status": "wrong", "reason": f"the result {verdict.fault}", "rel_error": verdict.rel_error}
+    row: Row = {
+        "status": "ok",
+        "reason": None,
+        "rel_error": verdict.rel_error,
+        "digest": bits.digest(results),
+        "output_bytes": memory.output_bytes(results),
+    }
+    first = [part.clone() for part in bits.parts(results)]  # an op may reuse its output buffer
+    del results
+
+    differences: list[str | None] = []
+    threads = torch.get_num_threads()
+    try:
+        for count in [*[threads] * (REPEATS - 1), *thread_counts]:
+            beat()
+            if count != torch.get_num_threads():
+                torch.set_num_threads(count)
+            results = trial.result()
+            differences.append(bits.difference(first, results))
+            # Other bits need their own check: once among the repeats, and at each thread count.
+            unchecked = differences[-1] and (count != threads or not any(differences[:-1]))
+            if unchecked and (again := check(results, expected, dtype, trial.impl.strict)).fault:
+                reason = f"on a later run with {count} threads, the result {again.fault}"
+                return {"status": "wrong", "reason": reason, "rel_error": again.rel_error}
+            del results
+    finally:
+        if threads != torch.get_num_threads():
+            torch.set_num_threads(threads)
+    del first
+    repeats, others = differences[: REPEATS - 1], differences[REPEATS - 1 :]
+    beat()
+    return row | {
+        "deterministic": not any(differences),
+        "deterministic_repeat": not any(repeats),
+        "deterministic_threads": not any(others) if others else None,
+        "determinism_runs": 1 + len(differences),
+        "distinct_results": len({None, *repeats}),
+        "peak_bytes": memory.peak_bytes(trial),
+    }
+
+
+def _poison(expected: Sequence[Expected], dtype: torch.dtype, device: torch.device) -> None:
+    """Leave NaN in the freed memory that an output is likely to get, not a rival's right answer."""
+    sizes = [math.prod(shape_of(want)) for want in expected]
+    blocks = [torch.full((size,), torch.nan, dtype=dtype, device=device) for size in sizes]
+    del blocks
