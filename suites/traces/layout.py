@@ -4,15 +4,16 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from suites.traces.columns import fold
 from suites.traces.trace import TraceError
-from suites.traces.values import HASH, NUMBER
+from suites.traces.values import HASH, NO_VALUE, NUMBER
 
 # Ties go to the first: commas also mark decimals, and spaces pad any other separator.
 _SEPARATORS = ("\t", "::", ";", "|", ",", " ")
-_COMMENT = re.compile(r"\s*(#(?!N/A)|%|sep=.$)")
+_COMMENT = re.compile(r"\s*([#%]+(\s|$)|%%|```|sep=.$)")  # but #tag and #N/A are cells
 
 Row = tuple[int, list[str]]
 
@@ -32,29 +33,32 @@ def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[
     elif separator == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+    line = first_line
     try:
         for cells in reader:
             if "".join(cells).strip():
-                yield first_line + reader.line_num - 1, cells
+                yield line, cells
+            line = first_line + reader.line_num
     except csv.Error as error:
-        line = first_line + reader.line_num - 1
         raise TraceError(f"line {line}: broken quoting or a truncated file ({error})") from error
 
 
-def _split_each(head: list[str], separator: str) -> list[Row]:
-    """Line by line, because a title or a wrong separator may leave a quote open."""
+def _split(head: list[str], separator: str) -> list[Row]:
+    with suppress(TraceError):
+        return list(rows(head, separator))
+    # Line by line, because a title or a wrong separator may leave a quote open.
     found: list[Row] = []
     for number, line in enumerate(head, 1):
-        try:
+        with suppress(TraceError):
             found.extend(rows([line], separator, number))
-        except TraceError:
-            continue
     return found
 
 
 def _is_value(cell: str) -> bool:
     cell = cell.strip()
-    return bool(NUMBER.fullmatch(cell) or (len(cell) >= 8 and HASH.fullmatch(cell)))
+    return bool(
+        NUMBER.fullmatch(cell) or NO_VALUE.fullmatch(cell) or (len(cell) >= 8 and HASH.fullmatch(cell))
+    )
 
 
 def _width(table: list[Row]) -> int:
@@ -73,7 +77,7 @@ def _fit(table: list[Row]) -> tuple[bool, bool]:
 
 def _named_header(head: list[str], separator: str, wanted: list[str]) -> Row | None:
     """The first line with every wanted name. Edge lists keep theirs in a comment."""
-    for number, cells in _split_each([line.lstrip("#% ") for line in head], separator):
+    for number, cells in _split([line.lstrip("#% ") for line in head], separator):
         if {fold(name) for name in wanted} <= {fold(cell) for cell in cells}:
             return number, cells
     return None
@@ -95,18 +99,28 @@ def _first_data_row(table: list[Row]) -> int:
     )
 
 
+def _layout(separator: str, names: list[str], first_line: int, table: list[Row]) -> Layout:
+    """A separator at the end of every line makes no column."""
+    names = [name.strip() for name in names]
+    data = [cells for number, cells in table if number >= first_line]
+    if len(names) == 2 and not names[1] and not any("".join(cells[1:]).strip() for cells in data):
+        names.pop()
+    return Layout(separator, names, first_line)
+
+
 def detect(head: list[str], wanted: list[str]) -> Layout:
     """`wanted` are the column names that the user gave."""
-    tables = {separator: _split_each(head, separator) for separator in _SEPARATORS}
+    tables = {separator: _split(head, separator) for separator in _SEPARATORS}
     ranked = sorted(_SEPARATORS, key=lambda separator: _fit(tables[separator]), reverse=True)
     for separator in ranked if wanted else ():
         if header := _named_header(head, separator, wanted):
-            return Layout(separator, [cell.strip() for cell in header[1]], header[0] + 1)
+            return _layout(separator, header[1], header[0] + 1, tables[separator])
     separator, table = ranked[0], tables[ranked[0]]
     if not table:
         raise TraceError("the file holds no rows")
     start = _first_data_row(table)
     names = [""] * _width(table)
-    if start and len(table[start - 1][1]) == len(names):
-        names = [cell.strip() for cell in table[start - 1][1]]
-    return Layout(separator, names, table[start][0])
+    above = table[start - 1][1] if start else []
+    if len(above) == len(names) and all(name.strip() for name in above[1:-1]):
+        names = above
+    return _layout(separator, names, table[start][0], table)

@@ -78,20 +78,41 @@ def _embedding_bag(input: torch.Tensor, weight: torch.Tensor, *args: Any, **opti
     return weight, input, offsets[:-1] if options.get("include_last_offset") else offsets, weights
 
 
+def _pool(weight: torch.Tensor, weights: Any, ids: torch.Tensor, offsets: Any, *rest: Any) -> tuple:
+    """The op behind embedlab's embedding and its sum and mean bags."""
+    from embedlab._flags import BAGS, LAST_OFFSET
+
+    if not rest[-1] & BAGS:
+        return _embedding(ids, weight)
+    closed = bool(rest[-1] & LAST_OFFSET)
+    return _embedding_bag(ids, weight, offsets, per_sample_weights=weights, include_last_offset=closed)
+
+
+def _pool_max(weight: torch.Tensor, *rest: Any) -> tuple:
+    return _pool(weight, None, *rest)
+
+
+# Each turns a call's arguments into (weight, ids, where the bags start, sample weights).
+_STOCK: dict[Callable, Callable[..., tuple]] = {
+    functional.embedding: _embedding,
+    functional.embedding_bag: _embedding_bag,
+    torch.embedding: _torch_embedding,
+}
+_OURS: dict[str, Callable[..., tuple]] = {
+    "embedlab.pool.default": _pool,
+    "embedlab.pool_max.default": _pool_max,
+}
+
+
 class _Recorder(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
         self.tables: dict[tuple, _Table] = {}
-        self._lookups: dict[Callable, Callable[..., tuple]] = {
-            functional.embedding: _embedding,
-            functional.embedding_bag: _embedding_bag,
-            torch.embedding: _torch_embedding,
-        }
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         result = func(*args, **(kwargs or {}))  # first, so that a refused call is not recorded
-        if func in self._lookups:
-            self._keep(*self._lookups[func](*args, **(kwargs or {})))
+        if lookups := _STOCK.get(func) or _OURS.get(str(func)):
+            self._keep(*lookups(*args, **(kwargs or {})))
         return result
 
     def _keep(self, weight: torch.Tensor, ids: torch.Tensor, *bags: torch.Tensor | None) -> None:

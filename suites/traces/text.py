@@ -32,7 +32,7 @@ def _lines(stream: TextIO) -> Iterator[str]:
 
 
 def _check_width(number: int, cells: list[str], width: int, least: int) -> None:
-    """A row may differ from the header by empty trailing cells only."""
+    """A row may differ from the header by a separator at the end of the line, and nothing else."""
     if len(cells) < least:
         raise TraceError(f"line {number} has {len(cells)} of {width} columns; is the file truncated?")
     if "".join(cells[width:]).strip():
@@ -43,9 +43,8 @@ def _read_table(lines: Iterator[str], source: Source, limit: int) -> Raw:
     head = list(islice(lines, _HEAD_LINES))
     found = layout.detect(head, [name for name in source.columns.values() if not name.isdecimal()])
     width = len(found.names)
-    named = max((i + 1 for i, name in enumerate(found.names) if name), default=width)
-    chosen = columns.choose(source, found.names[:named] if named == 1 else found.names)
-    least = max(named, max(chosen.values()) + 1)
+    chosen = columns.choose(source, found.names)
+    least = width - (bool(found.names[0]) and not found.names[-1] and width - 1 not in chosen.values())
     table = layout.rows(chain(head[found.first_line - 1 :], lines), found.separator, found.first_line)
 
     cells: dict[str, list[str]] = {role: [] for role in chosen}
@@ -57,13 +56,14 @@ def _read_table(lines: Iterator[str], source: Source, limit: int) -> Raw:
         for role, position in chosen.items():
             cells[role].append(row[position])
     arrays = {role: np.array(values, object) for role, values in cells.items()}
+    heading = f"column {name[:40]!r}, " if (name := found.names[chosen["index"]]) else ""
     return Raw(
         arrays["index"],
         bag_labels=arrays.get("bag"),
         weights=arrays.get("weight"),
         lines=numbers,
         cut_short=next(table, None) is not None,
-        notes=[f"data from line {number}" for number in numbers[:1]],
+        notes=[f"{heading}data from line {number}" for number in numbers[:1]],
     )
 
 

@@ -1,6 +1,7 @@
 """From cells, as numbers or as text, to ids, bag numbers and weights."""
 
 import re
+import unicodedata
 from decimal import Decimal
 from typing import NoReturn
 
@@ -11,8 +12,8 @@ from suites.traces.trace import Raw, TraceError
 
 NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 HASH = re.compile(r"(0x)?[0-9a-f]+", re.IGNORECASE)
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,'\u2019 \u00a0\u202f]\d{3})+(\.\d*)?|[1-9]\d{0,2}(\.\d{3}){2,}")
-_MISSING = frozenset(["", "na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n"])
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,'\u2019 ]\d{3})+(\.\d*)?|[1-9]\d{0,2}(\.\d{3}){2,}")
+NO_VALUE = re.compile(r"#?n/?a|<na>|nan|null|none|\\n", re.IGNORECASE)
 _INT64_MAX = 2**63 - 1
 
 
@@ -38,7 +39,19 @@ class _Distinct:
         """Keys whose order ignores letter case. Only hex digits are equal in either case."""
         if all(HASH.fullmatch(text) or _missing(text) for text in self.texts):
             return [None if _missing(text) else (text.lower(), "") for text in self.texts]
+        self._refuse_stray()
+        spellings: dict[str, str] = {}
+        for text in self.texts:
+            if (other := spellings.setdefault(text.casefold(), text)) != text:
+                self._raw.notes.append(f"letter case tells {self._role} {other[:20]!r} from {text[:20]!r}")
+                break
         return [(text.casefold(), text) if text else None for text in self.texts]
+
+    def _refuse_stray(self) -> None:
+        """One word among numbers is a total, a unit or a typing error, not a name."""
+        words = np.array([not _numeric(text) and not _missing(text) for text in self.texts])
+        if words[self.codes].sum() == 1 and len(self.texts) > 2:
+            self.refuse(int(words.argmax()), "is the only one that is not a number; fix or remove that row")
 
     def ranks(self, keys: list) -> np.ndarray:
         """Each cell's place among the sorted keys, or -1 without a key."""
@@ -49,11 +62,11 @@ class _Distinct:
 def _text(value: object) -> str:
     if isinstance(value, bytes):
         value = value.decode(errors="backslashreplace")
-    return "" if value is None or value != value else str(value).strip()
+    return "" if value is None or value != value else unicodedata.normalize("NFKC", str(value)).strip()
 
 
 def _missing(text: str) -> bool:
-    return text.lower() in _MISSING
+    return not text or bool(NO_VALUE.fullmatch(text))
 
 
 def _numeric(text: str) -> bool:
