@@ -1,0 +1,72 @@
+"""FBGEMM's table-batched embedding bags, in the variant that returns a dense gradient."""
+
+import warnings
+from functools import partial
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor, nn
+
+from suites.peers import dense, refuse_extras, require
+from suites.problem import Call, Inputs, Results
+from suites.registry import Skipped, Unsupported, implementation
+
+_PRECISIONS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
+_modules: WeakValueDictionary[tuple, nn.Module] = WeakValueDictionary()  # one serves a case's batches
+
+
+def _module(weight: Tensor, pooling: str) -> nn.Module:
+    package = "fbgemm-gpu" if weight.is_cuda else "fbgemm-gpu-cpu"
+    if weight.is_cuda and getattr(require("fbgemm_gpu", package), "__variant__", "") == "cpu":
+        raise Skipped("fbgemm-gpu-cpu has no GPU kernels: replace it with fbgemm-gpu")
+    tbe = require("fbgemm_gpu.split_table_batched_embeddings_ops_training", package)
+    if weight.dtype not in _PRECISIONS or (weight.is_cpu and weight.dtype == torch.bfloat16):
+        raise Unsupported(f"FBGEMM has no {weight.dtype} tables on this device")
+    # Its op is differentiable, but registered in a way that torch warns about.
+    warnings.filterwarnings("ignore", "fbgemm::.*an autograd kernel was not registered")
+    if weight.is_cuda and weight.shape[1] % 4:
+        raise Unsupported("FBGEMM needs a width that is a multiple of 4")
+    key = (weight.data_ptr(), weight.shape, weight.dtype, weight.requires_grad, pooling)
+    if (module := _modules.get(key)) is None:
+        precision = tbe.SparseType[_PRECISIONS[weight.dtype]]
+        module = _modules[key] = tbe.DenseTableBatchedEmbeddingBagsCodegen(
+            [tuple(weight.shape)],
+            weights_precision=precision,
+            output_dtype=precision,
+            pooling_mode=tbe.PoolingMode[pooling],
+            use_cpu=not weight.is_cuda,
+        )
+        module.weights = nn.Parameter(weight.detach().view(-1), weight.requires_grad)  # everyone's memory
+    return module
+
+
+def _call(inputs: Inputs, pooling: str, starts: Tensor, sample_weights: Tensor | None = None) -> Call:
+    """The input is put in FBGEMM's layout beforehand, as its users' data loaders do."""
+    indices, weight = inputs.args[:2]
+    module = _module(weight, pooling)
+    offsets = torch.cat([starts, starts.new_tensor([indices.numel()])]).to(indices.dtype)
+    wrt = tuple(module.get_parameter("weights") if tensor is weight else tensor for tensor in inputs.wrt)
+
+    def finish(results: Results) -> Results:
+        if inputs.case.phase == "forward":
+            return (results[0].to(weight.dtype),)  # its CPU kernels return float32
+        return tuple(result.view(like.shape) for result, like in zip(results, inputs.wrt, strict=True))
+
+    return Call(partial(module, indices.view(-1), offsets, sample_weights), wrt, finish)
+
+
+@implementation("fbgemm", "embedding", when=dense, setup=True, peer=True)
+def embedding(inputs: Inputs) -> Call:
+    refuse_extras("FBGEMM", inputs.case, inputs.kwargs)
+    indices = inputs.args[0]
+    # Its unpooled kernels are for GPUs; on a CPU each lookup is a bag of one.
+    starts = torch.arange(indices.numel(), device=indices.device)
+    return _call(inputs, "NONE" if indices.is_cuda else "SUM", starts)
+
+
+@implementation("fbgemm", "embedding_bag", when=dense, setup=True, peer=True)
+def embedding_bag(inputs: Inputs) -> Call:
+    options = dict(inputs.kwargs)
+    mode, sample_weights = options.pop("mode"), options.pop("per_sample_weights", None)
+    refuse_extras("FBGEMM", inputs.case, ["max bags"] if mode == "max" else options)
+    return _call(inputs, mode.upper(), inputs.args[2], sample_weights)

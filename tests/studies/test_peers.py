@@ -1,0 +1,70 @@
+import sys
+
+import pytest
+import torch
+
+from suites import trial
+from suites.cases import Case, Workload
+from tests.studies.helpers import examine, races
+
+LOAD = Workload("peers", 300, 12, 500, zipf=1.1, bag_size=4, ragged=True)
+
+
+@pytest.fixture(autouse=True)
+def registered():
+    races()
+
+
+def test_peers_race_only_when_asked():
+    peers = {"torch-compile", "fbgemm", "liger"}
+    for flags, expected in (([], set()), (["--peers"], peers), (["--preset", "full"], peers)):
+        assert peers & {name for race in races(*flags) for name in race.impls} == expected
+
+
+@pytest.mark.parametrize("phase", ["forward", "backward"])
+@pytest.mark.parametrize(("dtype", "index_dtype"), [("float32", "int64"), ("float16", "int32")])
+@pytest.mark.parametrize(
+    "options", [{}, {"mode": "sum"}, {"mode": "mean"}, {"mode": "sum", "per_sample_weights": True}], ids=str
+)
+def test_fbgemm_is_called_correctly(options, phase, dtype, index_dtype):
+    pytest.importorskip("fbgemm_gpu")
+    case = Case("embedding_bag" if options else "embedding", LOAD, phase, dtype, index_dtype, options)
+    row = examine(case, "fbgemm")
+    assert (row["status"], row["reason"]) == ("ok", None)
+
+
+@pytest.mark.parametrize(
+    ("phase", "options", "reason"),
+    [
+        ("forward", {"mode": "max"}, "max bags"),
+        ("forward", {"mode": "sum", "padding_idx": 0}, "padding_idx"),
+        ("double_backward", {"mode": "sum"}, "double backward"),
+    ],
+)
+def test_what_a_peer_lacks_is_unsupported(phase, options, reason):
+    row = examine(Case("embedding_bag", LOAD, phase, options=options), "fbgemm")
+    assert row == {"status": "unsupported", "reason": f"FBGEMM has no {reason}"}
+
+
+def test_an_absent_peer_is_skipped_with_the_fix(monkeypatch, tmp_path):
+    for name in [name for name in sys.modules if name.startswith("fbgemm_gpu")]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    case = Case("embedding", LOAD, "forward")
+    assert examine(case, "fbgemm") == {
+        "status": "skipped",
+        "reason": "not installed: pip install fbgemm-gpu-cpu",
+    }
+    assert examine(case, "liger") == {"status": "skipped", "reason": "Liger needs a GPU"}
+
+
+def test_every_case_is_really_compiled():
+    """Dynamo runs a function eagerly once it has seen too many shapes."""
+    with torch._dynamo.config.patch(recompile_limit=1):
+        for rows in (20, 30):
+            case = Case(
+                "embedding_bag", Workload(f"r{rows}", rows, 8, 64), "backward", options={"mode": "sum"}
+            )
+            prepared = trial.prepare(case, "torch-compile", "cpu")
+            assert "CompiledFunction" in prepared.works[0].args[0].grad_fn.name()
+            assert examine(case, "torch-compile")["status"] == "ok"
