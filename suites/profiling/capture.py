@@ -1,0 +1,79 @@
+"""Running torch.profiler on one call, and tabulating what it saw."""
+
+import json
+import time
+from pathlib import Path
+
+import pandas as pd
+import torch
+from torch.autograd import DeviceType
+from torch.autograd.profiler_util import FunctionEventAvg
+from torch.profiler import ProfilerActivity, profile
+
+from suites.trial import Trial
+
+_SESSIONS = 5  # one call each, so that a reset stays out of the trace; the median is kept
+_KERNEL_TYPES = {
+    "name": "string",
+    "kind": "string",
+    "launches": int,
+    "self_time_s": float,
+    "total_time_s": float,
+}
+
+
+def capture(trial: Trial, trace: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Write the trace; return the time breakdown and the memory timeline."""
+    with trial.context():
+        sessions = sorted((_session(trial) for _ in range(_SESSIONS)), key=lambda timed: timed[0])
+    session = sessions[_SESSIONS // 2][1]
+    session.export_chrome_trace(str(trace))
+    return _kernels(session), _memory(trace, trial.device)
+
+
+def _session(trial: Trial) -> tuple[float, profile]:
+    activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * (trial.device.type == "cuda")
+    trial.reset()
+    trial.synchronize()
+    with profile(activities=activities, profile_memory=True, acc_events=True) as session:
+        start = time.perf_counter()
+        result = trial.run()
+        trial.synchronize()
+        elapsed = time.perf_counter() - start
+    del result  # held until here, so that the timeline ends at the outputs' size
+    return elapsed, session
+
+
+def _kind(event: FunctionEventAvg) -> str:
+    if event.device_type == DeviceType.CUDA:
+        return "kernel"
+    namespace, _, name = event.key.partition("::")
+    return "stage" if namespace == "embedlab" and not hasattr(torch.ops.embedlab, name) else "op"
+
+
+def _kernels(session: profile) -> pd.DataFrame:
+    rows = []
+    for event in session.key_averages():
+        on_device = event.device_type == DeviceType.CUDA
+        if event.key == "[memory]" or (on_device and event.is_user_annotation):
+            continue  # no work of their own
+        own = event.self_device_time_total if on_device else event.self_cpu_time_total
+        total = event.device_time_total if on_device else event.cpu_time_total
+        rows.append((event.key, _kind(event), event.count, own * 1e-6, total * 1e-6))
+    frame = pd.DataFrame(rows, columns=list(_KERNEL_TYPES)).astype(_KERNEL_TYPES)
+    return frame.sort_values("self_time_s", ascending=False)
+
+
+def _memory(trace: Path, device: torch.device) -> pd.DataFrame:
+    """Bytes held in torch's allocator since the call began, after each allocation and release."""
+    events = json.loads(trace.read_bytes(), strict=False)["traceEvents"]
+    device_type = int(DeviceType.CUDA if device.type == "cuda" else DeviceType.CPU)
+    changes = [e for e in events if e.get("name") == "[memory]" and e["args"]["Device Type"] == device_type]
+    changes.sort(key=lambda event: event["ts"])
+    start = min((e["ts"] for e in events if e.get("cat") in ("cpu_op", "cpu_instant_event")), default=0)
+    return pd.DataFrame(
+        {
+            "time_s": [0.0] + [(event["ts"] - start) * 1e-6 for event in changes],
+            "bytes": pd.Series([0] + [event["args"]["Bytes"] for event in changes]).cumsum(),
+        }
+    )
