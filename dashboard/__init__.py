@@ -1,0 +1,1 @@
+"""Pages and figures over stored results. Nothing here imports torch."""
