@@ -66,6 +66,10 @@ class Suite(ABC):
         return None
 
 
+def is_ours(impl: str) -> bool:
+    return impl.split("-")[0] == "embedlab"
+
+
 @dataclass(frozen=True)
 class Implementation:
     name: str
@@ -81,7 +85,7 @@ class Implementation:
 
     @property
     def ours(self) -> bool:
-        return self.name.split("-")[0] == "embedlab"
+        return is_ours(self.name)
 
     def races(self, case: Case) -> bool:
         return case.phase in self.phases and (self.when is None or self.when(case))

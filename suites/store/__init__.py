@@ -12,6 +12,7 @@ from suites.store.files import (
     write,
     write_atomically,
 )
+from suites.store.runs import merge, new_run_id, speedups
 from suites.store.schema import BASELINE, COLUMNS, FAILURES, SCHEMA, SCHEMA_VERSION, STATUSES, Row, to_table
 
 __all__ = [
@@ -27,9 +28,12 @@ __all__ = [
     "Row",
     "StoreError",
     "list_files",
+    "merge",
+    "new_run_id",
     "read",
     "read_folder",
     "read_table",
+    "speedups",
     "to_table",
     "write",
     "write_atomically",

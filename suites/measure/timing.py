@@ -1,0 +1,90 @@
+"""Equal turns in random order, until each median is known well enough."""
+
+import random
+from collections.abc import Callable, Sequence
+from statistics import fmean, median
+from time import perf_counter
+
+from scipy.special import bdtr
+
+from suites.cases import BATCHES
+from suites.measure.clocks import Clock, Sample
+from suites.store.schema import Row
+from suites.trial import Trial
+
+MIN_ROUNDS, MAX_ROUNDS = 3 * BATCHES, 200
+TIGHT = 0.015  # half the interval's width, over the median
+
+Turn = Callable[[Trial, int], Sample | None]  # takes one sample of so many calls; None if that failed
+
+
+def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
+    """The median and its 95% interval from order statistics, which assumes no distribution."""
+    ordered, count = sorted(values), len(values)
+    cut = max(0, int((bdtr(range(count), count, 0.5) <= 0.025).sum()) - 1)
+    return median(ordered), ordered[cut], ordered[-1 - cut]
+
+
+def time_trials(trials: Sequence[Trial], clock: Clock, turn: Turn, budget_s: float) -> dict[str, Row]:
+    """The time columns of each trial whose turns all succeeded."""
+    calls = {trial: count for trial in trials if (count := _warm_up(trial, clock, turn))}
+    samples: dict[Trial, list[Sample]] = {trial: [] for trial in calls}
+    deadline = perf_counter() + budget_s
+    for rounds in range(1, MAX_ROUNDS + 1):
+        for trial in random.sample(list(samples), len(samples)):
+            if sample := turn(trial, calls[trial]):
+                samples[trial].append(sample)
+            else:
+                del samples[trial]
+        if rounds < MIN_ROUNDS or rounds % BATCHES:  # every batch gets as many turns
+            continue
+        if perf_counter() > deadline or all(map(_is_tight, samples.values())):
+            break
+    return {trial.impl.name: _columns(taken, calls[trial]) for trial, taken in samples.items()}
+
+
+def _warm_up(trial: Trial, clock: Clock, turn: Turn) -> int | None:
+    """Run every batch once, and choose how many calls make a sample."""
+    times = []
+    for _ in trial.works:
+        if (sample := turn(trial, 1)) is None:
+            return None
+        times.append(sample.seconds)
+    calls = 1 if trial.mutates else clock.calls(min(times))
+    if calls == 1:
+        return 1
+    sample = turn(trial, calls)  # calls in a row are faster than one alone
+    return clock.calls(sample.seconds) if sample else None
+
+
+def _usable(samples: list[Sample]) -> list[Sample]:
+    """Throttled samples are dropped, unless the GPU is so steadily throttled that too few would remain."""
+    free = [sample for sample in samples if not sample.throttles]
+    return free if len(free) >= MIN_ROUNDS // 2 else samples
+
+
+def _is_tight(samples: list[Sample]) -> bool:
+    middle, low, high = median_interval([sample.seconds for sample in _usable(samples)])
+    return high - low <= 2 * TIGHT * middle
+
+
+def _columns(samples: list[Sample], calls: int) -> Row:
+    kept = _usable(samples)
+    seconds, walls = [sample.seconds for sample in kept], [sample.wall_seconds for sample in kept]
+    middle, low, high = median_interval(seconds)
+    faults = [sample.page_faults for sample in kept if sample.page_faults is not None]
+    contended = [sample.contended for sample in kept if sample.contended is not None]
+    throttles = [sample.throttles for sample in samples if sample.throttles is not None]
+    return {
+        "time_median_s": middle,
+        "time_low_s": low,
+        "time_high_s": high,
+        "samples_s": seconds,
+        "wall_median_s": median(walls),
+        "wall_samples_s": None if walls == seconds else walls,
+        "calls_per_sample": calls,
+        "page_faults": fmean(faults) if faults else None,
+        "contended_samples": sum(contended) if contended else None,
+        "throttled_samples": sum(map(bool, throttles)) if throttles else None,
+        "throttle_reasons": ",".join(sorted({name for names in throttles for name in names})) or None,
+    }
