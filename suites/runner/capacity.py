@@ -18,7 +18,10 @@ def host_bytes() -> int:
         for line in Path("/proc/self/cgroup").read_text().splitlines():
             group = Path(line.split(":", 2)[2].lstrip("/"))
             for folder in (group, *group.parents):
-                for file in (_CGROUPS / folder / "memory.max", _CGROUPS / "memory" / folder / "memory.limit_in_bytes"):
+                for file in (
+                    _CGROUPS / folder / "memory.max",
+                    _CGROUPS / "memory" / folder / "memory.limit_in_bytes",
+                ):
                     with suppress(OSError, ValueError):
                         limits.append(int(file.read_text()))
     return min(limits)

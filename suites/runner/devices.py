@@ -13,7 +13,9 @@ def resolve(text: str) -> list[str]:
     if names == ["cpu"]:
         return names
     if names != ["auto"] and not all(re.fullmatch(r"cuda(:(\d+|all))?", name) for name in names):
-        raise UsageError(f"--device: expected auto, cpu, cuda, cuda:N, cuda:N,cuda:M or cuda:all, not {text!r}")
+        raise UsageError(
+            f"--device: expected auto, cpu, cuda, cuda:N, cuda:N,cuda:M or cuda:all, not {text!r}"
+        )
     count, why_none = _gpus()
     if names == ["auto"]:
         return ["cuda:0" if count else "cpu"]

@@ -67,5 +67,9 @@ def rerun_command(args: Namespace, settings: Settings, race: selection.Race) -> 
     words = [f"--preset={args.preset}", f"--suite={case.suite}", "-k", case.id, f"--dtype={case.dtype}"]
     words += [f"--impl={','.join(race.impls)}"] if args.impl else ["--peers"] if args.peers else []
     words += [*custom.argv(args), *(f"--plugin={path}" for path in args.plugin)]
-    words += [f"--device={settings.device}", f"--threads={settings.threads}", f"--allocator={settings.allocator}"]
+    words += [
+        f"--device={settings.device}",
+        f"--threads={settings.threads}",
+        f"--allocator={settings.allocator}",
+    ]
     return f"{PROGRAM} {shlex.join(words)}"

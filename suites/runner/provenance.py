@@ -47,11 +47,15 @@ def _commit(root: Path) -> Row:
 
     def git(*arguments: str) -> str:
         command = ["git", "--no-optional-locks", "-C", str(root), *arguments]
-        return subprocess.run(command, capture_output=True, check=True).stdout.decode(errors="replace").strip()
+        return (
+            subprocess.run(command, capture_output=True, check=True).stdout.decode(errors="replace").strip()
+        )
 
     if (root / ".git").exists():
         with suppress(OSError, ValueError, subprocess.CalledProcessError):
-            commit, seconds, subject = git("log", "-1", "--no-show-signature", "--format=%H%x00%ct%x00%s").split("\0")
+            commit, seconds, subject = git(
+                "log", "-1", "--no-show-signature", "--format=%H%x00%ct%x00%s"
+            ).split("\0")
             return {
                 "commit": commit,
                 "commit_time": datetime.fromtimestamp(int(seconds), UTC),

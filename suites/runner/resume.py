@@ -42,7 +42,9 @@ def find(args: Namespace) -> Journal | None:
         elif not journal.is_running():
             if changed := [name for name, value in given.items() if stored.get(name) != value]:
                 flag = "-k" if changed[0] == "keywords" else f"--{changed[0].replace('_', '-')}"
-                raise UsageError(f"cannot resume {journal.path}: it had another {flag}; --resume needs only --out")
+                raise UsageError(
+                    f"cannot resume {journal.path}: it had another {flag}; --resume needs only --out"
+                )
             return journal
         elif not given or given == stored:
             match = match or journal

@@ -107,6 +107,8 @@ def _fingerprint(races: Sequence[Race]) -> str:
 def _refuse_if_nothing_fits(races: Sequence[Race], names: list[str], machines: dict[str, store.Row]) -> None:
     device = max(names, key=lambda name: machines[name]["memory_bytes"])
     free = capacity.host_bytes() if device == "cpu" else machines[device]["memory_bytes"]
-    smallest = min((race.case for race in races), key=lambda case: registry.SUITES[case.suite].footprint(case))
+    smallest = min(
+        (race.case for race in races), key=lambda case: registry.SUITES[case.suite].footprint(case)
+    )
     if reason := capacity.refusal(smallest, device, free):
         raise UsageError(f"{smallest.workload.name} cannot fit in memory: {reason}. Choose a smaller shape.")

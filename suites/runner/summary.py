@@ -89,8 +89,12 @@ def _findings(rows: pd.DataFrame) -> Iterator[str]:
 
 def _failures(rows: pd.DataFrame) -> Iterator[str]:
     failed = rows[rows["status"].isin((*store.FAILURES, "out_of_memory"))]
-    failed = failed.sort_values("impl", key=lambda names: ~names.map(registry.is_ours).astype(bool), kind="stable")
-    lines = [f"{r.status}: {r.impl} on {r.case}: {r.reason}" for r in failed.head(_LISTED_FAILURES).itertuples()]
+    failed = failed.sort_values(
+        "impl", key=lambda names: ~names.map(registry.is_ours).astype(bool), kind="stable"
+    )
+    lines = [
+        f"{r.status}: {r.impl} on {r.case}: {r.reason}" for r in failed.head(_LISTED_FAILURES).itertuples()
+    ]
     if len(failed) > len(lines):
         lines.append(f"{len(failed) - len(lines)} more failed; the file's reason column says why.")
     skipped = rows[rows["status"] == "skipped"].drop_duplicates(["impl", "reason"])
@@ -102,7 +106,7 @@ def _failures(rows: pd.DataFrame) -> Iterator[str]:
 def _cautions(rows: pd.DataFrame) -> Iterator[str]:
     timed = rows[rows["status"] == "ok"]
     if busy := int((timed["contended_samples"] > timed["samples_s"].map(len).astype(int) / 2).sum()):
-        yield f"Caution: {busy} of {len(timed)} rows were timed mostly while waiting for a core. Rerun when idle."
+        yield f"Caution: {busy} of {len(timed)} rows were timed on a busy machine. Rerun when it is idle."
     if throttled := int((timed["throttled_samples"] > 0).sum()):
         yield f"Caution: the GPU throttled during {throttled} of {len(timed)} rows; see throttle_reasons."
     on_system_heap = (timed["allocator"] == "system") & (timed["device"] == "cpu")

@@ -71,7 +71,9 @@ class Worker:
         watchdog = ["/bin/sh", "-c", _WATCHDOG, str(self._process.pid)]
         quiet = subprocess.DEVNULL
         resources.enter_context(
-            subprocess.Popen(watchdog, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True)
+            subprocess.Popen(
+                watchdog, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True
+            )
         )
 
     def wait_until_ready(self) -> None:
