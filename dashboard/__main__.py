@@ -1,0 +1,32 @@
+"""python -m dashboard [RESULTS_DIR]"""
+
+import argparse
+from pathlib import Path
+
+from streamlit.web import cli
+
+from dashboard.offline import stay_offline
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m dashboard", description="Browse results on 127.0.0.1.")
+    parser.add_argument("results", metavar="RESULTS_DIR", nargs="?", type=Path, default=Path("results"))
+    parser.add_argument("--port", type=int, help="default: 8501, or the next free one")
+    parser.add_argument("--no-browser", action="store_true", help="print the address without opening it")
+    args = parser.parse_args()
+    if args.results.is_file():
+        parser.error(f"{args.results} is a file: give the folder that holds the runs")
+    if args.port is not None and not 0 < args.port < 65536:
+        parser.error("--port must be between 1 and 65535")
+
+    # As flags, these also outrank STREAMLIT_* variables.
+    flags = ["--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
+    flags += [f"--server.port={args.port}"] if args.port else []
+    flags += ["--server.headless=true"] if args.no_browser else []
+    stay_offline()
+    app = Path(__file__).with_name("app.py")
+    cli.main(["run", str(app), *flags, "--", str(args.results)], prog_name="streamlit")
+
+
+if __name__ == "__main__":
+    main()

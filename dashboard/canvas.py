@@ -1,0 +1,114 @@
+"""What a page draws on: Streamlit, or the HTML report. Every string given to it stays text."""
+
+import base64
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from dashboard import palette, words
+from dashboard.figures.render import Drawing
+
+STYLE = Path(__file__).with_name("style.css").read_text()
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A table cell that is more than text."""
+
+    text: str
+    detail: str = ""
+    kind: str = ""  # "impl" gets its colour, "case" opens the case, "bad" stands out
+
+
+def text(value: Any) -> str:
+    return escape(words.plain(value))
+
+
+def data_url(content: bytes, mime: str) -> str:
+    return f"data:{mime};base64,{base64.b64encode(content).decode()}"
+
+
+def file_name(title: str, suffix: str) -> str:
+    return f"{re.sub(r'[^a-z0-9]+', '-', title.lower()).strip('-')[:80] or 'embedlab'}.{suffix}"
+
+
+class Canvas(ABC):
+    @abstractmethod
+    def html(self, fragment: str) -> None:
+        """Add markup that is already escaped."""
+
+    @abstractmethod
+    def choose(self, key: str, label: str, options: Mapping[str, str], default: str | None = None) -> str:
+        """The key of the option that the reader picked, or of the default where nobody can pick."""
+
+    @abstractmethod
+    def each(
+        self, key: str, label: str, options: Sequence[str], default: str | None = None, *, tabs: bool = False
+    ) -> Iterator[str]:
+        """The option that the reader picked, or all in turn. Only our own words may be `tabs`."""
+
+    @abstractmethod
+    def figure(self, title: str, drawing: Drawing) -> None: ...
+
+    @abstractmethod
+    def rows(self, title: str, rows: pd.DataFrame, columns: Sequence[str]) -> None:
+        """Show `columns`, and offer the rows for download."""
+
+    @abstractmethod
+    def traces(self, paths: Mapping[str, Path]) -> None:
+        """Offer each implementation's Perfetto trace."""
+
+    @abstractmethod
+    def case_url(self, case: str) -> str: ...
+
+    def answer(self, *sentences: str) -> None:
+        self.html(f'<p class="el-answer">{text(" ".join(filter(None, sentences)))}</p>')
+
+    def points(self, sentences: Iterable[str]) -> None:
+        if items := "".join(f"<li>{text(sentence)}</li>" for sentence in sentences):
+            self.html(f'<ul class="el-points">{items}</ul>')
+
+    def note(self, sentence: str) -> None:
+        self.html(f'<p class="el-note">{text(sentence)}</p>')
+
+    def warn(self, sentence: str) -> None:
+        self.html(f'<p class="el-warning">{text(sentence)}</p>')
+
+    def heading(self, title: str) -> None:
+        self.html(f'<h3 class="el-heading">{text(title)}</h3>')
+
+    def command(self, line: str) -> None:
+        self.html(f'<pre class="el-command">{escape(line)}</pre>')
+
+    def image(self, title: str, svg: bytes) -> None:
+        self.html(f'<img class="el-figure" alt="{text(title)}" src="{data_url(svg, "image/svg+xml")}">')
+
+    def facts(self, facts: Iterable[tuple[str, str]]) -> None:
+        items = "".join(f"<div><dt>{text(name)}</dt><dd>{text(value)}</dd></div>" for name, value in facts)
+        self.html(f'<dl class="el-facts">{items}</dl>')
+
+    def table(self, headings: Sequence[str], lines: Iterable[Sequence[Any]]) -> None:
+        def row(tag: str, cells: Sequence[Any], show: Callable[[Any], str]) -> str:
+            return f"<tr>{''.join(f'<{tag}>{show(cell)}</{tag}>' for cell in cells)}</tr>"
+
+        head, body = row("th", headings, text), "".join(row("td", line, self._cell) for line in lines)
+        self.html(f'<div class="el-table"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>')
+
+    def _cell(self, cell: Any) -> str:
+        if not isinstance(cell, Cell):
+            return text(cell)
+        shown = text(cell.text)
+        if cell.kind == "impl":
+            colour = palette.colour(cell.text)
+            shown = f'<span class="el-swatch" style="background:{colour}"></span><b>{shown}</b>'
+        elif cell.kind == "case":
+            shown = f'<a href="{escape(self.case_url(cell.text))}">{shown}</a>'
+        elif cell.kind == "bad":
+            shown = f'<span class="el-bad">{shown}</span>'
+        return f'{shown} <span class="el-detail">{text(cell.detail)}</span>' if cell.detail else shown

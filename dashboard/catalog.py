@@ -1,0 +1,152 @@
+"""The runs in a results folder. A file is read again only when it changes."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+
+from dashboard import words
+from dashboard.races import enrich
+from suites import store
+
+REFERENCE = "reference"
+_FACTS = (
+    *("started_at", "commit", "commit_subject", "commit_time", "dirty", "preset", "command"),
+    *("device", "device_name", "hardware_fingerprint", "torch_version", "threads", "allocator"),
+)
+_HISTORY = ("case", "impl", "status", "time_median_s", "time_low_s", "time_high_s", "input_digest")
+
+
+class Stamp(NamedTuple):
+    path: Path
+    modified: int
+    size: int
+
+
+@dataclass(frozen=True)
+class Run:
+    stamp: Stamp
+    facts: dict[str, Any] = field(compare=False)
+    length: int
+
+    @property
+    def path(self) -> Path:
+        return self.stamp.path
+
+    @property
+    def is_reference(self) -> bool:
+        return self.path.parent.name == REFERENCE
+
+    @property
+    def key(self) -> str:
+        """Names the run in a URL."""
+        return words.plain(f"{REFERENCE}/{self.path.stem}" if self.is_reference else self.path.stem)
+
+    @property
+    def started(self) -> datetime:
+        return self.facts["started_at"] or datetime.fromtimestamp(self.stamp.modified / 1e9, UTC)
+
+    @property
+    def order(self) -> tuple[datetime, datetime]:
+        """By commit first, since old commits are often run after new ones."""
+        return self.facts["commit_time"] or self.started, self.started
+
+    @property
+    def on_gpu(self) -> bool:
+        return str(self.facts["device"]).startswith("cuda")
+
+    @property
+    def commit(self) -> str:
+        return (self.facts["commit"] or "no commit")[:9] + ("+" if self.facts["dirty"] else "")
+
+    @property
+    def workload(self) -> str:
+        """The preset, unless a trace or a shape replaced its workloads."""
+        own = any(f" {flag}" in (self.facts["command"] or "") for flag in ("--trace", "--rows", "--lookups"))
+        return (self.facts["workload"] if own else self.facts["preset"]) or "run"
+
+    @property
+    def setting(self) -> tuple[Any, ...]:
+        """Times are comparable between runs that agree on this."""
+        names = ("device_name", "hardware_fingerprint", "threads", "allocator", "torch_version")
+        return tuple(self.facts[name] for name in names)
+
+    @property
+    def hardware(self) -> str:
+        facts = {name: "unknown" if value is None else value for name, value in self.facts.items()}
+        host = "" if self.on_gpu else f", threads: {facts['threads']}, allocator: {facts['allocator']}"
+        return f"{facts['device_name']}{host}, torch {facts['torch_version']}"
+
+    @property
+    def label(self) -> str:
+        parts = [f"{self.started:%Y-%m-%d %H:%M:%S}", self.commit, self.hardware]
+        return words.plain(" · ".join([REFERENCE] * self.is_reference + [self.workload, *parts]))
+
+    def rows(self) -> pd.DataFrame:
+        return _rows(self.stamp)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    folder: Path
+    runs: dict[str, Run]  # the user's own, newest first, then the reference runs
+    skipped: list[str]
+
+
+def scan(folder: Path) -> Catalog:
+    paths = store.list_files(folder) + store.list_files(folder / REFERENCE)
+    with ThreadPoolExecutor(2) as pool:
+        found = list(pool.map(_describe, filter(None, map(_stamp, paths))))
+    runs = sorted((run for run in found if isinstance(run, Run)), key=_precedence, reverse=True)
+    return Catalog(folder, {run.key: run for run in runs}, [why for why in found if isinstance(why, str)])
+
+
+def _precedence(run: Run) -> tuple[Any, ...]:
+    return not run.is_reference, run.is_reference and run.workload == "default", run.started
+
+
+def _stamp(path: Path) -> Stamp | None:
+    try:
+        status = path.stat()
+    except FileNotFoundError:  # deleted since it was listed
+        return None
+    return Stamp(path.absolute(), status.st_mtime_ns, status.st_size)
+
+
+@lru_cache(maxsize=20_000)
+def _describe(stamp: Stamp) -> Run | str:
+    """The run in a file, or why there is none."""
+    try:
+        table = store.read_table(stamp.path, [*_FACTS, "workload"])
+    except store.StoreError as error:
+        return f"{stamp.path.name}: {error.reason}"
+    if not table.num_rows:
+        return f"{stamp.path.name}: it holds no rows yet"
+    return Run(stamp, table.slice(0, 1).to_pylist()[0], table.num_rows)
+
+
+@lru_cache(maxsize=16)
+def _rows(stamp: Stamp) -> pd.DataFrame:
+    rows = store.read(stamp.path)
+    if rows["run_id"].nunique() > 1 or rows.duplicated(["case", "impl"]).any():
+        raise store.StoreError(stamp.path, "it joins several runs, which cannot be pooled")
+    return enrich(rows)
+
+
+@lru_cache(maxsize=2)
+def history(runs: tuple[Run, ...]) -> tuple[pa.Table, list[str]]:
+    """The times of many runs, with each one's position in `runs`, and the files that could not be read."""
+    tables, skipped = [], []
+    for position, run in enumerate(runs):
+        try:
+            table = store.read_table(run.path, _HISTORY)
+        except store.StoreError as error:
+            skipped.append(f"{run.path.name}: {error.reason}")
+        else:
+            tables.append(table.append_column("position", pa.repeat(position, table.num_rows)))
+    return pa.concat_tables(tables), skipped

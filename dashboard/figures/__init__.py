@@ -1,0 +1,1 @@
+"""Matplotlib figures, shared by the pages and the report."""

@@ -1,0 +1,69 @@
+"""One measure against another, by implementation: sweeps, scatter plots and histories."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dashboard import palette
+from dashboard.figures import parts
+from dashboard.figures.parts import WIDTH, Scale
+from dashboard.figures.render import PAPER
+
+_HEIGHT, _AXIS_ROOM, _LABEL_ROOM = 260, 44, 74
+
+
+@dataclass(frozen=True)
+class Plot:
+    """`points` has impl, x and y. A line joins those with equal `series`; `low` and `high` bound y."""
+
+    points: pd.DataFrame
+    x: Scale
+    y: Scale
+    title: str = ""
+    ticks: Mapping[float, str] = field(default_factory=dict)  # replace the x axis's own
+    rules: Mapping[str, float] = field(default_factory=dict)  # an x to mark, by implementation
+    steps: bool = False  # each y holds until the next x
+
+
+def draw(*plots: Plot) -> Figure:
+    """The plots side by side, under one legend."""
+    impls = palette.in_order(impl for plot in plots for impl in plot.points["impl"])
+    top = parts.legend_height(len(impls)) + (18 if any(plot.title for plot in plots) else 0)
+    figure = parts.sheet(_HEIGHT + _AXIS_ROOM + top)
+    pitch = (WIDTH - 14) / len(plots)
+    width = pitch - _LABEL_ROOM - 16
+    for index, plot in enumerate(plots):
+        axes = parts.panel(figure, index * pitch + _LABEL_ROOM, _AXIS_ROOM, width, _HEIGHT)
+        heights = plot.points.filter(["y", "low", "high"]).to_numpy(float).ravel()
+        parts.apply(axes, "x", plot.x, plot.points["x"], int(width / 62) + 1)
+        parts.apply(axes, "y", plot.y, heights, 8)
+        if plot.ticks:
+            axes.set_xticks(list(plot.ticks), [parts.fit(label, 75) for label in plot.ticks.values()])
+            axes.set_xlim(min(plot.ticks) - 0.5, plot.points["x"].max() + 0.5)
+        axes.set_title(parts.fit(plot.title, width, bold=True), fontsize="medium", weight="bold", y=1)
+        for impl, points in plot.points.sort_values("x", kind="stable").groupby("impl", sort=False):
+            if plot.steps:
+                axes.step(
+                    points["x"], points["y"], where="post", color=palette.colour(str(impl)), linewidth=1.8
+                )
+            else:
+                _series(axes, str(impl), points)
+        for impl, x in plot.rules.items():
+            axes.axvline(x, color=palette.colour(impl), linestyle=":")
+    parts.legend(figure, [parts.key_of(impl) for impl in impls])
+    return figure
+
+
+def _series(axes: Axes, impl: str, points: pd.DataFrame) -> None:
+    colour, x = palette.colour(impl), points["x"].to_numpy(float)
+    if "series" in points:
+        for _, line in points.groupby("series"):
+            if len(line) > 1:
+                axes.plot(line["x"].to_numpy(), line["y"].to_numpy(), color=colour, linewidth=1.5)
+    if "low" in points:
+        axes.vlines(x, points["low"], points["high"], color=colour, linewidth=1, alpha=0.6)
+    size = 7.5 if len(points) < 60 else 3.5
+    axes.plot(x, points["y"].to_numpy(), palette.marker(impl), color=colour, ms=size, mec=PAPER, mew=0.4)

@@ -1,0 +1,117 @@
+"""The main chart: a labelled lane for each measurement, under a heading for each group."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from dashboard import palette
+from dashboard.figures import parts
+from dashboard.figures.parts import LINE, WIDTH, Scale
+from dashboard.figures.render import FAINT, INK, PAPER
+
+_AXIS_ROOM = 42
+
+
+@dataclass(frozen=True)
+class Lane:
+    group: str
+    name: str
+    value: float = np.nan
+    text: str = ""  # the figure in words, or why there is none
+    low: float = np.nan
+    high: float = np.nan
+    points: Sequence[float] | np.ndarray = ()  # what `value` summarises
+    panel: str = ""
+    impl: str | None = None  # whose colour it takes, if not `name`'s
+    bad: bool = False
+
+
+def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Sequence[str] = ()) -> Figure:
+    """Panels stand side by side and share lanes."""
+    headings, places = _places(lanes)
+    depth = max(places.values()) + 0.8
+    panels = list(panels or dict.fromkeys(lane.panel for lane in lanes))
+    top = 22 if any(panels) else 6
+    figure = parts.sheet(top + depth * LINE + _AXIS_ROOM)
+    left = min(max(parts.text_width(lane.name) for lane in lanes), 220) + 22
+    pitch = (WIDTH - left) / len(panels)
+    right = min(max(parts.text_width(lane.text) for lane in lanes), 0.42 * pitch) + 22
+    values = [value for lane in lanes for value in (lane.value, lane.low, lane.high, *lane.points)]
+
+    def write(x: float, place: float, words: str, **style: str) -> None:
+        y = (_AXIS_ROOM + (depth - place) * LINE) / (figure.get_figheight() * 72)
+        figure.text(x / WIDTH, y, words, va="center_baseline", **style)  # type: ignore[arg-type]
+
+    for group, place in headings.items():
+        write(2, place, parts.fit(group, WIDTH - 10, bold=True), weight="bold")
+    for (_, name), place in places.items():
+        write(12, place, parts.fit(name, left - 20))
+    for index, title in enumerate(panels):
+        start, width = left + index * pitch, pitch - right
+        axes = parts.panel(figure, start, _AXIS_ROOM, width, depth * LINE)
+        parts.apply(axes, "x", scale, values, int(width / 50) + 1)
+        axes.set(ylim=(depth, 0), yticks=[], xlabel="")
+        axes.spines["left"].set_visible(False)
+        for place in headings.values():  # keeps the grid out of the headings
+            axes.axhspan(place - 0.9, place + 0.5, color=PAPER, linewidth=0, zorder=1.5)
+        if title:
+            write(
+                start + width / 2, -0.7, parts.fit(title, pitch - 10, bold=True), ha="center", weight="bold"
+            )
+        own = [(lane, places[lane.group, lane.name]) for lane in lanes if lane.panel == title]
+        _marks(axes, own, bars)
+        for lane, place in own:
+            colour = palette.BAD if lane.bad else FAINT if np.isnan(lane.value) else INK
+            write(start + width + 8, place, parts.fit(lane.text, right - 14), color=colour)
+    write((left + WIDTH - right) / 2, depth + 2.1, scale.label, ha="center")
+    return figure
+
+
+def _places(lanes: Sequence[Lane]) -> tuple[dict[str, float], dict[tuple[str, str], float]]:
+    """How many lines down each heading and each lane stands."""
+    groups: dict[str, dict[str, None]] = {}
+    for lane in lanes:
+        groups.setdefault(lane.group, {})[lane.name] = None
+    headings, places, line = {}, {}, 0.6
+    for group, names in groups.items():
+        if group:
+            headings[group] = line
+            line += 1.05
+        for name in names:
+            places[group, name] = line
+            line += 1
+        line += 0.45
+    return headings, places
+
+
+def _marks(axes: Axes, lanes: Sequence[tuple[Lane, float]], bars: bool) -> None:
+    by_impl: dict[str, list[tuple[Lane, float]]] = {}
+    for lane, place in lanes:
+        by_impl.setdefault(lane.impl or lane.name, []).append((lane, place))
+    for impl, own in by_impl.items():
+        colour = palette.colour(impl)
+        value, low, high, y = np.array([(lane.value, lane.low, lane.high, place) for lane, place in own]).T
+        if bars:
+            _segments(axes, np.zeros_like(value), value, y, colour, 9)
+        else:
+            axes.plot(
+                value, y, palette.marker(impl), color=colour, markersize=7.5, mec=PAPER, mew=0.6, zorder=3
+            )
+        if np.isfinite(low).any():
+            _segments(axes, low, high, y, INK if bars else colour, 1.5)
+        if points := [(x, place + _jitter(i)) for lane, place in own for i, x in enumerate(lane.points)]:
+            axes.plot(*zip(*points, strict=True), "o", color=colour, markersize=3.4, alpha=0.55, mew=0)
+
+
+def _segments(
+    axes: Axes, start: np.ndarray, end: np.ndarray, y: np.ndarray, colour: str, width: float
+) -> None:
+    xs = np.column_stack([start, end, np.full(len(y), np.nan)]).ravel()
+    axes.plot(xs, y.repeat(3), color=colour, linewidth=width, solid_capstyle="butt")
+
+
+def _jitter(index: int) -> float:
+    return 0.6 * ((0.5 + index * 0.618) % 1 - 0.5)

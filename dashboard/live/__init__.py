@@ -1,0 +1,1 @@
+"""The Streamlit side: widgets, the URL and downloads."""

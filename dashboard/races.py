@@ -1,0 +1,127 @@
+"""Who wins. A race is one op and phase, over the cases of a single run."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from dashboard import words
+from dashboard.palette import in_order
+from suites.cases import PHASES
+from suites.store import BASELINE, FAILURES
+
+OPS = ("embedding", "embedding_bag", "gather")
+OURS = "embedlab"
+LEVEL = 1.03  # closer than this is a tie: one process's own bias is as large
+_MEASURES = ("time_median_s", "time_low_s", "time_high_s", "peak_bytes")
+
+
+def is_ours(impl: str) -> bool:
+    return impl.split("-")[0] == OURS
+
+
+def geomean(series: pd.Series | np.ndarray) -> float:
+    values = np.asarray(series, float)
+    usable = values[np.isfinite(values) & (values > 0)]
+    return float(np.exp(np.log(usable).mean())) if len(usable) else np.nan
+
+
+def enrich(run: pd.DataFrame) -> pd.DataFrame:
+    """Sort one run and add its ratios, before any filter can hide the baseline. Only `ok` rows get them."""
+    run = _sorted(run.fillna(dict.fromkeys(("phase", "dtype", "index_dtype", "workload"), "unknown")))
+    ok, case = run["status"] == "ok", run["case"]
+    time, peak = run["time_median_s"].where(ok), run["peak_bytes"].where(ok)
+    stock_time, stock_peak = (
+        values.where(run["impl"] == BASELINE).groupby(case).transform("first") for values in (time, peak)
+    )
+    sparse = run["sparse"].map(lambda stop: f", sparse ({stop})" if isinstance(stop, str) else "").astype(str)
+    added = {
+        "ok": ok,
+        "race": run["suite"] + " " + run["phase"].map(words.spaced) + sparse,
+        "speedup": stock_time / time,
+        "memory_ratio": peak / stock_peak.where(stock_peak > 0),
+        "floor_share": run["floor_s"] / time,
+        "unit_s": stock_time.fillna(time.groupby(case).transform("min")),
+        "repeatable": ok & run["deterministic"].eq(True),
+    }
+    return pd.concat([run.drop(columns=list(added), errors="ignore"), pd.DataFrame(added)], axis=1)
+
+
+def _sorted(run: pd.DataFrame) -> pd.DataFrame:
+    orders = {
+        "suite": OPS,
+        "phase": PHASES,
+        "sparse": ("", "coalesced", "returned"),
+        "case": (),
+        "impl": in_order(run["impl"]),
+    }
+
+    def rank(column: pd.Series) -> pd.Series:
+        column = column.fillna("")
+        names = dict.fromkeys([*orders[str(column.name)], *column.unique()])
+        return column.map({name: position for position, name in enumerate(names)})
+
+    return run.sort_values(list(orders), key=rank, ignore_index=True)
+
+
+@dataclass(frozen=True)
+class Pick:
+    impl: str
+    ratio: float  # to stock's time or peak, over the cases that both ran; NaN if there is none
+    cases: int
+    level: list[str]  # others that tie with it
+
+
+def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pick | None:
+    """The implementation with the lowest geometric mean of `column`.
+
+    One failure in the race rules an implementation out. Where one sits a case out, it is charged
+    what a user would fall back on, so that entering only the easy cases wins nothing.
+    """
+    ruled_out = race["status"].isin(FAILURES)
+    if deterministic:
+        ruled_out |= race["ok"] & ~race["repeatable"]
+    entries = race.loc[race["ok"] & race[column].notna(), ["case", "impl", column, "speedup", "memory_ratio"]]
+    entries = entries[~entries["impl"].isin(race.loc[ruled_out, "impl"])]
+    if entries.empty:
+        return None
+    cases, _ = pd.factorize(entries["case"])
+    impls, names = pd.factorize(entries["impl"])
+    cost = np.full((cases.max() + 1, len(names)), np.nan)
+    cost[cases, impls] = np.log(entries[column].to_numpy(float).clip(1 if column == "peak_bytes" else 1e-12))
+    fallback = np.nanmax(cost, axis=1)
+    if BASELINE in names:
+        stock = cost[:, list(names).index(BASELINE)]
+        fallback = np.where(np.isnan(stock), fallback, stock)
+    scores = np.where(np.isnan(cost), fallback[:, None], cost).mean(axis=0)
+    entered = (~np.isnan(cost)).sum(axis=0)
+    best, *rest = sorted(range(len(names)), key=lambda i: (scores[i], -entered[i]))
+    level = [i for i in rest if scores[i] - scores[best] < np.log(LEVEL) and entered[i] >= entered[best]]
+    own = entries[impls == best]
+    ratio = geomean(own["memory_ratio"]) if column == "peak_bytes" else 1 / geomean(own["speedup"])
+    return Pick(names[best], ratio, len(own), [names[i] for i in level])
+
+
+def duels(run: pd.DataFrame) -> pd.DataFrame:
+    """Our deterministic kernel against the fastest correct rival, in each case that has both."""
+    timed = run.loc[run["ok"] & run["time_median_s"].notna(), ["case", "impl", "sparse", *_MEASURES]]
+    # A case about sparse gradients is fought between sparse gradients.
+    timed = timed[timed["sparse"].notna() == timed["impl"].str.endswith("-sparse")]
+    ours = timed[timed["impl"].isin([OURS, f"{OURS}-sparse"])]
+    rivals = (
+        timed[~timed["impl"].map(is_ours).astype(bool)].sort_values("time_median_s").drop_duplicates("case")
+    )
+    pairs = ours.merge(rivals, on="case", suffixes=("", "_rival"))
+    lead = pairs["time_median_s_rival"] / pairs["time_median_s"]
+    won = (lead > LEVEL) & ~(pairs["time_high_s"] >= pairs["time_low_s_rival"])
+    lost = (lead < 1 / LEVEL) & ~(pairs["time_low_s"] <= pairs["time_high_s_rival"])
+    return pairs.assign(lead=lead, outcome=np.select([won, lost], ["won", "lost"], "level"))
+
+
+def price_of_determinism(rows: pd.DataFrame) -> pd.DataFrame:
+    """In each case that has both: the fastest row whose bits repeat, and the fastest whose bits do not."""
+    timed = rows.loc[rows["ok"], ["case", "race", "impl", "deterministic", "time_median_s"]]
+    timed = timed.dropna().sort_values("time_median_s")
+    steady, loose = (timed[timed["deterministic"].eq(flag)].drop_duplicates("case") for flag in (True, False))
+    pairs = steady.merge(loose, on=["case", "race"], suffixes=("", "_loose"))
+    return pairs.assign(price=pairs["time_median_s"] / pairs["time_median_s_loose"])

@@ -1,0 +1,163 @@
+"""Do the bits repeat, what does that cost, and how accurate are they?"""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from dashboard import races, words
+from dashboard.canvas import Canvas
+from dashboard.figures import lanes, matrix
+from dashboard.figures.lanes import Lane
+from dashboard.figures.parts import Scale
+from dashboard.palette import in_order
+from dashboard.views.common import View, each_batch, other_run
+
+_CHECKS = {"deterministic_repeat": "R", "deterministic_process": "P", "deterministic_threads": "T"}
+_DEVICES = "deterministic_devices"
+
+
+def show(page: Canvas, view: View) -> None:
+    angles = {"Same bits?": _matrix, "What it costs": _price, "Error by dtype": _error}
+    for angle in page.each("determinism", "Show", list(angles), tabs=True):
+        angles[angle](page, view)
+
+
+def across_devices(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
+    """Whether each row's bits equal the other run's. Null unless both ran the same inputs."""
+    keys = ["case", "impl", "input_digest"]
+    # Studies pass through stock's matmul and softmax, whose bits differ between devices.
+    theirs = other[other["ok"] & other["suite"].isin(races.OPS)].dropna(subset=[*keys, "digest"])
+    digests = dict(zip(theirs[keys].itertuples(index=False, name=None), theirs["digest"], strict=True))
+    found = pd.Series(
+        [digests.get(key) for key in rows[keys].itertuples(index=False, name=None)], rows.index, object
+    )
+    return (
+        (found == rows["digest"]).astype("boolean").where(found.notna() & rows["digest"].notna() & rows["ok"])
+    )
+
+
+def _matrix(page: Canvas, view: View) -> None:
+    rows, checks = view.rows, dict(_CHECKS)
+    devices = "No run of the other device kind is in this folder, so CPU and GPU are not compared."
+    if others := {key: run.label for key, run in view.catalog.runs.items() if run.on_gpu != view.run.on_gpu}:
+        run = view.catalog.runs[page.choose("against", "CPU against GPU, with the run", others)]
+        if (other := other_run(page, run)) is not None:
+            rows = rows.assign(**{_DEVICES: across_devices(rows, other)})
+            checks[_DEVICES] = "G"
+            devices = f"G: against {run.hardware}, where the inputs were the same."
+    page.answer(*_who_repeats(rows))
+    for suite in page.each("op", "Op or study in the figure", list(rows["suite"].unique())):
+        own = rows[rows["suite"] == suite]
+        labelled = own.assign(label=own["case"].str.removeprefix(f"{suite}/"))
+        for batch in each_batch(page, labelled, 40):
+            page.figure(f"Determinism, {suite}", partial(matrix.draw, batch, checks))
+    page.note(
+        f"R: repeated calls. P: a fresh process. T: other thread counts. {devices} "
+        "Equal bits are evidence, not proof: the rows give the number of runs."
+    )
+    page.rows(
+        "Determinism", rows, ["case", "impl", *checks, "determinism_runs", "distinct_results", "digest"]
+    )
+
+
+def _who_repeats(rows: pd.DataFrame) -> list[str]:
+    checked = rows[rows["ok"] & rows["deterministic"].notna()]
+    if checked.empty:
+        return ["No row was checked for determinism."]
+    totals, varying = (
+        checked["impl"].value_counts(),
+        checked.loc[~checked["repeatable"], "impl"].value_counts(),
+    )
+    steady = [impl for impl in in_order(totals.index) if impl not in varying]
+    shares = [
+        f"{impl} ({varying[impl]} of {words.count(totals[impl], 'case')})" for impl in in_order(varying.index)
+    ]
+    if not shares:
+        sentences = ["Every implementation gave the same bits in every check."]
+    else:
+        others = words.listing(steady) if len(steady) < 5 else f"The other {len(steady)}"
+        sentences = [f"The bits changed from run to run for {words.listing(shares)}."]
+        sentences += [f"{others} gave the same bits every time."] if steady else []
+    if _DEVICES in rows:
+        agree = rows.dropna(subset=_DEVICES).groupby("impl")[_DEVICES].agg(["sum", "size"])
+        counts = [
+            f"{agree.loc[impl, 'sum']} of {agree.loc[impl, 'size']} for {impl}"
+            for impl in in_order(agree.index)
+        ]
+        sentences.append(
+            f"Cases on which CPU and GPU agree: {words.listing(counts)}."
+            if counts
+            else "The CPU and GPU runs share no inputs."
+        )
+    return sentences
+
+
+def _price(page: Canvas, view: View) -> None:
+    rows = view.races
+    pairs = races.price_of_determinism(rows)
+    stock = rows[(rows["impl"] == "torch-deterministic") & rows["speedup"].notna()]
+    flag = (
+        f"Stock's deterministic flag takes {words.times(1 / races.geomean(stock['speedup']))} stock's time."
+    )
+    if pairs.empty:
+        opening = "No case has both a row whose bits repeat and one whose bits change: nothing to price."
+    else:
+        mean = races.geomean(pairs["price"])
+        cost = words.percent(mean - 1) if mean > races.LEVEL else "nothing on average"
+        opening = (
+            f"Determinism costs {cost}: over {words.count(len(pairs), 'case')}, the fastest implementation "
+            f"whose bits repeat takes {words.times(mean)} the time of the fastest whose bits change, "
+            f"and {words.times(pairs['price'].max())} at worst."
+        )
+    page.answer(opening, "" if stock.empty else flag)
+    series = (
+        ("fastest repeatable ÷ fastest varying", pairs),
+        ("torch-deterministic ÷ torch", stock.assign(price=1 / stock["speedup"])),
+    )
+    drawn = []
+    for race in rows["race"].unique():
+        for name, frame in series:
+            if len(own := frame[frame["race"] == race]):
+                mean, impl = races.geomean(own["price"]), own["impl"].mode().iloc[0]
+                text = (
+                    f"{words.times(mean)}  (mostly {impl})"
+                    if own["impl"].nunique() > 1
+                    else f"{words.times(mean)}  ({impl})"
+                )
+                drawn.append(Lane(race, name, mean, text, points=own["price"].to_numpy(), impl=impl))
+    if drawn:
+        scale = Scale(
+            "time with determinism ÷ time without (×, log scale; left of 1× is a gain)", words.times, mark=1
+        )
+        page.figure("The price of determinism", partial(lanes.draw, drawn, scale))
+        page.note("Small dots are cases. The large mark and the number are their geometric mean.")
+    page.rows("The price of determinism", rows, ["case", "impl", "deterministic", "time_median_s", "speedup"])
+
+
+def _error(page: Canvas, view: View) -> None:
+    rows = view.races[view.races["rel_error"].notna()]
+    if rows.empty:
+        page.answer("No row has an error figure.")
+        return
+    drawn, sentences = [], []
+    for dtype, own in rows.groupby("dtype"):
+        worst = own.groupby("impl")["rel_error"].max()
+        for impl in in_order(worst.index):
+            entries = own[own["impl"] == impl]
+            wrong = int((entries["status"] == "wrong").sum())
+            text = (f"{worst[impl]:.1e}" if worst[impl] else "exact") + (f", {wrong} wrong" if wrong else "")
+            errors = entries["rel_error"].to_numpy()
+            points = errors[(errors > 0) & np.isfinite(errors)]
+            drawn.append(Lane(str(dtype), impl, worst[impl] or np.nan, text, points=points, bad=bool(wrong)))
+        named = dict.fromkeys(impl for impl in (races.OURS, "torch", worst.idxmax()) if impl in worst)
+        sentences.append(f"In {dtype}, {words.listing(f'{worst[impl]:.1e} for {impl}' for impl in named)}.")
+    page.answer("The largest relative error against a float64 reference, by dtype.", *sentences)
+    scale = Scale("relative error (log scale; left is more accurate)", lambda error: f"{error:.2g}")
+    page.figure("Error by dtype", partial(lanes.draw, drawn, scale))
+    page.note(
+        "Small dots are cases, and exact ones have none. The large mark and the number are the worst case."
+    )
+    page.rows(
+        "Error", rows.sort_values("rel_error", ascending=False), ["case", "impl", "status", "rel_error"]
+    )

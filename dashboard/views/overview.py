@@ -1,0 +1,190 @@
+"""Which implementation should I use?"""
+
+from collections import Counter
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from dashboard import races, words
+from dashboard.canvas import Canvas, Cell
+from dashboard.figures import lanes
+from dashboard.figures.lanes import Lane
+from dashboard.figures.parts import Scale
+from dashboard.palette import in_order
+from dashboard.races import Pick
+from dashboard.views.common import View, records
+from suites.cases import PHASES
+from suites.store import BASELINE, FAILURES
+
+_SPEEDUP = Scale("speed-up over stock torch (×, log scale; right is faster)", words.times, mark=1)
+_COLUMNS = ("case", "impl", "status", "time_median_s", "speedup", "peak_bytes", "deterministic", "rel_error")
+
+
+def show(page: Canvas, view: View) -> None:
+    rows = view.races[
+        [
+            *_COLUMNS,
+            "ok",
+            "race",
+            "suite",
+            "phase",
+            "sparse",
+            "repeatable",
+            "memory_ratio",
+            "time_low_s",
+            "time_high_s",
+        ]
+    ]
+    by_race = {str(name): race for name, race in rows.groupby("race", sort=False)}
+    fastest = {name: races.pick(race, "time_median_s") for name, race in by_race.items()}
+    duels = races.duels(rows)
+    page.answer(_who_wins(list(fastest.values())), _our_record(duels))
+    if failures := Counter(view.rows.loc[view.rows["status"].isin(FAILURES), "status"]):
+        counts = words.listing(f"{n} {status}" for status, n in failures.items())
+        page.warn(f"Failed rows: {counts}. They are listed below, and a failure loses its whole race.")
+    page.table(
+        ("Race", "Cases", "Fastest", "Fastest deterministic", "Leanest"),
+        [
+            (
+                name,
+                race["case"].nunique(),
+                _cell(fastest[name], race),
+                _cell(races.pick(race, "time_median_s", deterministic=True), race),
+                _cell(races.pick(race, "peak_bytes"), race, memory=True),
+            )
+            for name, race in by_race.items()
+        ],
+    )
+    page.note(
+        "Speed-ups over stock torch are geometric means over the race's cases. Within 3% is a tie. "
+        "Leanest gives peak memory as a share of stock's."
+    )
+    phases = [
+        words.spaced(phase)
+        for phase in dict.fromkeys([*PHASES, *rows["phase"]])
+        if phase in set(rows["phase"])
+    ]
+    page.figure("Speed-up over stock", partial(lanes.draw, _lanes(rows), _SPEEDUP, panels=phases))
+    page.note("Small dots are cases. The large mark and the number are their geometric mean.")
+    _losses(page, duels[duels["outcome"] == "lost"])
+    _not_ok(page, view.rows[~view.rows["ok"]])
+    page.rows("Overview", view.rows, _COLUMNS)
+
+
+def _who_wins(picks: list[Pick | None]) -> str:
+    def family(impl: str) -> str:
+        return races.OURS if races.is_ours(impl) else impl
+
+    wins: Counter[str] = Counter()
+    for pick in filter(None, picks):
+        rivals = {family(impl) for impl in (pick.impl, *pick.level)}
+        wins[family(pick.impl) if len(rivals) == 1 else ""] += 1
+    if not wins:
+        return "No implementation finished a race correctly."
+    ties, total = wins.pop("", 0), words.count(len(picks), "race")
+    if not wins:
+        return f"No implementation leads in {total}: the fastest are level."
+    (first, most), *others = wins.most_common()
+    clauses = [f"{first} is the fastest in {most} of {total}", *(f"{name} in {n}" for name, n in others)]
+    return words.listing(clauses) + (f", with {words.count(ties, 'tie')}." if ties else ".")
+
+
+def _our_record(duels: pd.DataFrame) -> str:
+    if duels.empty:
+        return ""
+    won, level, lost = (int((duels["outcome"] == outcome).sum()) for outcome in ("won", "level", "lost"))
+    worst = f", at worst taking {words.times(1 / duels['lead'].min())} the time" if lost else ""
+    return (
+        f"Against the fastest rival in each case, embedlab's deterministic kernels win {won}, "
+        f"tie {level} and lose {lost}{worst}."
+    )
+
+
+def _cell(pick: Pick | None, race: pd.DataFrame, memory: bool = False) -> Cell:
+    if pick is None:
+        return Cell("none")
+    details = []
+    if np.isnan(pick.ratio):
+        details.append("(no stock figure)")
+    elif pick.impl != BASELINE:
+        details.append(words.percent(pick.ratio) if memory else words.times(1 / pick.ratio))
+    if pick.cases < race["case"].nunique():
+        details.append(f"in {words.count(pick.cases, 'case')}")
+    # Both of our algorithms share their forward kernels, so that tie is no news.
+    if level := [impl for impl in pick.level if not (races.is_ours(impl) and races.is_ours(pick.impl))]:
+        details.append(f"(ties {level[0]}{f' +{len(level) - 1}' if level[1:] else ''})")
+    return Cell(pick.impl, " ".join(details), "impl")
+
+
+def _lanes(rows: pd.DataFrame) -> list[Lane]:
+    """Dense rows of the sparse cases only repeat other cases, so they are left out."""
+    entries: dict[tuple[str, str, str, str], list[tuple[str, float]]] = {}
+    has_sparse = rows["impl"].str.endswith("-sparse").any()
+    for row in records(rows):
+        sparse = words.plain(row["sparse"])
+        if not (sparse and has_sparse) or row["impl"].endswith("-sparse") or row["status"] in FAILURES:
+            key = row["suite"], row["phase"], row["impl"], sparse
+            entries.setdefault(key, []).append((row["status"], row["speedup"]))
+    suites, impls = list(rows["suite"].unique()), in_order(rows["impl"])
+    result = []
+    for key in sorted(entries, key=lambda k: (suites.index(k[0]), impls.index(k[2]), k[3])):
+        suite, phase, impl, sparse = key
+        statuses = [status for status, _ in entries[key]]
+        speedups = np.array([speedup for status, speedup in entries[key] if status == "ok"])
+        failed = [status for status in statuses if status in FAILURES]
+        mean = np.nan if failed else races.geomean(speedups)
+        text = failed[0] if failed else words.spaced(statuses[0]) if not len(speedups) else words.times(mean)
+        name = f"{impl}, {sparse}" if sparse else impl
+        result.append(
+            Lane(
+                suite,
+                name,
+                mean,
+                text,
+                points=speedups,
+                panel=words.spaced(phase),
+                impl=impl,
+                bad=bool(failed),
+            )
+        )
+    return result
+
+
+def _losses(page: Canvas, lost: pd.DataFrame) -> None:
+    if lost.empty:
+        return
+    page.heading("Where embedlab loses")
+    page.table(
+        ("Case", "Ours", "Faster rival", "Our time ÷ theirs"),
+        [
+            (
+                Cell(row["case"], kind="case"),
+                Cell(row["impl"], words.seconds(row["time_median_s"]), "impl"),
+                Cell(row["impl_rival"], words.seconds(row["time_median_s_rival"]), "impl"),
+                words.times(1 / row["lead"]),
+            )
+            for row in records(lost.sort_values("lead"))
+        ],
+    )
+
+
+def _not_ok(page: Canvas, rows: pd.DataFrame) -> None:
+    if rows.empty:
+        return
+    cases: dict[tuple[str, str, str], list[str]] = {}
+    for row in sorted(records(rows), key=lambda row: row["status"] not in FAILURES):
+        cases.setdefault((row["status"], row["impl"], words.plain(row["reason"])), []).append(row["case"])
+    page.heading("Rows that cannot win")
+    page.table(
+        ("Status", "Implementation", "Case", "Reason"),
+        [
+            (
+                Cell(words.spaced(status), kind="bad" if status in FAILURES else ""),
+                Cell(impl, kind="impl"),
+                Cell(first, f"and {len(others)} more" if others else "", "case"),
+                words.shorten(reason, 300),
+            )
+            for (status, impl, reason), (first, *others) in cases.items()
+        ],
+    )

@@ -1,0 +1,65 @@
+"""Numbers and names as a reader wants them."""
+
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+
+MISSING = "n/a"
+MIB = 2**20
+
+
+def number(value: float) -> str:
+    """Three significant digits, without an exponent unless it saves space."""
+    if not math.isfinite(value) or 0 < abs(value) < 1e-3:
+        return f"{value:.2g}"
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _scaled(value: float, units: Sequence[tuple[float, str]]) -> str:
+    if pd.isna(value):
+        return MISSING
+    scale, unit = next((entry for entry in units if abs(value) >= 0.9995 * entry[0]), units[-1])
+    return f"{number(value / scale)} {unit}"
+
+
+def seconds(value: float) -> str:
+    return _scaled(value, [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")]) if value else "0"
+
+
+def size(value: float) -> str:
+    return _scaled(value, [(2**30, "GiB"), (MIB, "MiB"), (2**10, "KiB"), (1, "B")])
+
+
+def times(ratio: float) -> str:
+    return MISSING if pd.isna(ratio) else f"{number(ratio)}×"
+
+
+def percent(share: float) -> str:
+    return MISSING if pd.isna(share) else f"{number(100 * share)}%"
+
+
+def count(n: int, noun: str) -> str:
+    return f"{n:,} {noun}" + ("" if n == 1 else "s")
+
+
+def listing(names: Iterable[str]) -> str:
+    *first, last = names
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def spaced(name: str) -> str:
+    return name.replace("_", " ")
+
+
+def plain(value: Any) -> str:
+    """Any cell as one line of printable text."""
+    if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
+        return ""
+    return "".join(character if character.isprintable() else " " for character in str(value))
+
+
+def shorten(text: str, limit: int) -> str:
+    """Cut the middle out: names tend to differ at their ends."""
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - (limit + 1) // 2 :]}"

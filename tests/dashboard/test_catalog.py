@@ -1,0 +1,18 @@
+from dashboard.catalog import scan
+from tests.dashboard.helpers import row, write
+
+
+def test_own_runs_come_first_then_the_default_reference(tmp_path):
+    reference = tmp_path / "reference"
+    write(reference, "preset", [row("torch")], day=5)
+    write(reference, "trace", [row("torch")], day=6, command="python -m suites.run --trace ids.npy")
+    assert list(scan(tmp_path).runs) == ["reference/preset", "reference/trace"]
+    write(tmp_path, "z-older", [row("torch")], day=1)
+    write(tmp_path, "a-newer", [row("torch")], day=2)
+    assert list(scan(tmp_path).runs)[:3] == ["a-newer", "z-older", "reference/preset"]
+
+
+def test_a_run_in_progress_is_read_again_as_it_grows(tmp_path):
+    for impls in (["torch"], ["torch", "embedlab"]):
+        write(tmp_path, "run", [row(impl) for impl in impls])
+        assert scan(tmp_path).runs["run"].rows()["impl"].tolist() == impls

@@ -1,0 +1,135 @@
+import pandas as pd
+import pytest
+
+from dashboard import report
+from suites import profiling, store
+from suites.comparison import compare_runs
+from suites.comparison.table import write_comparison
+from tests.dashboard.helpers import BACKWARD, figures_in, markup_of, ops, row, shown, write
+
+ANSWERS = [
+    ({"page": "time"}, "embedlab-index-add is the fastest at embedding backward: 5× stock's speed"),
+    ({"page": "time", "time": "Samples"}, "typically spans 10% of its time"),
+    ({"page": "time", "time": "Scaling"}, "10× the lookups takes 10× the time"),
+    ({"page": "time", "time": "Floor"}, "embedlab reaches 15.8%"),
+    ({"page": "memory"}, "embedlab is the leanest at embedding backward: 50% of stock's peak"),
+    ({"page": "memory", "memory": "Time against memory"}, "1.25× the speed of the second, in 2× the memory"),
+    ({"page": "determinism"}, "changed from run to run for embedlab-index-add (2 of 2 cases)"),
+    ({"page": "determinism", "determinism": "What it costs", "k": "small"}, "Determinism costs 25%"),
+    ({"page": "determinism", "determinism": "Error by dtype"}, "1.0e-07 for embedlab"),
+    ({"page": "studies"}, "0.50x the time of stock"),
+    ({"page": "studies", "study": "Sparse against dense"}, "below about 10% touched"),
+    ({"page": "studies", "study": "int32 against int64"}, "2.00x as fast"),
+    ({"page": "studies", "study": "max_norm"}, "breaks backward"),
+    ({"page": "commits"}, "2 regressions"),
+    ({"page": "commits", "commits": "History", "case": BACKWARD}, "from 500 µs at 0001ccccc to 1 ms at 0002"),
+    ({"page": "case", "case": BACKWARD}, f"python -m suites.run -k {BACKWARD}"),
+]
+
+
+@pytest.mark.parametrize(("url", "answer"), ANSWERS, ids=["-".join(url.values()) for url, _ in ANSWERS])
+def test_each_view_gives_its_answer_then_a_figure_then_rows(visit, results, url, answer):
+    app = visit(results, **url)
+    markup = markup_of(app)
+    assert answer in shown(app)
+    assert markup.index('class="el-answer"') < markup.index('class="el-figure"')
+    assert len(app.dataframe[0].value)
+
+
+def test_overview_names_winners_losses_and_failures(visit, results):
+    text = shown(visit(results))
+    assert "embedlab is the fastest in 2 of 3 races and torch in 1" in text
+    assert "win 1, tie 0 and lose 2" in text
+    assert "embedding backward 2 embedlab-index-add 5× embedlab 4× embedlab 50%" in text
+    assert "gather/small/forward/float32/int64 embedlab 2 ms torch 1 ms 2×" in text
+    for line in ("wrong my-kernel", "off by one", "crashed fbgemm", "unsupported torch", "(no stock figure)"):
+        assert line in text
+
+
+def test_filters_go_to_the_url_and_come_back(visit, results):
+    app = visit(results)
+    app.multiselect(key="impl").select("embedlab").run()
+    app.text_input(key="k").set_value("MORE").run()
+    assert dict(app.query_params) == {"run": "new", "impl": "embedlab", "k": "MORE"}
+    write(results, "newer", ops(ours_ms=2), day=3)
+    (line,) = visit(results, **app.query_params).dataframe[0].value.to_dict("records")
+    assert (line["implementation"], line["speed-up (×)"]) == ("embedlab", pytest.approx(4))
+
+
+def test_a_stale_link_says_so(visit, results):
+    assert "no readable run named gone" in shown(visit(results, run="gone", page="studies"))
+    assert "The case gone is not in this run" in shown(visit(results, page="case", case="gone"))
+    assert "No row of this run matches" in shown(visit(results, dtype="float8"))
+
+
+def test_an_empty_folder_says_what_to_run(visit, tmp_path):
+    assert "python -m suites.run --preset smoke --out" in shown(visit(tmp_path / "absent"))
+
+
+def test_the_reference_run_is_labelled(visit, tmp_path):
+    write(tmp_path / "reference", "shipped", [row("torch")], device_name="Their CPU")
+    text = shown(visit(tmp_path))
+    assert "Reference run" in text and "Their CPU" in text
+
+
+def test_unreadable_files_are_named_and_skipped(visit, tmp_path):
+    good = write(tmp_path, "good", [row("torch")])
+    (tmp_path / "cut.parquet").write_bytes(good.read_bytes()[:500])
+    pd.DataFrame({"x": [1]}).to_parquet(tmp_path / "foreign.parquet")
+    write(tmp_path, "future", [row("torch")], day=1, schema_version=store.SCHEMA_VERSION + 1)
+    write(tmp_path, "joined", [row("torch"), row("torch")], day=2)
+    write(tmp_path, "mistyped", [row("torch")], day=3)
+    store.read(tmp_path / "mistyped.parquet").assign(peak_bytes="many").to_parquet(
+        tmp_path / "mistyped.parquet"
+    )
+    app = visit(tmp_path)
+    for name in ("cut", "foreign", "future", "joined", "mistyped"):
+        assert f"{name}.parquet: " in shown(app)
+    assert app.selectbox(key="run").value == "good"
+
+
+@pytest.mark.parametrize("change", [{"device_name": "Other CPU"}, {"allocator": "system"}, {"threads": 1}])
+def test_unlike_runs_are_not_pooled(visit, tmp_path, change):
+    write(tmp_path, "unlike", [row("embedlab", 9)], **change)
+    write(tmp_path, "mine", [row("embedlab")], day=1)
+    app = visit(tmp_path, page="commits", commits="History")
+    assert "Left out: 1 run on other hardware" in shown(app)
+    assert app.dataframe[0].value["time (ms)"].tolist() == [1]
+    assert "Time verdicts are withheld" in shown(visit(tmp_path, page="commits"))
+
+
+def test_cpu_against_gpu(visit, tmp_path):
+    write(tmp_path, "gpu", [row("torch", digest="other"), row("embedlab")], device="cuda:0")
+    write(tmp_path, "cpu", [row("torch"), row("embedlab")], day=1)
+    assert "agree: 0 of 1 for torch and 1 of 1 for embedlab" in shown(visit(tmp_path, page="determinism"))
+
+
+def test_a_stored_comparison(visit, results):
+    path = write_comparison(
+        compare_runs(*(store.read(results / f"{n}.parquet") for n in ("old", "new"))), results
+    )
+    assert "1 regression among 1" in shown(
+        visit(results, page="commits", k="more", impl="embedlab", phase="backward")
+    )
+    for run in store.list_files(results):
+        run.unlink()
+    assert "2 regressions" in shown(visit(results))
+    assert report.main([str(results), "--out", str(results / "r.html")]) == 0
+    assert "2 regressions" in (results / "r.html").read_text(encoding="utf-8")
+    path.write_bytes(b"cut short")
+    assert f"{path.name} is not readable" in shown(visit(results, page="commits"))
+
+
+def test_a_profile_is_shown_only_from_inside_the_folder(visit, tmp_path):
+    for folder in (tmp_path / "results" / "profile", tmp_path / "outside"):
+        folder.mkdir(parents=True)
+        kernels = {"name": ["embedlab::sort"], "kind": "stage", "launches": 2, "self_time_s": 1e-3}
+        pd.DataFrame(kernels).to_parquet(folder / profiling.KERNELS)
+        pd.DataFrame({"time_s": [0, 1e-3], "bytes": [0, 4096]}).to_parquet(folder / profiling.MEMORY)
+        (folder / profiling.TRACE).write_text("{}")
+    paths = {"embedlab": "profile", "torch": "../outside", "fbgemm": "gone"}
+    write(tmp_path / "results", "run", [row(impl, profile_path=path) for impl, path in paths.items()])
+    app = visit(tmp_path / "results", page="case")
+    assert "embedlab::sort" in figures_in(markup_of(app))[1]
+    assert app.selectbox(key="trace").options == ["embedlab"]
+    assert "outside the results folder" in shown(app) and "fbgemm cannot be read" in shown(app)

@@ -1,0 +1,77 @@
+import pytest
+
+from dashboard import races
+from dashboard.views.determinism import across_devices
+from dashboard.views.scaling import sweep
+from suites import store
+from tests.dashboard.helpers import row
+
+
+def run(*rows):
+    return races.enrich(store.to_table([{"run_id": "r", **entry} for entry in rows]).to_pandas())
+
+
+def fastest(*rows, **options):
+    return races.pick(run(*rows), "time_median_s", **options)
+
+
+@pytest.mark.parametrize("status", [status for status in store.STATUSES if status != "ok"])
+@pytest.mark.parametrize("column", ["time_median_s", "peak_bytes"])
+def test_only_ok_rows_win(status, column):
+    rows = run(row("torch"), row("other", 0.1, peak_bytes=1, status=status))
+    assert races.pick(rows, column).impl == "torch"
+    assert rows["speedup"].isna().tolist() == [False, True]
+
+
+def test_one_failure_loses_the_whole_race():
+    elsewhere = [row("torch", workload="b"), row("other", status="crashed", workload="b")]
+    assert fastest(row("torch"), row("other", 0.01), *elsewhere).impl == "torch"
+
+
+def test_speedup_is_a_geometric_mean():
+    best = fastest(
+        row("torch", 2), row("embedlab"), row("torch", 8, workload="b"), row("embedlab", workload="b")
+    )
+    assert (best.impl, best.ratio, best.cases) == ("embedlab", pytest.approx(1 / 4), 2)
+
+
+def test_entering_only_the_easy_case_does_not_win():
+    both = [row(impl, ms, workload=name) for name in "ab" for impl, ms in (("torch", 3), ("embedlab", 1))]
+    assert fastest(*both, row("picky", 0.5, workload="a")).impl == "embedlab"
+
+
+@pytest.mark.parametrize("flag", [False, None])
+def test_deterministic_needs_evidence(flag):
+    rows = row("torch", 2), row("other", deterministic=flag)
+    assert (fastest(*rows).impl, fastest(*rows, deterministic=True).impl) == ("other", "torch")
+
+
+def test_near_equal_times_tie():
+    rows = row("torch", 1.025), row("embedlab", 1)
+    assert fastest(*rows).level == ["torch"]
+    assert races.duels(run(*rows))["outcome"].tolist() == ["level"]
+
+
+def test_a_peer_beating_us_is_a_loss_even_when_we_beat_stock():
+    duel = races.duels(run(row("torch", 8), row("fbgemm", 1), row("embedlab", 2))).iloc[0]
+    assert (duel["outcome"], duel["impl_rival"], duel["lead"]) == ("lost", "fbgemm", 0.5)
+
+
+def test_sparse_gradients_duel_each_other():
+    times = {"torch": 9, "embedlab": 3, "torch-sparse": 1, "embedlab-sparse": 2}
+    duels = races.duels(run(*(row(impl, ms, sparse="returned") for impl, ms in times.items())))
+    assert duels[["impl", "impl_rival", "outcome"]].values.tolist() == [
+        ["embedlab-sparse", "torch-sparse", "lost"]
+    ]
+
+
+def test_devices_compare_only_on_equal_inputs():
+    cpu = run(*(row(impl) for impl in "abcd"))
+    gpu = run(row("a"), row("b", digest="other"), row("c", input_digest="other"))
+    assert across_devices(cpu, gpu).astype(str).fillna("").tolist() == ["True", "False", "", ""]
+
+
+def test_a_line_joins_only_cases_that_differ_along_its_axis():
+    more, wider = {"workload": "more", "lookups": 9000}, {"workload": "wider", "lookups": 9000, "dim": 8}
+    series = sweep(run(row("torch"), row("torch", **more), row("torch", **wider)), "lookups")["series"]
+    assert series[0] == series[1] != series[2]
