@@ -1,6 +1,8 @@
 """Compiles a shared library at first use, and caches it by a hash of all that decides its contents."""
 
 import hashlib
+import importlib
+import logging
 import os
 import shlex
 import shutil
@@ -11,6 +13,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 import torch
 from filelock import FileLock
@@ -78,6 +81,16 @@ def build(library: Library) -> Path:
     return target
 
 
+def torch_extension_tools() -> ModuleType:
+    """torch.utils.cpp_extension, which is slow to import and warns about CUDA even for a CPU build."""
+    logger = logging.getLogger("torch.utils.cpp_extension")
+    was_disabled, logger.disabled = logger.disabled, True
+    try:
+        return importlib.import_module("torch.utils.cpp_extension")
+    finally:
+        logger.disabled = was_disabled
+
+
 def _compile(library: Library, target: Path) -> None:
     rules, ninja = _ninja_file(library), toolchain.ninja()
     for leftover in target.parent.glob(f"{target.stem}.work-*"):
@@ -103,7 +116,7 @@ def _ninja_file(library: Library) -> str:
     includes = [f"-I{folder}" for folder in (CSRC, *library.include_dirs)]
     link_flags = list(library.link_flags)
     if library.uses_torch:
-        from torch.utils import cpp_extension  # slow to import, and only needed here
+        cpp_extension = torch_extension_tools()
 
         includes += [word for path in cpp_extension.include_paths() for word in ("-isystem", path)]
         link_flags = [*(f"-L{path}" for path in cpp_extension.library_paths()), *link_flags, "-lc10"]

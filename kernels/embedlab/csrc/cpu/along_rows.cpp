@@ -1,0 +1,158 @@
+// Sums along a row, in the shared lane order: sample-weight gradients, and the norms behind max_norm.
+#include "cpu/kernels.h"
+#include "cpu/memory.h"
+#include "cpu/sort.h"
+
+namespace embedlab::cpu {
+namespace {
+
+// The vector at `col`, with zeros past the row's end.
+template <class T>
+EMBEDLAB_INLINE typename Simd<T>::Value load_padded(const RowView<T>& row, int64_t col, int64_t cols) {
+  if (col + Simd<T>::kWidth <= cols) return row.template load<Simd<T>>(col);
+  typename Simd<T>::Value value{};
+  for (int k = 0; col + k < cols; ++k) value[k] = row.template load<Scalar<T>>(col + k);
+  return value;
+}
+
+template <class Value, int Count>
+EMBEDLAB_INLINE auto merge_lanes(Value (&lanes)[Count]) {
+  EMBEDLAB_UNROLL
+  for (int step = Count / 2; step > 0; step /= 2) {
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < step; ++k) lanes[k] += lanes[k + step];
+  }
+  const Value v = lanes[0];
+  if constexpr (Count == 4) return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
+  else return (v[0] + v[2]) + (v[1] + v[3]);
+}
+
+template <class T>
+EMBEDLAB_INLINE Acc<T> dot_product(const RowView<T>& a, const RowView<T>& b, int64_t cols) {
+  constexpr int kWidth = Simd<T>::kWidth;
+  typename Simd<T>::Value lanes[kLanes / kWidth] = {};
+  for (int64_t c = 0; c < cols; c += kLanes) {
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < kLanes / kWidth; ++k) {
+      const int64_t col = c + k * kWidth;
+      if (col < cols) lanes[k] = Simd<T>::fma(load_padded(a, col, cols), load_padded(b, col, cols), lanes[k]);
+    }
+  }
+  return merge_lanes(lanes) + Acc<T>(0);
+}
+
+// The merged lanes of a 1-norm or a 2-norm.
+template <class T, int P>
+double power_sum(const RowView<T>& row, int64_t cols) {
+  constexpr int kWidth = Simd<T>::kWidth;
+  using Doubles = Simd<double>::Value;
+  Doubles lanes[kLanes / 4] = {};
+  for (int64_t c = 0; c < cols; c += kLanes) {
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < kLanes; k += kWidth) {
+      if (c + k >= cols) break;
+      const auto values = __builtin_convertvector(load_padded(row, c + k, cols), Vector<double, kWidth>);
+      EMBEDLAB_UNROLL
+      for (int part = 0; part < kWidth; part += 4) {
+        const Doubles x{values[part], values[part + 1], values[part + 2], values[part + 3]};
+        Doubles& lane = lanes[(k + part) / 4];
+        lane = P == 2 ? Simd<double>::fma(x, x, lane) : lane + (x < 0 ? -x : x);
+      }
+    }
+  }
+  return merge_lanes(lanes);
+}
+
+template <class T>
+Acc<T> factor_of(const RowView<T>& row, int64_t cols, const NormLimit& limit) {
+  if (limit.p == 2) return clip_factor<T>(power_sum<T, 2>(row, cols), limit);
+  if (limit.p == 1) return clip_factor<T>(power_sum<T, 1>(row, cols), limit);
+  double lanes[kLanes];
+  std::fill_n(lanes, kLanes, norm_identity(limit.p));
+  for (int64_t c = 0; c < cols; ++c)
+    lanes[c % kLanes] = norm_fold(lanes[c % kLanes], row.template load<Scalar<T>>(c), limit.p);
+  for (int step = kLanes / 2; step > 0; step /= 2) {
+    for (int l = 0; l < step; ++l) lanes[l] = norm_merge(lanes[l], lanes[l + step], limit.p);
+  }
+  return clip_factor<T>(lanes[0], limit);
+}
+
+template <class T>
+void rescale(T* row, int64_t cols, int64_t col_stride, Acc<T> factor) {
+  int64_t c = 0;
+  for (; col_stride == 1 && c + Simd<T>::kWidth <= cols; c += Simd<T>::kWidth)
+    Simd<T>::store(row + c, Simd<T>::load(row + c) * factor);
+  for (; c < cols; ++c) row[c * col_stride] = narrow<T>(widen(row[c * col_stride]) * factor);
+}
+
+// Calls visit(distinct row, its run in `sorted`), with the rows to come prefetched.
+template <class Visit>
+void for_distinct_rows(Host& host, const Matrix& table, const Sorted& sorted, Visit visit) {
+  host.stage("embedlab::norm");
+  const int64_t row_bytes = table.cols * table.element_size,
+                ahead = std::min<int64_t>(rows_ahead(row_bytes), 8);
+  for_runs(host, sorted, std::max<int64_t>(row_bytes, kLine), [&](int64_t row, int64_t begin, int64_t end) {
+    const int64_t coming = sorted.key(std::min(end + ahead, sorted.count) - 1);
+    prefetch_span(uintptr_t(table.data) + coming * table.row_stride * table.element_size, row_bytes);
+    visit(row, begin, end);
+  });
+}
+
+Sorted sort_with_padding(Host& host, Entries entries) {
+  entries.padding = -1;
+  return sort_entries(host, entries, nullptr);
+}
+
+}  // namespace
+
+void Kernels::dot(Host& host, const Matrix& table, const Matrix& grad, const Entries& entries,
+                  const Bags& bags, void* out) const {
+  check_offsets(host, bags, entries.count);
+  if (!has_elements(host, entries, table.cols))
+    return zero_in_parallel(host, out, entries.count * table.element_size);
+  host.stage("embedlab::dot");
+  IndexGuard guard(entries.rows);
+  const int64_t row_bytes = table.cols * table.element_size, ahead = rows_ahead(row_bytes);
+  with_dtype(table.dtype, [&]<class T>(T) {
+    for_ranges(host, entries.count, std::max<int64_t>(row_bytes, kLine), [&](int64_t begin, int64_t end) {
+      for_entries(bags, entries.count, begin, end, [=, check = guard.check()](int64_t i, int64_t b) {
+        const uint64_t coming = entries.indices[std::min(i + ahead, end - 1)];
+        prefetch_span(uintptr_t(table.data) + coming * table.row_stride * sizeof(T), row_bytes);
+        const int64_t row = check(entries.indices[i]);
+        const RowView<T> upstream{static_cast<const T*>(grad.data) + b * grad.row_stride, 1, 1};
+        Acc<T> sum = row == entries.padding
+                         ? 0
+                         : dot_product(view_row<T>(table, row, entries.clip, i), upstream, table.cols);
+        if (entries.frequencies) sum /= Acc<T>(entries.frequencies[i]);
+        static_cast<T*>(out)[i] = narrow<T>(sum);
+      });
+    });
+  });
+  guard.raise_if_failed(host);
+}
+
+void Kernels::clip_factors(Host& host, const Matrix& table, const Entries& entries, const NormLimit& limit,
+                           void* out) const {
+  const Sorted sorted = sort_with_padding(host, entries);
+  with_dtype(table.dtype, [&]<class T>(T) {
+    for_distinct_rows(host, table, sorted, [&](int64_t row, int64_t begin, int64_t end) {
+      const Acc<T> factor = factor_of(view_row<T>(table, row), table.cols, limit);
+      for (int64_t p = begin; p < end; ++p) static_cast<Acc<T>*>(out)[sorted.payload(p)] = factor;
+    });
+  });
+}
+
+void Kernels::renorm(Host& host, const Matrix& table, const Entries& entries, const Bags& bags,
+                     const NormLimit& limit) const {
+  check_offsets(host, bags, entries.count);
+  const Sorted sorted = sort_with_padding(host, entries);
+  with_dtype(table.dtype, [&]<class T>(T) {
+    for_distinct_rows(host, table, sorted, [&](int64_t row, int64_t, int64_t) {
+      const Acc<T> factor = factor_of(view_row<T>(table, row), table.cols, limit);
+      if (factor != 1)
+        rescale(static_cast<T*>(table.data) + row * table.row_stride, table.cols, table.col_stride, factor);
+    });
+  });
+}
+
+}  // namespace embedlab::cpu

@@ -1,0 +1,68 @@
+// Zeroing and copying, through the cache or past it.
+#pragma once
+
+#include "cpu/parallel.h"
+
+namespace embedlab::cpu {
+
+using Block = Vector<uint64_t, 4>;
+
+// A smaller output is likely to stay in the cache, where its consumer finds it.
+constexpr int64_t kStreamingBytes = 12 << 20;
+inline bool worth_streaming(int64_t output_bytes) { return output_bytes >= kStreamingBytes; }
+
+// How many rows ahead to prefetch: enough lines in flight to hide DRAM's latency, too few to flood the L1
+// cache.
+inline int64_t rows_ahead(int64_t row_bytes) {
+  return std::clamp<int64_t>(4096 / std::max<int64_t>(row_bytes, 1), 2, 32);
+}
+
+EMBEDLAB_INLINE void prefetch_span(uintptr_t begin, int64_t bytes) {
+  for (uintptr_t line = begin & -uintptr_t(kLine); line < begin + bytes; line += kLine) prefetch(line);
+}
+EMBEDLAB_INLINE void prefetch_span(const void* begin, int64_t bytes) {
+  prefetch_span(uintptr_t(begin), bytes);
+}
+
+// Streams the aligned middle of [to, to + bytes) and leaves the ends to `plain(offset, bytes)`.
+template <class BlockAt, class Plain>
+EMBEDLAB_INLINE void stream_span(char* to, int64_t bytes, BlockAt block_at, Plain plain) {
+  int64_t done = std::min<int64_t>(-uintptr_t(to) % sizeof(Block), bytes);
+  if (done) plain(0, done);
+  for (; done + int64_t(sizeof(Block)) <= bytes; done += sizeof(Block))
+    write(to + done, block_at(done), true);
+  if (done < bytes) plain(done, bytes - done);
+}
+
+EMBEDLAB_INLINE void zero(void* target, int64_t bytes, bool streaming) {
+  char* to = static_cast<char*>(target);
+  if (!streaming) return void(memset(to, 0, bytes));
+  stream_span(
+      to, bytes, [](int64_t) { return Block{}; },
+      [&](int64_t at, int64_t count) { memset(to + at, 0, count); });
+}
+
+inline void zero_in_parallel(Host& host, void* target, int64_t bytes) {
+  host.stage("embedlab::zero_fill");
+  for_ranges(host, ceil_div(bytes, kLine), kLine, [&](int64_t begin, int64_t end) {
+    zero(static_cast<char*>(target) + begin * kLine, std::min(end * kLine, bytes) - begin * kLine,
+         worth_streaming(bytes));
+  });
+}
+
+// Calls `body` with a value of `size` bytes, for copies of any dtype.
+template <class Body>
+void with_size(int size, Body&& body) {
+  struct Pair {
+    uint64_t words[2];
+  };
+  switch (size) {
+    case 1: return body(uint8_t{});
+    case 2: return body(uint16_t{});
+    case 4: return body(uint32_t{});
+    case 8: return body(uint64_t{});
+    default: return body(Pair{});
+  }
+}
+
+}  // namespace embedlab::cpu

@@ -1,0 +1,119 @@
+// A bag's sum or mean: each bag is one segment of table rows.
+#include "cpu/indices.h"
+#include "cpu/kernels.h"
+#include "cpu/segments.h"
+
+namespace embedlab::cpu {
+namespace {
+
+// `Index` is a typed pointer in the plain case, where every instruction counts, and Indices otherwise.
+template <class T, class Index>
+struct TableTerms {
+  const T* table;
+  int64_t stride;
+  Index index;
+  int64_t count;
+  IndexGuard::Check check;
+
+  EMBEDLAB_INLINE uintptr_t address(int64_t i) const {
+    return uintptr_t(table) + uint64_t(index[i]) * (stride * sizeof(T));
+  }
+  EMBEDLAB_INLINE PlainTerm<T> at(int64_t i) const { return {table + check(index[i]) * stride}; }
+};
+
+// Padding becomes -0 times a row of zeros. That changes no sum, not even a -0, and needs no branch to
+// mispredict.
+template <class T>
+struct WeightedTableTerms : TableTerms<T, Indices> {
+  Entries entries;
+  const T* zeros;
+
+  EMBEDLAB_INLINE WeightedTerm<T> at(int64_t i) const {
+    const int64_t row = this->check(this->index[i]);
+    const bool padding = row == entries.padding;
+    const T* const rows[] = {this->table + row * this->stride, zeros};
+    const Acc<T> weights[] = {term_weight<T>(entries, i), Acc<T>(-0.0)};
+    return {rows[padding], weights[padding]};
+  }
+};
+
+// For strided columns and clipped rows.
+template <class T>
+struct ViewTerms : TableTerms<T, Indices> {
+  Entries entries;
+  Matrix matrix;
+
+  struct Term {
+    RowView<T> row;
+    Acc<T> weight;
+    bool padding;
+
+    template <class Lanes, class Value>
+    EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
+      return padding ? sum : Lanes::fma(Lanes::splat(weight), row.template load<Lanes>(col), sum);
+    }
+  };
+
+  EMBEDLAB_INLINE Term at(int64_t i) const {
+    const int64_t row = this->check(this->index[i]);
+    return {view_row<T>(matrix, row, entries.clip, i), term_weight<T>(entries, i), row == entries.padding};
+  }
+};
+
+template <class T>
+struct BagSegments {
+  const Entries& entries;
+  Bags bags;
+  int64_t tasks, cols;
+  T* out;
+
+  Span around(int64_t p) const {
+    const int64_t b = bag_of(bags, entries.count, p);
+    return {bags.start(b, entries.count), bags.start(b + 1, entries.count)};
+  }
+
+  template <class Visit>
+  EMBEDLAB_INLINE void walk(int64_t task, Visit visit) const {
+    int64_t b = first_bag(bags, entries.count, task, tasks), begin = bags.start(b, entries.count);
+    for (const int64_t stop = first_bag(bags, entries.count, task + 1, tasks); b < stop; ++b) {
+      const int64_t end = bags.start(b + 1, entries.count);
+      visit(begin, end,
+            Target<T>{out + b * cols,
+                      bags.mean ? std::max<int64_t>(count_unpadded(entries, begin, end), 1) : 1});
+      begin = end;
+    }
+  }
+};
+
+}  // namespace
+
+void Kernels::pool(Host& host, const Matrix& table, const Entries& entries, const Bags& bags,
+                   void* out) const {
+  check_offsets(host, bags, entries.count);
+  const int64_t row_bytes = table.cols * table.element_size;
+  if (!has_elements(host, entries, table.cols)) return zero_in_parallel(host, out, bags.count * row_bytes);
+  IndexGuard guard(entries.rows);
+  const Plan plan(host, entries.count, bags.count, row_bytes);
+
+  with_dtype(table.dtype, [&]<class T>(T) {
+    const auto sum = [&](const auto& terms) {
+      sum_segments<T>(host, plan, table.cols, terms,
+                      BagSegments<T>{entries, bags, plan.tasks, table.cols, static_cast<T*>(out)});
+    };
+    const auto terms_by = [&]<class Index>(Index index) {
+      return TableTerms<T, Index>{static_cast<const T*>(table.data), table.row_stride, index, entries.count,
+                                  guard.check()};
+    };
+    if (table.col_stride != 1 || entries.clip) {
+      sum(ViewTerms<T>{terms_by(entries.indices), entries, table});
+    } else if (entries.weights || entries.frequencies || entries.padding >= 0) {
+      const T* zeros = static_cast<const T*>(memset(host.scratch(row_bytes), 0, row_bytes));
+      sum(WeightedTableTerms<T>{terms_by(entries.indices), entries, zeros});
+    } else {
+      with_indices(entries.indices, [&](const auto* index) { sum(terms_by(index)); });
+    }
+  });
+  guard.raise_if_failed(host);
+}
+
+}  // namespace embedlab::cpu

@@ -1,0 +1,163 @@
+// Sums one segment of rows in the shared order, a register tile of columns at a time.
+//
+// `Terms` says what the rows are. terms.at(i).add_to<Lanes>(sum, col) adds term i's columns to `sum`, and
+// terms.address(i) is where its row starts, for prefetching. terms.count bounds i.
+//
+// A width that is no multiple of the vector ends in a vector that overlaps the one before. Both compute the
+// same bits. Partial sums keep that last vector in a slot of its own, so they are `padded_cols` long.
+#pragma once
+
+#include "cpu/memory.h"
+
+namespace embedlab::cpu {
+
+template <class T>
+struct PlainTerm {
+  const T* row;
+
+  template <class Lanes, class Value>
+  EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
+    return sum + Lanes::load(row + col);
+  }
+};
+
+template <class T>
+struct WeightedTerm {
+  const T* row;
+  Acc<T> weight;
+
+  template <class Lanes, class Value>
+  EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
+    return Lanes::fma(Lanes::splat(weight), Lanes::load(row + col), sum);
+  }
+};
+
+// Where a finished sum goes. A divisor of 1 is skipped.
+template <class T>
+struct Target {
+  T* row;
+  int64_t divisor;
+};
+
+template <class T, class Lanes>
+class RowSum {
+  using A = Acc<T>;
+  using Value = typename Lanes::Value;
+  static constexpr int kWidth = Lanes::kWidth, kTile = kWidth > 1 ? 8 : 4;
+  // Rows wider than a tile are read this many at a time from end to end, which DRAM serves better than
+  // slices.
+  static constexpr int kWideGroup = 8;
+
+ public:
+  RowSum(int64_t cols, bool streaming)
+      : cols_(cols),
+        vectors_(ceil_div(cols, kWidth)),
+        group_(vectors_ <= 2 * kTile ? kChunk : kWideGroup),
+        ahead_(std::max<int64_t>(rows_ahead(cols * sizeof(T)), kWideGroup)),
+        streaming_(streaming && cols % kWidth == 0) {}
+
+  int64_t padded_cols() const { return vectors_ * kWidth; }
+
+  // The workspace that segments of up to `terms` terms need: the open chunk's sum, then one sum for each
+  // level.
+  int64_t workspace_size(int64_t terms) const {
+    return terms <= group_ ? 0 : (1 + levels(ceil_div(terms, kChunk))) * padded_cols();
+  }
+
+  template <class Terms>
+  EMBEDLAB_INLINE void segment(const Terms& terms, int64_t begin, int64_t end, A* workspace,
+                               Target<T> target) const {
+    if (end - begin <= group_) add_group(terms, begin, end, nullptr, nullptr, target);
+    else long_segment(terms, begin, end, workspace, target);
+  }
+
+  // Leaves one chunk's sum in `partial`, or with a target, finishes it there.
+  template <class Terms>
+  __attribute__((noinline)) void chunk(const Terms& terms, int64_t begin, int64_t end, A* partial,
+                                       Target<T> target = {}) const {
+    const RowSum local = *this;
+    const Terms local_terms = terms;
+    for (int64_t at = begin; at < end; at += group_) {
+      const int64_t stop = std::min(end, at + group_);
+      local.add_group(local_terms, at, stop, at == begin ? nullptr : partial,
+                      stop == end && target.row ? nullptr : partial, target);
+    }
+  }
+
+  // Finishes a segment from its chunk sums, which next_chunk(k) gives in order.
+  template <class NextChunk>
+  void combine(int64_t chunks, A* workspace, Target<T> target, NextChunk next_chunk) const {
+    const int depth = levels(chunks);
+    const auto level = [&](int l) { return workspace + (1 + l) * padded_cols(); };
+    std::fill(level(0), level(depth), A(0));
+    for (int64_t k = 0; k < chunks; ++k) {
+      add_into(level(0), next_chunk(k));
+      // A full level carries into the next. At the end all do; an empty one adds +0, which changes no sum.
+      int64_t filled = k + 1;
+      for (int l = 0; l + 1 < depth && (filled % kChunk == 0 || k + 1 == chunks); ++l, filled /= kChunk) {
+        add_into(level(l + 1), level(l));
+        std::fill(level(l), level(l + 1), A(0));
+      }
+    }
+    for (int64_t v = 0; v < vectors_; ++v)
+      finish(read<Value>(level(depth - 1) + v * kWidth), column(v), target);
+  }
+
+ private:
+  static int levels(int64_t chunks) { return int(ceil_div(bits_for(chunks), bits_for(kChunk))); }
+  EMBEDLAB_INLINE int64_t column(int64_t vector) const { return std::min(vector * kWidth, cols_ - kWidth); }
+
+  void add_into(A* sum, const A* term) const {
+    for (int64_t c = 0; c < padded_cols(); c += kWidth)
+      write(sum + c, read<Value>(sum + c) + read<Value>(term + c));
+  }
+
+  EMBEDLAB_INLINE void finish(Value sum, int64_t col, Target<T> target) const {
+    Lanes::store(target.row + col, target.divisor == 1 ? sum : sum / A(target.divisor), streaming_);
+  }
+
+  template <class Terms>
+  __attribute__((noinline)) void long_segment(const Terms& terms, int64_t begin, int64_t end, A* workspace,
+                                              Target<T> target) const {
+    if (end - begin <= kChunk) return chunk(terms, begin, end, workspace, target);
+    combine(ceil_div(end - begin, kChunk), workspace, target, [&](int64_t k) {
+      chunk(terms, begin + k * kChunk, std::min(end, begin + (k + 1) * kChunk), workspace);
+      return workspace;
+    });
+  }
+
+  // Adds terms to the partial sum `from`, or to +0, and leaves the result in `to`, or finishes it.
+  template <class Terms>
+  EMBEDLAB_INLINE void add_group(const Terms& terms, int64_t begin, int64_t end, const A* from, A* to,
+                                 Target<T> target) const {
+    const int64_t ahead = std::min(ahead_, terms.count - end);
+    for_tiles<kTile>(vectors_, [&](auto size, int64_t first) EMBEDLAB_LAMBDA {
+      constexpr int kSize = size;
+      const int64_t start = kSize == 1 ? column(first) : first * kWidth, last = column(first + kSize - 1);
+      const auto col = [&](int k) EMBEDLAB_LAMBDA { return k + 1 < kSize ? start + k * kWidth : last; };
+      Value sums[kSize];
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < kSize; ++k) sums[k] = from ? read<Value>(from + (first + k) * kWidth) : Value{};
+      for (int64_t i = begin; i < end; ++i) {
+        const uintptr_t coming = terms.address(i + ahead) + start * sizeof(T);
+        EMBEDLAB_UNROLL
+        for (size_t byte = 0; byte < kSize * kWidth * sizeof(T); byte += kLine) prefetch(coming + byte);
+        const auto term = terms.at(i);
+        EMBEDLAB_UNROLL
+        for (int k = 0; k < kSize; ++k) sums[k] = term.template add_to<Lanes>(sums[k], col(k));
+      }
+      if (to) {
+        EMBEDLAB_UNROLL
+        for (int k = 0; k < kSize; ++k) write(to + (first + k) * kWidth, sums[k]);
+      } else {
+        EMBEDLAB_UNROLL
+        for (int k = 0; k < kSize; ++k) finish(sums[k], col(k), target);
+      }
+    });
+  }
+
+  int64_t cols_, vectors_, group_, ahead_;
+  bool streaming_;
+};
+
+}  // namespace embedlab::cpu

@@ -1,0 +1,140 @@
+// The deterministic elementwise scatter: by whole rows, by strips, or, when few elements are touched, by
+// sorting.
+#include "cpu/kernels.h"
+#include "cpu/scatter_strips.h"
+#include "cpu/spread.h"
+
+namespace embedlab::cpu {
+namespace {
+
+// Keys are output elements, and payloads positions along the axis.
+Sorted sort_elements(Host& host, const Picks& shared) {
+  IndexGuard guard(shared.rows);
+  const int64_t keys = shared.outer * shared.rows * shared.inner;
+  const auto fill = [&, picks = shared](uint64_t* words, int64_t begin, int64_t end, int shift) {
+    if (begin == end) return;
+    const PickCheck check{guard.check(), picks.skip_empty};
+    int64_t c = begin % picks.inner, j = begin / picks.inner % picks.count,
+            o = begin / picks.inner / picks.count;
+    for (int64_t i = begin; i < end; ++i) {
+      const int64_t row =
+          check(picks.index[o * picks.outer_stride + j * picks.along_stride + c * picks.inner_stride]);
+      words[i] = uint64_t(row < 0 ? keys : (o * picks.rows + row) * picks.inner + c) << shift | j;
+      if (++c < picks.inner) continue;
+      c = 0;
+      if (++j == picks.count) j = 0, ++o;
+    }
+  };
+  const Sorted sorted = sort_words(host, element_count(shared), keys, true, shared.count, fill);
+  guard.raise_if_failed(host);
+  return sorted;
+}
+
+// Keys are output rows, and payloads rows of the gradient.
+Sorted sort_rows(Host& host, const Picks& picks) {
+  IndexGuard guard(picks.rows);
+  const int64_t count = picks.outer * picks.count, keys = picks.outer * picks.rows;
+  const Sorted sorted =
+      sort_words(host, count, keys, true, count, [&](uint64_t* words, int64_t begin, int64_t end, int shift) {
+        const PickCheck check{guard.check(), picks.skip_empty};
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t row = check(row_pick(picks, i));
+          words[i] = uint64_t(row < 0 ? keys : row_offset(picks, i, picks.rows, 0) + row) << shift | i;
+        }
+      });
+  guard.raise_if_failed(host);
+  return sorted;
+}
+
+template <class T>
+struct ElementSums {
+  Cube grad;
+  Picks picks;
+  Sorted sorted;
+
+  EMBEDLAB_INLINE T of_run(int64_t begin, int64_t end) const {
+    const int64_t key = sorted.key(begin);
+    const int64_t outer = picks.outer == 1 ? 0 : key / (picks.rows * picks.inner),
+                  col = picks.inner == 1 ? 0 : key % picks.inner;
+    const T* line = static_cast<const T*>(grad.data) + outer * grad.outer_stride + col * grad.inner_stride;
+    return narrow<T>(end - begin <= kChunk ? chunk(line, begin, end) : tree(line, begin, end));
+  }
+
+  EMBEDLAB_INLINE Acc<T> chunk(const T* line, int64_t begin, int64_t end) const {
+    Acc<T> sum = 0;
+    for (int64_t p = begin; p < end; ++p) sum += widen(line[sorted.payload(p) * grad.along_stride]);
+    return sum;
+  }
+
+  Acc<T> tree(const T* line, int64_t begin, int64_t end) const {
+    if (end - begin <= kChunk) return chunk(line, begin, end);
+    int64_t span = kChunk;
+    while (span * kChunk < end - begin) span *= kChunk;
+    Acc<T> sum = 0;
+    for (int64_t p = begin; p < end; p += span) sum += tree(line, p, std::min(end, p + span));
+    return sum;
+  }
+};
+
+// Strips cost a pass over accumulators the size of the output, and give a whole strip to one worker.
+bool suits_strips(Host& host, const Cube& grad, const Picks& picks) {
+  const int64_t width = strip_width(picks, grad.element_size), strips = Strips(picks, width).count;
+  const int64_t threads = workers_for(host, element_count(picks) * 16),
+                slot_bytes = grad.element_size == 8 ? 9 : 5;
+  const int64_t accumulators = std::min(threads, strips) * picks.rows * width * slot_bytes;
+  return picks.rows <= 32 * picks.count && accumulators <= 20 * element_count(picks) && strips * 4 >= threads;
+}
+
+}  // namespace
+
+void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* out) const {
+  const int64_t out_bytes = picks.outer * picks.rows * picks.inner * grad.element_size;
+  if (element_count(picks) == 0) return zero_in_parallel(host, out, out_bytes);
+  if (picks_rows(picks, grad) && (picks.outer == 1 || grad.outer_stride == picks.count * grad.along_stride)) {
+    const Matrix rows{const_cast<void*>(grad.data),
+                      grad.dtype,
+                      grad.element_size,
+                      picks.outer * picks.count,
+                      picks.inner,
+                      grad.along_stride,
+                      1};
+    return spread_sorted(host, rows, sort_rows(host, picks), picks.outer * picks.rows, out);
+  }
+  with_dtype(grad.dtype, [&]<class T>(T) {
+    T* const to = static_cast<T*>(out);
+    if (picks.rows > 0 && suits_strips(host, grad, picks)) {
+      IndexGuard guard(picks.rows);
+      with_indices(picks.index, [&](const auto* index) {
+        scatter_strips(host, grad, picks, index, {guard.check(), picks.skip_empty}, to);
+      });
+      return guard.raise_if_failed(host);
+    }
+    const ElementSums<T> sums{grad, picks, sort_elements(host, picks)};
+    zero_in_parallel(host, out, out_bytes);
+    host.stage("embedlab::reduce");
+    for_runs(host, sums.sorted, kLine, [sums, to](int64_t key, int64_t begin, int64_t end) {
+      prefetch(to + sums.sorted.key(std::min(begin + 32, sums.sorted.count - 1)));
+      to[key] = sums.of_run(begin, end);
+    });
+  });
+}
+
+void Kernels::scatter_coalesced(Host& host, const Cube& grad, const Picks& picks) const {
+  const Sorted sorted = sort_elements(host, picks);
+  host.stage("embedlab::reduce");
+  const int workers = workers_for(host, sorted.count * 16);
+  const int64_t tasks = tasks_for(workers, sorted.count * 16);
+  const int64_t* ranks = rank_runs(host, sorted, workers, tasks);
+  const Coalesced result = host.coalesced_output(ranks[tasks]);
+  with_dtype(grad.dtype, [&]<class T>(T) {
+    for_tasks(host, workers, tasks, [&, sums = ElementSums<T>{grad, picks, sorted}](int64_t task, int) {
+      for (int64_t rank = ranks[task], p = sorted.run_near(task, tasks), end; rank < ranks[task + 1];
+           ++rank, p = end) {
+        result.keys[rank] = sorted.key(p);
+        static_cast<T*>(result.values)[rank] = sums.of_run(p, end = sorted.run_end(p));
+      }
+    });
+  });
+}
+
+}  // namespace embedlab::cpu

@@ -1,0 +1,157 @@
+// The deterministic backward: sort the lookups by row, then write each output row once, zeros included.
+#include "cpu/spread.h"
+
+#include "cpu/kernels.h"
+#include "cpu/segments.h"
+
+namespace embedlab::cpu {
+namespace {
+
+// The payload is the gradient's row.
+template <class T>
+struct GradTerms : Sorted {
+  const T* grad;
+  int64_t stride;
+
+  EMBEDLAB_INLINE const T* row(int64_t p) const { return grad + payload(p) * stride; }
+  EMBEDLAB_INLINE uintptr_t address(int64_t p) const { return uintptr_t(row(p)); }
+  EMBEDLAB_INLINE PlainTerm<T> at(int64_t p) const { return {row(p)}; }
+};
+
+// `weights` has one value for each bag, or with `by_position` one for each sorted word.
+template <class T>
+struct WeightedGradTerms : GradTerms<T> {
+  const Acc<T>* weights;
+  bool by_position;
+
+  EMBEDLAB_INLINE WeightedTerm<T> at(int64_t p) const {
+    return {this->row(p), weights[by_position ? p : this->payload(p)]};
+  }
+};
+
+template <class T>
+struct RunSegments {
+  Sorted sorted;
+  Plan plan;
+  int64_t rows, cols;
+  bool by_frequency;
+  T* out;
+  // A coalesced result has a row for each run only, and lists their keys. Both are null for a dense one.
+  const int64_t* ranks;
+  int64_t* keys;
+
+  Span around(int64_t p) const {
+    return {sorted.lower_bound(sorted.key(p)), sorted.lower_bound(sorted.key(p) + 1)};
+  }
+
+  // Dense tasks share terms and output rows equally.
+  int64_t first_row(int64_t task) const {
+    const int64_t cost = share(sorted.count + rows, task, plan.tasks);
+    return first_where(0, rows, [&](int64_t row) { return sorted.lower_bound(row) + row >= cost; });
+  }
+
+  template <class Visit>
+  EMBEDLAB_INLINE void walk(int64_t task, Visit visit) const {
+    const RunSegments self = *this;
+    int64_t next = ranks ? ranks[task] : first_row(task);
+    const int64_t end_row = ranks ? 0 : first_row(task + 1);
+    const int64_t first = ranks ? sorted.run_near(task, plan.tasks) : sorted.lower_bound(next);
+    const int64_t stop = ranks ? sorted.run_near(task + 1, plan.tasks) : sorted.lower_bound(end_row);
+    const auto zero_up_to = [&](int64_t row) EMBEDLAB_LAMBDA {
+      if (row > next)
+        zero(self.out + next * self.cols, (row - next) * self.cols * sizeof(T), self.plan.streaming);
+      next = row;
+    };
+    for (int64_t p = first, end; p < stop; p = end, ++next) {
+      end = self.sorted.run_end(p);
+      if (self.ranks) self.keys[next] = self.sorted.key(p);
+      else zero_up_to(self.sorted.key(p));
+      visit(p, end, Target<T>{self.out + next * self.cols, self.by_frequency ? end - p : 1});
+    }
+    if (!ranks) zero_up_to(end_row);
+  }
+};
+
+struct Weights {
+  const void* values = nullptr;
+  bool by_position = false;
+};
+
+void sum_runs(Host& host, const Matrix& grad, const Sorted& sorted, Weights weights, int64_t rows,
+              bool by_frequency, void* out, bool coalesced) {
+  const int64_t row_bytes = grad.cols * grad.element_size;
+  Plan plan(host, sorted.count, coalesced ? 0 : rows, row_bytes);
+  const int64_t* ranks = nullptr;
+  int64_t* keys = nullptr;
+  if (coalesced) {
+    ranks = rank_runs(host, sorted, plan.workers, plan.tasks);
+    const Coalesced result = host.coalesced_output(ranks[plan.tasks]);
+    keys = result.keys;
+    out = result.values;
+    plan.streaming = worth_streaming(ranks[plan.tasks] * row_bytes);
+  }
+  with_dtype(grad.dtype, [&]<class T>(T) {
+    const RunSegments<T> segments{sorted, plan, rows, grad.cols, by_frequency, static_cast<T*>(out),
+                                  ranks,  keys};
+    const GradTerms<T> terms{sorted, static_cast<const T*>(grad.data), grad.row_stride};
+    if (!weights.values) return sum_segments<T>(host, plan, grad.cols, terms, segments);
+    const WeightedGradTerms<T> weighted{terms, static_cast<const Acc<T>*>(weights.values),
+                                        weights.by_position};
+    sum_segments<T>(host, plan, grad.cols, weighted, segments);
+  });
+}
+
+// Trades each word's payload, a position, for that entry's bag, and lists the sample weights in sorted order.
+template <class T>
+const Acc<T>* resolve_positions(Host& host, Sorted& sorted, const Entries& entries, const Bags& bags) {
+  // With empty bags, a bag's number can need more bits than a position.
+  const int shift = std::max(sorted.shift, bits_for(bags.count));
+  if (shift + bits_for(entries.rows) > 64)
+    throw std::length_error("embedlab: the table's size times the bags must be below 2^64");
+  int64_t* const bag = sorted.spare;
+  for_ranges(host, entries.count, 8, [&](int64_t begin, int64_t end) {
+    for_entries(bags, entries.count, begin, end, [bag](int64_t i, int64_t b) { bag[i] = b; });
+  });
+  Acc<T>* const weights = host.scratch_array<Acc<T>>(sorted.count);
+  for_ranges(host, sorted.count, 32, [&, sorted](int64_t begin, int64_t end) {
+    uint64_t* const words = const_cast<uint64_t*>(sorted.words);
+    const T* const given = static_cast<const T*>(entries.weights);
+    for (int64_t p = begin; p < end; ++p) {
+      const int64_t i = sorted.payload(p);
+      weights[p] = widen(given[i]);
+      words[p] = uint64_t(sorted.key(p)) << shift | bag[i];
+    }
+  });
+  sorted.shift = shift;
+  return weights;
+}
+
+void spread_entries(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,
+                    bool by_frequency, void* out, bool coalesced) {
+  check_offsets(host, bags, entries.count);
+  Sorted sorted = sort_entries(host, entries, entries.weights ? nullptr : &bags);
+  Weights weights;
+  with_dtype(grad.dtype, [&]<class T>(T) {
+    if (entries.weights) weights = {resolve_positions<T>(host, sorted, entries, bags), true};
+    else weights = {mean_weights<T>(host, entries, bags), false};
+  });
+  sum_runs(host, grad, sorted, weights, entries.rows, by_frequency, out, coalesced);
+}
+
+}  // namespace
+
+void spread_sorted(Host& host, const Matrix& grad, const Sorted& sorted, int64_t rows, void* out) {
+  sum_runs(host, grad, sorted, {}, rows, false, out, false);
+}
+
+void Kernels::spread(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,
+                     bool by_frequency, void* out) const {
+  spread_entries(host, grad, entries, bags, by_frequency, out, false);
+}
+
+void Kernels::spread_coalesced(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,
+                               bool by_frequency) const {
+  spread_entries(host, grad, entries, bags, by_frequency, nullptr, true);
+}
+
+}  // namespace embedlab::cpu

@@ -1,0 +1,147 @@
+#include "torch/call.h"
+
+#include <ATen/Context.h>
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <ATen/ops/_sparse_coo_tensor_with_dims_and_tensors.h>
+#include <ATen/ops/empty.h>
+#include <torch/csrc/stable/c/shim.h>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
+
+namespace embedlab {
+namespace {
+
+const Backend* cpu_backend = nullptr;
+const Backend* cuda_backend = nullptr;
+
+// glibc maps a block this large afresh each time, and faulting it in 4 KiB at a time costs more than any
+// kernel. Memory that an allocator has retained is already resident, and is left as it is.
+void ask_for_huge_pages([[maybe_unused]] const Tensor& fresh) {
+#ifdef __linux__
+  if (fresh.nbytes() < size_t(32) << 20) return;
+  const uintptr_t page = sysconf(_SC_PAGESIZE), begin = reinterpret_cast<uintptr_t>(fresh.data_ptr());
+  const uintptr_t first = (begin + page - 1) / page * page,
+                  bytes = (begin + fresh.nbytes() - first) / page * page;
+  unsigned char resident = 1;
+  mincore(reinterpret_cast<void*>(first + bytes / 2 / page * page), page, &resident);
+  if (!(resident & 1)) madvise(reinterpret_cast<void*>(first), bytes, MADV_HUGEPAGE);
+#endif
+}
+
+}  // namespace
+
+Call::Call(const Tensor& on, Op op, int64_t gather_dim)
+    : device_(on.device()),
+      guard_(device_),
+      backend_(device_.is_cuda() ? cuda_backend : cpu_backend),
+      op_(op),
+      gather_dim_(gather_dim) {
+  TORCH_CHECK(backend_, "embedlab's kernels for ", device_, " are not loaded: call embedlab.load('",
+              c10::DeviceTypeName(device_.type(), /*lower_case=*/true), "') first");
+}
+
+Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {
+  if (!device_.is_cpu()) return at::empty(shape, at::TensorOptions(dtype).device(device_));
+  // Unlike at::empty, this does not fill the memory under the deterministic flag. Kernels write all of it.
+  Tensor fresh = at::detail::empty_cpu(shape, dtype);
+  ask_for_huge_pages(fresh);
+  return fresh;
+}
+
+void Call::check_device(const Tensor& tensor, const char* name) const {
+  TORCH_CHECK(tensor.device() == device_, "Expected all tensors to be on the same device, but ", name,
+              " is on ", tensor.device(), " and the rest on ", device_);
+}
+
+void* Call::scratch(int64_t bytes) {
+  return scratch_.emplace_back(empty({std::max<int64_t>(bytes, 1)}, at::kByte)).data_ptr();
+}
+
+void Call::stage(const char* name) {
+  stage_.reset();
+  if (!at::hasCallbacks()) return;
+  if (stage_.emplace(at::RecordScope::FUNCTION).isActive()) stage_->before(name);
+}
+
+void Call::expect_coalesced(at::IntArrayRef value_shape, at::ScalarType dtype) {
+  value_shape_.assign(1, 0);
+  value_shape_.append(value_shape.begin(), value_shape.end());
+  value_dtype_ = dtype;
+}
+
+Coalesced Call::coalesced_output(int64_t count) {
+  value_shape_[0] = count;
+  coalesced_keys = empty({count}, at::kLong);
+  coalesced_values = empty(value_shape_, value_dtype_);
+  return {static_cast<int64_t*>(coalesced_keys.data_ptr()), coalesced_values.data_ptr()};
+}
+
+int Call::threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
+void Call::run_workers(int workers, void (*body)(int, void*), void* state) {
+  struct Job {
+    void (*body)(int, void*);
+    void* state;
+  } job{body, state};
+  // Unlike at::parallel_for, this is compiled into torch, so it needs no OpenMP runtime of our own.
+  const auto run = [](int64_t begin, int64_t end, void* context) {
+    const Job& job = *static_cast<Job*>(context);
+    for (int64_t worker = begin; worker < end; ++worker) job.body(int(worker), job.state);
+  };
+  TORCH_CHECK(torch_parallel_for(0, workers, 1, run, &job) == AOTI_TORCH_SUCCESS,
+              "embedlab: a worker failed");
+}
+
+void Call::bad_index(int64_t value, int64_t bound) {
+  TORCH_CHECK_INDEX(op_ != Op::embedding, "index out of range in self: input holds ", value,
+                    ", and weight has ", bound, " rows");
+  TORCH_CHECK(op_ != Op::embedding_bag,
+              "embedding_bag: Expected idx >= 0 && idx < num_embeddings, but input takes "
+              "value ",
+              value, " which is not in the valid range [0, ", bound, ")");
+  TORCH_CHECK(false, "index ", value, " is out of bounds for dimension ", gather_dim_, " with size ", bound);
+}
+
+void Call::bad_offset(int64_t position, int64_t value) {
+  TORCH_CHECK(position != 0,
+              "offsets[0] has to be 0, i.e., the first sequence in the mini-batch has to start from "
+              "position 0. However, got ",
+              value);
+  TORCH_CHECK(false, "offsets must not decrease and can not be greater than input's length, but offsets[",
+              position, "] is ", value);
+}
+
+Dtype dtype_of(const Tensor& tensor) {
+  switch (tensor.scalar_type()) {
+    case at::kFloat: return Dtype::float32;
+    case at::kDouble: return Dtype::float64;
+    case at::kHalf: return Dtype::float16;
+    case at::kBFloat16: return Dtype::bfloat16;
+    default: return Dtype::bytes;
+  }
+}
+
+void check_floating(const Tensor& tensor, const char* name) {
+  TORCH_CHECK(dtype_of(tensor) != Dtype::bytes, "Expected tensor for argument '", name,
+              "' to have one of the "
+              "following scalar types: Half, BFloat16, Float, Double; but got ",
+              tensor.scalar_type());
+}
+
+void alert_atomic() { at::globalContext().alertNotDeterministic("embedlab's algorithm=\"index_add\""); }
+
+Tensor sparse_coo(const Tensor& indices, const Tensor& values, at::IntArrayRef shape, bool coalesced) {
+  return at::_sparse_coo_tensor_with_dims_and_tensors(indices.size(0), values.dim() - 1, shape, indices,
+                                                      values, values.options().layout(at::kSparse),
+                                                      coalesced);
+}
+
+}  // namespace embedlab
+
+EMBEDLAB_EXPORT void embedlab_install_backend(bool cuda, embedlab_backend_getter get) {
+  (cuda ? embedlab::cuda_backend : embedlab::cpu_backend) = get();
+}

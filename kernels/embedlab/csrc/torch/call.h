@@ -1,0 +1,61 @@
+// One kernel call: the device's Backend, and the memory, threads and errors that torch gives it.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/record_function.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <optional>
+
+#include "common/backend.h"
+#include "torch/flags.h"
+
+namespace embedlab {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+inline bool present(const OptionalTensor& tensor) { return tensor.has_value() && tensor->defined(); }
+
+class Call final : public Host {
+ public:
+  // Each op words a bad index as its stock counterpart does.
+  enum class Op { embedding, embedding_bag, gather };
+
+  Call(const Tensor& on, Op op, int64_t gather_dim = 0);
+
+  const Backend* operator->() const { return backend_; }
+  Tensor empty(at::IntArrayRef shape, at::ScalarType dtype) const;
+  void check_device(const Tensor& tensor, const char* name) const;
+
+  // Describes the values that coalesced_output allocates: one of `value_shape` for each key.
+  void expect_coalesced(at::IntArrayRef value_shape, at::ScalarType dtype);
+  Tensor coalesced_keys, coalesced_values;
+
+  void* scratch(int64_t bytes) override;
+  void stage(const char* name) override;
+  Coalesced coalesced_output(int64_t count) override;
+  int threads() override;
+  void run_workers(int workers, void (*body)(int, void*), void* state) override;
+  [[noreturn]] void bad_index(int64_t value, int64_t bound) override;
+  [[noreturn]] void bad_offset(int64_t position, int64_t value) override;
+
+ private:
+  c10::Device device_;
+  c10::DeviceGuard guard_;
+  const Backend* backend_;
+  Op op_;
+  int64_t gather_dim_;
+  c10::SmallVector<Tensor, 8> scratch_;
+  std::optional<at::RecordFunction> stage_;
+  at::DimVector value_shape_;
+  at::ScalarType value_dtype_ = at::kFloat;
+};
+
+Dtype dtype_of(const Tensor& tensor);
+void check_floating(const Tensor& tensor, const char* name);
+// Raises, or warns, under torch.use_deterministic_algorithms.
+void alert_atomic();
+Tensor sparse_coo(const Tensor& indices, const Tensor& values, at::IntArrayRef shape, bool coalesced);
+
+}  // namespace embedlab

@@ -1,0 +1,22 @@
+// The `flags` argument of the primitives. _flags.py holds the same values for Python.
+#pragma once
+
+#include <cstdint>
+
+namespace embedlab {
+
+enum Flag : int64_t {
+  kBags = 1 << 0,        // entries are pooled: by offsets, or by the rows of 2-D indices
+  kLastOffset = 1 << 1,  // the offsets end with one that starts no bag
+  kMean = 1 << 2,
+  kReadPadding = 1 << 3,    // the value includes the padding row; only the gradient leaves it out
+  kFrequency = 1 << 4,      // the value divides each row by its number of lookups
+  kGradFrequency = 1 << 5,  // only the table's gradient does
+  kSparse = 1 << 6,         // the table's or source's gradient is sparse
+  kCoalesce = 1 << 7,
+  kAtomic = 1 << 8,
+  kSkipEmpty = 1 << 9,  // an index of -1 names nothing
+  kArgmax = 1 << 10,    // pool_max also returns the winning rows
+};
+
+}  // namespace embedlab

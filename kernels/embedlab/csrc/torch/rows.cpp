@@ -1,0 +1,283 @@
+// The primitives that move whole rows: checks their tensors, allocates the result and calls the Backend.
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/view_as_complex.h>
+#include <ATen/ops/view_as_real.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/library.h>
+
+#include "torch/call.h"
+
+namespace embedlab {
+namespace {
+
+Call::Op op_of(int64_t flags) { return flags & kBags ? Call::Op::embedding_bag : Call::Op::embedding; }
+
+at::ScalarType accumulation_dtype(at::ScalarType dtype) {
+  return dtype == at::kDouble ? at::kDouble : at::kFloat;
+}
+
+Matrix matrix_of(const Tensor& tensor) {
+  return {const_cast<void*>(tensor.const_data_ptr()),
+          dtype_of(tensor),
+          int(tensor.element_size()),
+          tensor.size(0),
+          tensor.size(1),
+          tensor.stride(0),
+          tensor.size(1) > 1 ? tensor.stride(1) : 1};
+}
+
+Matrix table_of(const Tensor& table) {
+  TORCH_CHECK(table.dim() == 2, "'weight' must be 2-D, but has ", table.dim(), " dimensions");
+  return matrix_of(table);
+}
+
+// The entries and bags of a call, with the tensors behind them kept alive.
+class Lookups {
+ public:
+  Entries entries{};
+  Bags bags{};
+  Tensor indices;
+
+  Lookups(Call& call, const Tensor& given, const OptionalTensor& offsets, int64_t rows, int64_t padding,
+          int64_t flags)
+      : call_(call), pooled_(flags & kBags) {
+    entries = {integers(given, "input (the indices)", indices), given.numel(), rows, padding};
+    TORCH_CHECK(padding == -1 || (padding >= 0 && padding < rows),
+                "padding_idx must be within num_embeddings");
+    bags.mean = flags & kMean;
+    if (present(offsets)) {
+      TORCH_CHECK(pooled_ && given.dim() == 1 && offsets->dim() == 1,
+                  "input and offsets have to be 1D Tensors");
+      bags.offsets = integers(*offsets, "offsets", offsets_);
+      bags.offset_count = offsets->numel();
+      bags.count = bags.offset_count - (flags & kLastOffset ? 1 : 0);
+      TORCH_CHECK(bags.count >= 0, "include_last_offset: number of offsets should be at least 1");
+      TORCH_CHECK(bags.count > 0 || entries.count == 0, "offsets start no bag, but input has ", entries.count,
+                  " indices");
+    } else {
+      TORCH_CHECK(!pooled_ || given.dim() == 2, "input has to be a 2D Tensor when offsets is None");
+      bags.count = pooled_ ? given.size(0) : entries.count;
+      bags.size = pooled_ ? given.size(1) : 1;
+    }
+  }
+
+  // Both setters take one value for each entry.
+  void set_weights(const OptionalTensor& weights, at::ScalarType dtype) {
+    if (!present(weights)) return;
+    TORCH_CHECK(pooled_ && !bags.mean, "per_sample_weights is only supported for mode='sum'");
+    entries.weights = per_entry(*weights, "per_sample_weights", dtype, weights_);
+  }
+  void set_clip(const OptionalTensor& clip, at::ScalarType dtype) {
+    if (present(clip)) entries.clip = per_entry(*clip, "clip", accumulation_dtype(dtype), clip_);
+  }
+
+  void count_frequencies() {
+    int64_t* counts = call_.scratch_array<int64_t>(entries.count);
+    call_->count_frequencies(call_, entries, counts);
+    entries.frequencies = counts;
+  }
+
+  at::DimVector output_shape(int64_t cols) const {
+    at::DimVector shape = pooled_ ? at::DimVector{bags.count} : at::DimVector(indices.sizes());
+    shape.push_back(cols);
+    return shape;
+  }
+
+  // An upstream gradient as one row for each bag, with contiguous columns.
+  Matrix gradient(const Tensor& grad) {
+    check_floating(grad, "grad");
+    call_.check_device(grad, "grad");
+    TORCH_CHECK(grad.dim() > 0 && grad.sizes() == at::IntArrayRef(output_shape(grad.size(-1))),
+                "grad has shape ", grad.sizes(), ", which is not the output's");
+    grad_ = grad.dim() == 2 ? grad : grad.reshape({bags.count, grad.size(-1)});
+    if (grad_.numel() > 0 && grad_.size(1) > 1 && grad_.stride(1) != 1) {
+      // The gradient of a sum is one value expanded, and needs only one real row.
+      grad_ = grad_.stride(0) == 0 ? grad_[0].contiguous().expand_as(grad_) : grad_.contiguous();
+    }
+    return matrix_of(grad_);
+  }
+
+ private:
+  Indices integers(const Tensor& tensor, const char* name, Tensor& keep) {
+    const at::ScalarType dtype = tensor.scalar_type();
+    TORCH_CHECK(dtype == at::kLong || dtype == at::kInt, "Expected tensor for argument ", name,
+                " to have one of the following scalar types: Long, Int; but got ", dtype);
+    call_.check_device(tensor, name);
+    keep = tensor.contiguous();
+    return {keep.const_data_ptr(), dtype == at::kLong};
+  }
+
+  const void* per_entry(const Tensor& tensor, const char* name, at::ScalarType dtype, Tensor& keep) {
+    TORCH_CHECK(tensor.scalar_type() == dtype && tensor.sizes() == indices.sizes(), name, " must have dtype ",
+                dtype, " and shape ", indices.sizes(), ", but has ", tensor.scalar_type(), " and ",
+                tensor.sizes());
+    call_.check_device(tensor, name);
+    keep = tensor.contiguous();
+    return keep.const_data_ptr();
+  }
+
+  Call& call_;
+  bool pooled_;
+  Tensor offsets_, weights_, clip_, grad_;
+};
+
+Tensor pool(const Tensor& table, const OptionalTensor& weights, const Tensor& indices,
+            const OptionalTensor& offsets, const OptionalTensor& clip, int64_t padding, int64_t flags) {
+  if (table.is_complex() && flags & kFrequency) {
+    const Tensor parts = at::view_as_real(table).flatten(1);
+    const Tensor pooled = pool(parts, weights, indices, offsets, clip, padding, flags);
+    return at::view_as_complex(pooled.unflatten(-1, {table.size(1), 2}));
+  }
+  Call call(table, op_of(flags));
+  const Matrix source = table_of(table);
+  if (flags & (kBags | kFrequency) || present(clip)) check_floating(table, "weight");
+  Lookups lookups(call, indices, offsets, source.rows, flags & kReadPadding ? -1 : padding, flags);
+  lookups.set_weights(weights, table.scalar_type());
+  lookups.set_clip(clip, table.scalar_type());
+  if (flags & kFrequency) lookups.count_frequencies();
+  Tensor out = call.empty(lookups.output_shape(source.cols), table.scalar_type());
+  if (flags & kBags) call->pool(call, source, lookups.entries, lookups.bags, out.data_ptr());
+  else call->lookup(call, source, lookups.entries, out.data_ptr());
+  return out;
+}
+
+std::tuple<Tensor, Tensor> pool_max(const Tensor& table, const Tensor& indices, const OptionalTensor& offsets,
+                                    const OptionalTensor& clip, int64_t padding, int64_t flags) {
+  Call call(table, Call::Op::embedding_bag);
+  const Matrix source = table_of(table);
+  check_floating(table, "weight");
+  Lookups lookups(call, indices, offsets, source.rows, padding, flags | kBags);
+  lookups.set_clip(clip, table.scalar_type());
+  const bool wanted = flags & kArgmax, wide = source.rows > INT32_MAX;
+  Tensor out = call.empty({lookups.bags.count, source.cols}, table.scalar_type());
+  Tensor argmax = call.empty({wanted ? lookups.bags.count : 0, source.cols}, wide ? at::kLong : at::kInt);
+  call->pool_max(call, source, lookups.entries, lookups.bags, out.data_ptr(),
+                 {wanted ? argmax.data_ptr() : nullptr, wide});
+  return {std::move(out), std::move(argmax)};
+}
+
+// Stock's sparse layout: one entry for each lookup that is not padding, in lookup order.
+std::pair<Tensor, Tensor> spread_uncoalesced(Call& call, Lookups& lookups, const Tensor& grad,
+                                             const Matrix& upstream, int64_t flags) {
+  Tensor keys = lookups.indices.view({-1}), kept;
+  const bool padded = lookups.entries.padding >= 0;
+  if (!padded && !(flags & (kBags | kFrequency)))
+    return {keys.to(at::kLong), grad.reshape({upstream.rows, upstream.cols})};
+  if (padded) {
+    kept = keys.ne(lookups.entries.padding).nonzero().view({-1});
+    keys = keys.index_select(0, kept);
+  }
+  if (flags & kFrequency) lookups.count_frequencies();
+  Tensor values = call.empty({keys.numel(), upstream.cols}, grad.scalar_type());
+  call->spread_terms(call, upstream, lookups.entries, lookups.bags,
+                     padded ? kept.const_data_ptr<int64_t>() : nullptr, keys.numel(), values.data_ptr());
+  return {keys.to(at::kLong), std::move(values)};
+}
+
+Tensor spread(const Tensor& grad, const OptionalTensor& weights, const Tensor& indices,
+              const OptionalTensor& offsets, int64_t rows, int64_t padding, int64_t flags) {
+  // A complex row is a real one of twice the width.
+  const Tensor real = grad.is_complex() ? at::view_as_real(grad).flatten(-2) : grad;
+  const auto restore = [&](const Tensor& sums) {
+    return grad.is_complex() ? at::view_as_complex(sums.unflatten(1, {grad.size(-1), 2}).contiguous()) : sums;
+  };
+  Call call(grad, op_of(flags));
+  Lookups lookups(call, indices, offsets, rows, padding, flags);
+  const Matrix upstream = lookups.gradient(real);
+  lookups.set_weights(weights, real.scalar_type());
+
+  if (flags & kCoalesce) {
+    call.expect_coalesced({upstream.cols}, real.scalar_type());
+    call->spread_coalesced(call, upstream, lookups.entries, lookups.bags, flags & kFrequency);
+    return sparse_coo(call.coalesced_keys.unsqueeze(0), restore(call.coalesced_values), {rows, grad.size(-1)},
+                      true);
+  }
+  if (flags & kSparse) {
+    const auto [keys, values] = spread_uncoalesced(call, lookups, real, upstream, flags);
+    return sparse_coo(keys.unsqueeze(0), restore(values), {rows, grad.size(-1)}, false);
+  }
+  Tensor out = call.empty({rows, upstream.cols}, real.scalar_type());
+  if (flags & kAtomic) {
+    alert_atomic();
+    if (flags & kFrequency) lookups.count_frequencies();
+    call->spread_atomic(call, upstream, lookups.entries, lookups.bags, out.data_ptr());
+  } else {
+    call->spread(call, upstream, lookups.entries, lookups.bags, flags & kFrequency, out.data_ptr());
+  }
+  return restore(out);
+}
+
+Tensor dot(const Tensor& table, const Tensor& grad, const Tensor& indices, const OptionalTensor& offsets,
+           const OptionalTensor& clip, int64_t padding, int64_t flags) {
+  Call call(table, op_of(flags));
+  const Matrix source = table_of(table);
+  Lookups lookups(call, indices, offsets, source.rows, padding, flags);
+  const Matrix upstream = lookups.gradient(grad);
+  TORCH_CHECK(upstream.cols == source.cols && upstream.dtype == source.dtype,
+              "grad must have weight's width and dtype");
+  lookups.set_clip(clip, table.scalar_type());
+  if (flags & kFrequency) lookups.count_frequencies();
+  Tensor out = call.empty(indices.sizes(), table.scalar_type());
+  call->dot(call, source, upstream, lookups.entries, lookups.bags, out.data_ptr());
+  return out;
+}
+
+Tensor clip_factors(const Tensor& table, const Tensor& indices, double max_norm, double p, int64_t flags) {
+  Call call(table, op_of(flags));
+  const Matrix source = table_of(table);
+  check_floating(table, "weight");
+  const Lookups lookups(call, indices, std::nullopt, source.rows, -1, 0);
+  Tensor out = call.empty(indices.sizes(), accumulation_dtype(table.scalar_type()));
+  call->clip_factors(call, source, lookups.entries, {max_norm, p}, out.data_ptr());
+  return out;
+}
+
+void renorm_(const Tensor& table, const Tensor& indices, const OptionalTensor& offsets, double max_norm,
+             double p, int64_t flags) {
+  Call call(table, op_of(flags));
+  Matrix target = table_of(table);
+  check_floating(table, "weight");
+  TORCH_CHECK(
+      at::has_internal_overlap(table) != at::MemOverlap::Yes,
+      "max_norm rescales weight in place, but its elements share memory: clone it, or pass inplace=False");
+  TORCH_CHECK(
+      !table.is_inference() || c10::InferenceMode::is_enabled(),
+      "max_norm rescales weight in place, but it is an inference tensor: clone it, or pass inplace=False");
+  const Lookups lookups(call, indices, offsets, target.rows, -1, flags);
+  target.data = table.mutable_data_ptr();  // gives a copy-on-write table its own memory
+  call->renorm(call, target, lookups.entries, lookups.bags, {max_norm, p});
+  table.unsafeGetTensorImpl()->bump_version();
+}
+
+void register_kernels(torch::Library& library) {
+  library.impl("pool", pool);
+  library.impl("pool_max", pool_max);
+  library.impl("spread", spread);
+  library.impl("dot", dot);
+  library.impl("clip_factors", clip_factors);
+  library.impl("renorm_", renorm_);
+}
+
+TORCH_LIBRARY_FRAGMENT(embedlab, library) {
+  library.set_python_module("embedlab._fake");
+  library.def(
+      "pool(Tensor table, Tensor? weights, Tensor indices, Tensor? offsets, Tensor? clip, int padding, "
+      "int flags) -> Tensor");
+  library.def(
+      "pool_max(Tensor table, Tensor indices, Tensor? offsets, Tensor? clip, int padding, int flags) "
+      "-> (Tensor, Tensor)");
+  library.def(
+      "spread(Tensor grad, Tensor? weights, Tensor indices, Tensor? offsets, SymInt rows, int padding, "
+      "int flags) -> Tensor");
+  library.def(
+      "dot(Tensor table, Tensor grad, Tensor indices, Tensor? offsets, Tensor? clip, int padding, int flags) "
+      "-> Tensor");
+  library.def("clip_factors(Tensor table, Tensor indices, float max_norm, float p, int flags) -> Tensor");
+  library.def(
+      "renorm_(Tensor(a!) table, Tensor indices, Tensor? offsets, float max_norm, float p, int flags) -> ()");
+}
+TORCH_LIBRARY_IMPL(embedlab, CPU, library) { register_kernels(library); }
+TORCH_LIBRARY_IMPL(embedlab, CUDA, library) { register_kernels(library); }
+
+}  // namespace
+}  // namespace embedlab

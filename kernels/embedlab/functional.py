@@ -1,0 +1,176 @@
+"""The three ops. Each takes its stock counterpart's arguments; the keyword-only ones are extras.
+
+`algorithm` picks the dense gradient's kernel: "sorted" is deterministic, "index_add" adds atomically.
+`coalesce=True` makes a sparse gradient coalesced, with the dense gradient's bits.
+`inplace=False` applies `max_norm` to the rows as they are read, and leaves the table alone.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from embedlab import _arguments as arguments
+from embedlab._flags import BAGS, GRAD_FREQUENCY, LAST_OFFSET, MEAN, READ_PADDING, SPARSE
+from embedlab._native import load
+
+_ops = torch.ops.embedlab
+
+
+def embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2.0,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+    *,
+    algorithm: str = "sorted",
+    coalesce: bool = False,
+    inplace: bool = True,
+) -> Tensor:
+    """The rows of `weight` that `input` names, as `torch.nn.functional.embedding`."""
+    jagged = input if _is_jagged(input) else None
+    if jagged is not None:
+        input = jagged.values()
+    arguments.check_tensor(input, "input")
+    arguments.check_tensor(weight, "weight")
+    if weight.dim() != 2:
+        raise RuntimeError(f"'weight' must be 2-D, but has {weight.dim()} dimensions")
+    flags = READ_PADDING | arguments.gradient_flags(algorithm, sparse, coalesce)
+    if arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
+        flags |= GRAD_FREQUENCY
+    padding = -1 if padding_idx is None else arguments.padding_row(padding_idx, weight, AssertionError)
+
+    _load_for(weight)
+    clip = (
+        None if max_norm is None else _limit_norms(weight, input, None, max_norm, norm_type, inplace, flags)
+    )
+    out = _call(_ops.pool.default, weight, None, input, None, clip, padding, flags)
+    if jagged is None:
+        return out
+    return torch.nested.nested_tensor_from_jagged(out, jagged.offsets(), jagged.lengths())  # type: ignore[attr-defined]
+
+
+def embedding_bag(
+    input: Tensor,
+    weight: Tensor,
+    offsets: Tensor | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+    *,
+    algorithm: str = "sorted",
+    coalesce: bool = False,
+    inplace: bool = True,
+) -> Tensor:
+    """The sum, mean or maximum of each bag of rows, as `torch.nn.functional.embedding_bag`."""
+    if _is_jagged(input) and input.dim() == 2:
+        if per_sample_weights is not None:
+            if not _is_jagged(per_sample_weights):
+                raise ValueError("If input is nested, then per_sample_weights must be nested if specified")
+            per_sample_weights = per_sample_weights.contiguous().values()
+        packed = input.contiguous()
+        input, offsets, include_last_offset = packed.values(), packed.offsets(), True  # type: ignore[attr-defined]
+    arguments.check_tensor(input, "input")
+    arguments.check_tensor(weight, "weight")
+    if weight.dim() != 2:
+        raise ValueError(f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}")
+    arguments.check_bags(input, offsets)
+    flags = BAGS | arguments.gradient_flags(algorithm, sparse, coalesce)
+    if arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
+        flags |= GRAD_FREQUENCY
+    if arguments.switch(include_last_offset, "include_last_offset") and offsets is not None:
+        flags |= LAST_OFFSET
+    arguments.check_mode(mode, scale_grad_by_freq, sparse)
+    if per_sample_weights is not None:
+        arguments.check_sample_weights(per_sample_weights, input, weight, mode)
+    padding = -1 if padding_idx is None else arguments.padding_row(padding_idx, weight, RuntimeError)
+
+    _load_for(weight)
+    clip = (
+        None
+        if max_norm is None
+        else _limit_norms(weight, input, offsets, max_norm, norm_type, inplace, flags)
+    )
+    if mode == "max":
+        return _ops.pool_max.default(weight, input, offsets, clip, padding, flags)[0]
+    if mode == "mean":
+        flags |= MEAN
+    return _call(_ops.pool.default, weight, per_sample_weights, input, offsets, clip, padding, flags)
+
+
+def gather(
+    input: Tensor,
+    dim: int,
+    index: Tensor,
+    *,
+    sparse_grad: bool = False,
+    out: Tensor | None = None,
+    algorithm: str = "sorted",
+    coalesce: bool = False,
+) -> Tensor:
+    """The elements of `input` that `index` names along `dim`, as `torch.gather`."""
+    arguments.check_tensor(input, "input")
+    arguments.check_tensor(index, "index")
+    flags = arguments.gradient_flags(algorithm, sparse_grad, coalesce, "sparse_grad")
+    _load_for(input)
+    result = _call(_ops.gather.default, input, arguments.integer(dim, "dim"), index, flags)
+    if out is None:
+        return result
+    arguments.check_tensor(out, "out")
+    if out.dtype != result.dtype or out.device != result.device:
+        raise RuntimeError(f"Expected out tensor to have dtype {result.dtype} and device {result.device}")
+    if torch.is_grad_enabled() and (result.requires_grad or out.requires_grad):
+        raise RuntimeError(
+            "gather(): functions with out=... arguments don't support automatic differentiation"
+        )
+    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+
+
+def _is_jagged(value: object) -> bool:
+    return isinstance(value, Tensor) and value.layout == torch.jagged
+
+
+def _load_for(tensor: Tensor) -> None:
+    load("cpu" if tensor.is_cpu else tensor.device.type)
+
+
+def _limit_norms(
+    weight: Tensor,
+    input: Tensor,
+    offsets: Tensor | None,
+    max_norm: float,
+    norm_type: float,
+    inplace: bool,
+    flags: int,
+) -> Tensor | None:
+    """Rescale the table, or else return the factor that each lookup applies to its row."""
+    limit = arguments.real(max_norm, "max_norm"), arguments.real(norm_type, "norm_type")
+    if not arguments.switch(inplace, "inplace"):
+        return _ops.clip_factors.default(weight.detach(), input, *limit, flags)
+    _ops.renorm_.default(weight.detach(), input, offsets, *limit, flags)
+    return None
+
+
+def _call(op: Any, *args: Any) -> Tensor:
+    # torch.compile cannot trace a sparse gradient, so such a call breaks the graph and runs as it is.
+    if (
+        args[-1] & SPARSE
+        and torch.compiler.is_compiling()
+        and torch.is_grad_enabled()
+        and args[0].requires_grad
+    ):
+        return _call_untraced(op, *args)
+    return op(*args)
+
+
+@torch._disable_dynamo
+def _call_untraced(op: Any, *args: Any) -> Tensor:
+    return op(*args)

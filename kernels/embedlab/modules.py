@@ -1,0 +1,127 @@
+"""Drop-in modules, and `convert`, which turns a model's stock ones into them."""
+
+import warnings
+from typing import Any, Self, TypeVar
+
+from torch import Tensor, nn
+
+from embedlab import _arguments, functional
+
+Model = TypeVar("Model", bound=nn.Module)
+
+
+class _Extras(nn.Module):
+    """Adds the keyword-only options to a stock module. They are settings, so state dicts do not change."""
+
+    sparse: bool
+    algorithm = "sorted"
+    coalesce = False
+    inplace = True
+
+    def __init__(
+        self,
+        *args: Any,
+        algorithm: str = "sorted",
+        coalesce: bool = False,
+        inplace: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self._configure(algorithm, coalesce, inplace)
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        *args: Any,
+        algorithm: str = "sorted",
+        coalesce: bool = False,
+        inplace: bool = True,
+        **kwargs: Any,
+    ) -> Self:
+        module = super().from_pretrained(*args, **kwargs)  # type: ignore[misc]
+        module._configure(algorithm, coalesce, inplace)
+        return module
+
+    def _configure(self, algorithm: str, coalesce: bool, inplace: bool) -> None:
+        _arguments.gradient_flags(algorithm, self.sparse, coalesce)
+        self.algorithm, self.coalesce, self.inplace = (
+            algorithm,
+            coalesce,
+            _arguments.switch(inplace, "inplace"),
+        )
+
+    def extra_repr(self) -> str:
+        names = [n for n in ("algorithm", "coalesce", "inplace") if getattr(self, n) != getattr(_Extras, n)]
+        return ", ".join([super().extra_repr(), *(f"{name}={getattr(self, name)!r}" for name in names)])
+
+
+class Embedding(_Extras, nn.Embedding):  # type: ignore[misc]
+    """`torch.nn.Embedding` on embedlab's kernels, with the extras of `embedlab.embedding`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return functional.embedding(
+            input,
+            self.weight,
+            self.padding_idx,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.sparse,
+            algorithm=self.algorithm,
+            coalesce=self.coalesce,
+            inplace=self.inplace,
+        )
+
+
+class EmbeddingBag(_Extras, nn.EmbeddingBag):  # type: ignore[misc]
+    """`torch.nn.EmbeddingBag` on embedlab's kernels, with the extras of `embedlab.embedding_bag`."""
+
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        return functional.embedding_bag(
+            input,
+            self.weight,
+            offsets,
+            self.max_norm,
+            self.norm_type,
+            self.scale_grad_by_freq,
+            self.mode,
+            self.sparse,
+            per_sample_weights,
+            self.include_last_offset,
+            self.padding_idx,
+            algorithm=self.algorithm,
+            coalesce=self.coalesce,
+            inplace=self.inplace,
+        )
+
+
+_REPLACEMENTS = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
+
+
+def convert(
+    model: Model, *, algorithm: str = "sorted", coalesce: bool = False, inplace: bool = True
+) -> Model:
+    """Switch every `nn.Embedding` and `nn.EmbeddingBag` in `model` to embedlab's kernels, and return `model`.
+
+    Each module stays the same object, so parameters, tied weights, hooks and optimizers carry over. `coalesce`
+    applies to the sparse modules. A subclass may compute something else, so it is left alone, with a warning.
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"argument 'model' must be torch.nn.Module, not {type(model).__name__}")
+    _arguments.gradient_flags(algorithm, True, coalesce)
+    _arguments.switch(inplace, "inplace")
+    left = []
+    for name, module in model.named_modules():
+        if type(module) in _REPLACEMENTS:
+            module.__class__ = _REPLACEMENTS[type(module)]
+        if isinstance(module, _Extras):
+            module._configure(algorithm, coalesce and module.sparse, inplace)
+        elif isinstance(module, nn.Embedding | nn.EmbeddingBag):
+            left.append(f"{name or 'the model'} ({type(module).__name__})")
+    if left:
+        warnings.warn(
+            f"embedlab.convert left these subclasses on stock kernels: {', '.join(left)}", stacklevel=2
+        )
+    return model

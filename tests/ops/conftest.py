@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+import embedlab
+from embedlab import _build, _native
+
+
+@pytest.fixture(params=["cpu", "emulated", "cuda"])
+def device(request):
+    """Runs a test on the CPU kernels, on the CUDA source executed on the CPU, and on a GPU if there is one."""
+    if request.param == "cuda":
+        if not torch.cuda.is_available():
+            pytest.skip("needs a GPU")
+        with torch.device("cuda"):
+            yield "cuda"
+        return
+    embedlab.load("cpu")
+    if request.param == "cpu":
+        yield "cpu"
+        return
+    from tests.cuda import emulator
+
+    _native.install_backend("cpu", emulator.library_path(), "embedlab_cuda_backend")
+    yield "emulated"
+    _native.install_backend("cpu", _build.build(_native.cpu_library()), "embedlab_cpu_backend")
+
+
+@pytest.fixture
+def set_threads():
+    before = torch.get_num_threads()
+    yield torch.set_num_threads
+    torch.set_num_threads(before)
