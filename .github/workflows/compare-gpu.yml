@@ -31,8 +31,8 @@ jobs:
       - name: Compare with the merge base
         run: |
           base=$(git merge-base "refs/remotes/origin/$DEFAULT_BRANCH" HEAD)
-          .venv/bin/python -m suites.compare "$base" HEAD --device cuda --preset smoke \
-            --out comparison --markdown "$GITHUB_STEP_SUMMARY" --benchmark-json comparison/benchmark.json
+          .venv/bin/python -m suites.compare "$base" HEAD --device cuda --preset default --budget 1200 \
+            --out comparison --markdown comparison/summary.md --benchmark-json comparison/benchmark.json
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

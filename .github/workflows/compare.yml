@@ -35,7 +35,7 @@ jobs:
         run: |
           base=$(git merge-base "$BASE_SHA" HEAD)
           .venv/bin/python -m suites.compare "$base" HEAD --device cpu --preset smoke \
-            --out comparison --markdown "$GITHUB_STEP_SUMMARY" --benchmark-json comparison/benchmark.json
+            --out comparison --markdown comparison/summary.md --benchmark-json comparison/benchmark.json
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}
         with:

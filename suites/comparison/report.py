@@ -12,20 +12,20 @@ from rich.text import Text
 from suites.comparison.table import summary
 
 MARKDOWN_LIMIT = 60_000  # bytes: a comment holds 65,536 characters, a step summary 1 MiB
-_HEADINGS = ("case", "impl", "verdict", "head / base", "interval", "pairs", "reason")
+_HEADINGS = ("case", "impl", "verdict", "ratio", "interval", "pairs", "reason")
 _STYLES = {"faster": "green", "inconclusive": "yellow", "same": "dim"}
 
 
 def print_table(table: pd.DataFrame, console: Console) -> None:
     grid = Table(box=None, pad_edge=False)
-    for heading in ("case, impl and reason", *_HEADINGS[2:-1]):
-        grid.add_column(heading, overflow="fold", no_wrap=heading in _HEADINGS)
+    for heading in _HEADINGS[2:-1]:
+        grid.add_column(heading, no_wrap=True)
+    grid.add_column("case, impl and reason", overflow="fold")
     for row in table.iloc[::-1].itertuples():  # regressions last, where a terminal leaves them in view
-        case, impl, *figures, reason = _cells(row)
-        name = Text.assemble(case, "  ", impl, ("" if _is_routine(row) else f"\n  {reason}", "italic"))
-        grid.add_row(
-            name, *map(Text, figures), style="red" if row.regression else _STYLES.get(str(row.verdict))
-        )
+        case, impl, verdict, *figures, reason = _cells(row)
+        name = Text.assemble(case, " ", impl, ("" if _is_routine(row) else f"\n  {reason}", "italic"))
+        style = "red" if row.regression else _STYLES.get(str(row.verdict))
+        grid.add_row(Text(verdict.replace(", ", "\n")), *map(Text, figures), name, style=style)
     console.print(Text(_title(table), "bold"), grid, sep="\n")
     if any(map(_is_routine, table.itertuples())):
         threshold = 100 * table["threshold"].iloc[0]
@@ -82,13 +82,12 @@ def _is_routine(row: Any) -> bool:
 
 
 def _title(table: pd.DataFrame) -> str:
-    first = table.iloc[0].fillna("unknown")
-    base, head = (
-        f"{first[f'{side}_label']} ({first[f'{side}_commit'][:10]}, "
-        f"torch {first[f'{side}_torch_version']}, {first[f'{side}_device_name']})"
-        for side in ("base", "head")
-    )
-    return _printable(f"Base {base} against head {head}")
+    def describe(side: str) -> str:
+        names = ("label", "commit", "torch_version", "device_name")
+        label, commit, torch, device = table[[f"{side}_{name}" for name in names]].iloc[0].fillna("")
+        return f"{label} ({', '.join(filter(None, [commit[:10], torch and f'torch {torch}', device]))})"
+
+    return _printable(f"Head {describe('head')} over base {describe('base')}")
 
 
 def _cells(row: Any) -> list[str]:

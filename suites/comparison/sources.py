@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tarfile
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 from suites.comparison.errors import ComparisonError
@@ -39,6 +40,15 @@ def export(repo: Path, ref: str | None, target: Path) -> Source:
     if not (target / KERNELS / "__init__.py").is_file():
         raise ComparisonError(f"{label} has no {KERNELS} package to build")
     return Source(label, commit, target)
+
+
+def export_installed(label: str, target: Path) -> Source:
+    """The kernels that `import embedlab` finds, for comparisons that need no git."""
+    spec = find_spec("embedlab")
+    if not spec or not spec.origin:
+        raise ComparisonError("embedlab is not installed in this Python")
+    shutil.copytree(Path(spec.origin).parent, target / KERNELS)
+    return Source(label, None, target)
 
 
 def _copy_working_tree(repo: Path, target: Path) -> None:

@@ -7,7 +7,7 @@ noise's tails are. That rate is divided in advance among the cases and the plann
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
@@ -27,6 +27,9 @@ class Timing:
     low: float | None = None
     high: float | None = None
     pairs: int = 0
+
+    def adding(self, remark: str) -> "Timing":
+        return replace(self, reason=f"{self.reason}; {remark}")
 
 
 def classify(ratio: float, low: float, high: float, threshold: float, pairs: int = 0) -> Timing:

@@ -32,8 +32,6 @@ def compare_runs(
     ]
     if causes := sorted({cause for found in withheld.values() for cause in found}):
         notes.append(f"Time verdicts are withheld: {'; '.join(causes)}. Digests still compare.")
-    if not shared:
-        notes.append("The runs have no case in common.")
     return tabulate(
         before,
         after,

@@ -109,7 +109,7 @@ def _join(base: Row | None, head: Row | None, timing: Timing | None, like_for_li
     }
     for side, values in (("base", base), ("head", head)):
         if values:
-            row |= {f"{side}_{name}": values.get(name) for name in _SIDE}
+            row |= {f"{side}_{name}": values.get(name) for name in _SIDE if name not in _OF_A_WHOLE_SIDE}
     return row
 
 
@@ -127,12 +127,20 @@ def _untimed(base: Row | None, head: Row | None, gated: bool) -> Timing:
     return Timing("inconclusive", f"not timed: the base is {base['status']}, the head {status_text(head)}")
 
 
+def has_evidence(table: pd.DataFrame) -> bool:
+    """False if nothing ran on both sides, which must not pass for "no regression"."""
+    both = (table["base_status"] == "ok") & (table["head_status"] == "ok")
+    return bool(both.any() or table["regression"].any())
+
+
 def summary(table: pd.DataFrame) -> str:
     """The outcome in one sentence of plain text."""
     regressions = int(table["regression"].sum())
     counts = table["verdict"].value_counts()
     times = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
     outcome = {0: "No regression", 1: "1 regression"}.get(regressions, f"{regressions} regressions")
+    if not has_evidence(table):
+        return f"No case ran on both sides: {times}."
     gates = table["gates"].explode().dropna().value_counts()
     failed = "; gates failed: " + ", ".join(f"{n} {gate}" for gate, n in gates.items()) if len(gates) else ""
     return f"{outcome} among {len(table)} compared: {times}{failed}."

@@ -75,7 +75,7 @@ def test_new_and_removed_cases_are_listed():
     table = compare_runs(base, run(row("gather/added"), row("gather/fixed")))
     verdicts = dict(zip(table["case"], table["verdict"], strict=True))
     assert verdicts == {"gather/old": "removed", "gather/fixed": "new", "gather/added": "new"}
-    assert summary(table) == "No regression among 3 compared: 2 new, 1 removed."
+    assert summary(table) == "No case ran on both sides: 2 new, 1 removed."
 
 
 def test_runs_are_never_pooled():
