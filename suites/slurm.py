@@ -1,0 +1,228 @@
+"""`--executor slurm`: run the shards as a job array, resubmit lost ones, and merge them into one run."""
+
+import json
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import Counter
+from dataclasses import asdict, dataclass
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from suites import store
+from suites.arguments import positive_int
+from suites.errors import UsageError
+from suites.runner.journal import Journal, check_writable, journals
+from suites.runner.terminal import say
+
+ATTEMPTS = 3  # for a shard that is lost without finishing a further case
+_PLAN, _EXIT_CODE, _OUTPUT = "sweep.json", "exit-code", "output.log"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("Slurm", "--out must be a folder that the nodes see too.").add_argument
+    add("--executor", choices=("local", "slurm"), default="local", help="where to run (default: local)")
+    add("--slurm-shards", type=positive_int, default=4, metavar="N", help="jobs in the array (default: 4)")
+    add("--slurm-partition", metavar="NAME", help="(default: the cluster's)")
+    add("--slurm-gpus", metavar="[TYPE:]N", help="GPUs for each job (default: 1 if --device is cuda)")
+    add("--slurm-time", type=positive_int, default=60, metavar="MINUTES", help="of each job (default: 60)")
+    add(
+        "--slurm-option",
+        type=_option,
+        action="append",
+        default=[],
+        metavar="NAME[=VALUE]",
+        help="any other sbatch option, such as account=ml, mem=64G or exclusive",
+    )
+
+
+def _option(text: str) -> str:
+    if not re.fullmatch(r"[a-z][a-z-]*(=.+)?", text):
+        raise ArgumentTypeError(f"expected NAME or NAME=VALUE without leading dashes, not {text!r}")
+    return text
+
+
+@dataclass(frozen=True)
+class Sweep:
+    """What was asked for. It is stored beside the shards, for --resume."""
+
+    argv: list[str]
+    cwd: str
+    shards: int
+    sbatch: dict[str, Any]
+
+
+def run(args: Namespace, argv: list[str]) -> Path:
+    """The merged run's file."""
+    if args.shard:
+        raise UsageError("--executor slurm chooses the shards itself: use --slurm-shards, not --shard")
+    if not find_spec("submitit"):
+        raise UsageError('--executor slurm needs submitit: run pip install ".[slurm]" in a clone')
+    if not all(map(shutil.which, ("sbatch", "squeue", "scancel", "srun"))):
+        raise UsageError("--executor slurm needs Slurm's commands on PATH: run it on a login node")
+    home = Path(args.out).resolve() / "slurm"
+    if "%" in str(home):
+        raise UsageError("--out: Slurm would expand the % in this path; choose another folder")
+    check_writable(home)
+    folder = _unfinished(home) if args.resume else _plan(args, argv, home)
+    try:
+        with FileLock(folder / ".lock", timeout=0):
+            sweep = Sweep(**json.loads((folder / _PLAN).read_text()))
+            _supervise(sweep, folder)
+            return _merge(folder, Path(args.out))
+    except Timeout:
+        raise UsageError(f"another process is still supervising {folder}") from None
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(_outlook(folder)) from None
+
+
+def _plan(args: Namespace, argv: list[str], home: Path) -> Path:
+    from suites.runner import session
+
+    gpus = args.slurm_gpus or ("1" if "cuda" in args.device.lower() else None)
+    races = session.plan(
+        args, "cuda" if gpus and args.device != "cpu" else "cpu"
+    )  # typos fail before the queue
+    threads = args.threads or 1
+    options = (option.partition("=") for option in args.slurm_option)
+    sbatch = {
+        "partition": args.slurm_partition,
+        "gpus_per_node": gpus,
+        "time": args.slurm_time,
+        "cpus_per_task": threads,
+        "additional_parameters": {name: value or True for name, _, value in options},
+    }
+    sweep = Sweep(
+        [*argv, f"--threads={threads}"], str(Path.cwd()), min(args.slurm_shards, len(races)), sbatch
+    )
+    folder = home / store.new_run_id()
+    folder.mkdir()
+    (folder / _PLAN).write_text(json.dumps(asdict(sweep), indent=1))
+    return folder
+
+
+def _unfinished(home: Path) -> Path:
+    plans = sorted(home.glob(f"*/{_PLAN}"))
+    if not plans:
+        raise UsageError(f"--resume: {home} holds no unfinished sweep")
+    return plans[-1].parent
+
+
+def _supervise(sweep: Sweep, folder: Path) -> None:
+    shards = {number: folder / f"shard-{number}" for number in range(1, sweep.shards + 1)}
+    name = f"embedlab-{folder.name}"
+    fruitless: Counter[tuple[int, int]] = Counter()  # losses, by shard and by how many cases it had by then
+    jobs = {}
+    if _queued(name, patience=1):  # left by a supervisor that was killed
+        _cancel(name)
+        while _queued(name):
+            time.sleep(1)
+    waiting = [number for number, shard in shards.items() if not _finished(shard)]
+    try:
+        while waiting or jobs:
+            if waiting:
+                jobs |= _submit(sweep, folder, name, {number: shards[number] for number in waiting})
+                waiting, pause = [], 0.5
+            time.sleep(pause := min(1.1 * pause, 20))  # ever gentler on the controller
+            queued = _queued(name)
+            for number in [number for number, job in jobs.items() if job not in queued]:
+                job, shard = jobs.pop(number), shards[number]
+                if _finished(shard):
+                    say(f"Shard {number}/{sweep.shards} is finished.")
+                    continue
+                _raise_if_refused(shard)
+                cases = len(journal.done) if (journal := _journal(shard)) else 0
+                fruitless[number, cases] += 1
+                if fruitless[number, cases] == ATTEMPTS:
+                    raise UsageError(f"shard {number} was lost {ATTEMPTS} times. {_outlook(folder)}")
+                say(f"Shard {number}/{sweep.shards} (job {job}) was lost after {cases} cases; resubmitting.")
+                waiting.append(number)
+    finally:
+        if waiting or jobs:
+            _cancel(name)
+
+
+def _submit(sweep: Sweep, folder: Path, name: str, shards: dict[int, Path]) -> dict[int, str]:
+    import submitit
+
+    executor = submitit.SlurmExecutor(folder / "logs")
+    executor.update_parameters(job_name=name, wckey=None, **sweep.sbatch)
+    commands = []
+    for number, shard in shards.items():
+        shard.mkdir(exist_ok=True)
+        (shard / _EXIT_CODE).unlink(missing_ok=True)
+        # Later flags win. --resume starts the shard, or goes on where an earlier job stopped.
+        own = ["--executor=local", f"--shard={number}/{sweep.shards}", f"--out={shard}", "--resume"]
+        commands.append([sys.executable, "-m", "suites.run", *sweep.argv, *own])
+    try:
+        with submitit.helpers.clean_env():  # in case this runs inside another job
+            jobs = executor.map_array(_job, commands, [sweep.cwd] * len(shards), list(shards.values()))
+    except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
+        raise UsageError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
+    for number, job in zip(shards, jobs, strict=True):
+        say(f"Shard {number}/{sweep.shards} is job {job.job_id}.")
+    return {number: job.job_id for number, job in zip(shards, jobs, strict=True)}
+
+
+def _job(command: list[str], cwd: str, shard: Path) -> None:
+    """Runs on the node."""
+    signal.signal(signal.SIGUSR2, signal.SIG_IGN)  # submitit's early warning: each case is saved anyway
+    with (shard / _OUTPUT).open("ab") as log:
+        code = subprocess.run(command, cwd=cwd, stdout=log, stderr=log).returncode
+    (shard / _EXIT_CODE).write_text(str(code))
+
+
+def _queued(name: str, patience: int = 20) -> set[str]:
+    """The jobs that are pending, running or ending. Not sacct, which needs accounting."""
+    command = ["squeue", "--noheader", "--all", "--array", f"--name={name}", "--format=%i"]
+    while (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+        if not (patience := patience - 1):
+            raise UsageError(f"squeue failed: {' '.join(done.stderr.split())}")
+        time.sleep(15)
+    return set(done.stdout.split())
+
+
+def _cancel(name: str) -> None:
+    subprocess.run(["scancel", f"--name={name}"], capture_output=True)
+
+
+def _journal(shard: Path) -> Journal | None:
+    return next(journals(shard), None)
+
+
+def _finished(shard: Path) -> bool:
+    journal = _journal(shard)
+    return journal.finished if journal else _exit_code(shard) == "0"  # a shard without cases has no file
+
+
+def _exit_code(shard: Path) -> str | None:
+    return (shard / _EXIT_CODE).read_text() if (shard / _EXIT_CODE).exists() else None
+
+
+def _raise_if_refused(shard: Path) -> None:
+    """The runner stopped by itself, so another job would only say the same."""
+    if _exit_code(shard) in ("1", "2"):
+        last = (shard / _OUTPUT).read_text(errors="replace").strip().rpartition("\n")[2]
+        raise UsageError(
+            f"{shard.name} could not run: {last.removeprefix('error: ')} (see {shard / _OUTPUT})"
+        )
+
+
+def _merge(folder: Path, out: Path) -> Path:
+    shards = sorted(folder.glob("shard-*"))
+    merged = store.merge([journal.path for shard in shards if (journal := _journal(shard))], out)
+    for profiles in folder.glob("shard-*/profiles"):  # rows name them relative to the run's folder
+        shutil.copytree(profiles, out / "profiles", dirs_exist_ok=True)
+    (folder / _PLAN).rename(folder / "merged.json")
+    return merged
+
+
+def _outlook(folder: Path) -> str:
+    return f"Finished cases and logs are in {folder}; --executor slurm --resume runs the rest."
