@@ -1,0 +1,94 @@
+// All that only nvcc understands: the launch syntax, device asserts, shared memory and vector atomics.
+// The tests supply the same names for a host compiler, and so execute every other file here unchanged.
+#pragma once
+
+#include "common/dtypes.h"
+#include "cuda/runtime.h"
+
+#ifndef __CUDACC__
+#include "emulated_platform.h"
+#else
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#ifdef NDEBUG  // which hides the declaration
+extern "C" __host__ __device__ void __assert_fail(const char*, const char*, unsigned, const char*) noexcept
+    __attribute__((__noreturn__));
+#endif
+
+namespace embedlab::gpu {
+
+inline void check_status(cudaError_t status, const char* name) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // or torch's next launch would be blamed
+  throw std::runtime_error(std::string("embedlab: CUDA error in ") + name + ": " + cudaGetErrorString(status));
+}
+
+template <class... Parameters, class... Arguments>
+void start_kernel(const char* name, void (*kernel)(Parameters...), unsigned blocks, unsigned threads,
+                  int shared_bytes, const Arguments&... arguments) {
+  if (shared_bytes > 48 * 1024) {
+    // Always the limit, so that host threads cannot lower it under each other.
+    check_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_memory_limit()),
+                 name);
+  }
+  kernel<<<blocks, threads, shared_bytes, current_stream()>>>(arguments...);
+  check_status(cudaGetLastError(), name);
+}
+
+__device__ __forceinline__ void device_assert(bool holds, const char* message) {
+  if (!holds) {
+    __assert_fail(message, "embedlab", 0, "kernel");
+    __trap();
+  }
+}
+
+template <class T>
+__device__ __forceinline__ T* shared_memory() {
+  extern __shared__ uint4 block_memory[];
+  return reinterpret_cast<T*>(block_memory);
+}
+
+// Adds N neighbouring elements, each atomically. Hopper does it in one instruction.
+template <class T, int N>
+__device__ __forceinline__ void atomic_add(T* target, const T (&x)[N]) {
+#if __CUDA_ARCH__ >= 900
+  if constexpr (std::is_same_v<T, float> && N == 4) {
+    atomicAdd(reinterpret_cast<float4*>(target), make_float4(x[0], x[1], x[2], x[3]));
+  } else if constexpr (std::is_same_v<T, float> && N == 2) {
+    atomicAdd(reinterpret_cast<float2*>(target), make_float2(x[0], x[1]));
+  } else if constexpr (sizeof(T) == 2 && N == 8) {
+    const uint4 w = bit_cast<uint4>(x);
+    const size_t address = __cvta_generic_to_global(target);
+    if constexpr (std::is_same_v<T, Half>) {
+      asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w.x), "r"(w.y),
+                   "r"(w.z), "r"(w.w));
+    } else {
+      asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w.x), "r"(w.y),
+                   "r"(w.z), "r"(w.w));
+    }
+  } else
+#endif
+  if constexpr (sizeof(T) == 2) {
+    using Single = std::conditional_t<std::is_same_v<T, Half>, __half, __nv_bfloat16>;
+    using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
+    if constexpr (N == 1) {
+      atomicAdd(reinterpret_cast<Single*>(target), bit_cast<Single>(x[0]));
+    } else {
+#pragma unroll
+      for (int k = 0; k < N; k += 2) {
+        atomicAdd(reinterpret_cast<Pair*>(target + k), bit_cast<Pair>(x[k].bits | uint32_t(x[k + 1].bits) << 16));
+      }
+    }
+  } else {
+#pragma unroll
+    for (int k = 0; k < N; ++k) atomicAdd(target + k, x[k]);
+  }
+}
+
+}  // namespace embedlab::gpu
+
+#endif

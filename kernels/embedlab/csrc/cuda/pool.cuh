@@ -1,0 +1,76 @@
+// The forward of sum and mean bags. A thread sums one chunk for one vector of columns.
+#pragma once
+
+#include "cuda/bags.cuh"
+
+namespace embedlab::gpu {
+
+// Returns the number of terms. Without `Scaled` there are no weights, frequencies or clip factors.
+template <bool Scaled, class T, int N>
+EMBEDLAB_DEVICE uint32_t sum_chunk(const T* column, int64_t row_stride, const Entries& entries,
+                                   const BagChunk& chunk, Acc<T> (&sums)[N]) {
+  constexpr int kCount = Scaled ? kBatch / 2 : kBatch;
+  uint32_t terms = 0;
+#pragma unroll 1
+  for (uint32_t first = chunk.begin; first < chunk.end; first += kCount) {
+    Vector<T, N> x[kCount];
+    const uint32_t live = load_rows(column, row_stride, entries, first, chunk.end, x);
+    terms += __popc(live);
+    Acc<T> weights[kCount], factors[kCount];
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) {
+      const uint32_t i = lesser(first + u, chunk.end - 1);
+      weights[u] = Scaled ? term_weight<T>(entries, i) : Acc<T>(1);
+      factors[u] = Scaled ? clip_of<T>(entries, i) : Acc<T>(1);
+    }
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) {
+#pragma unroll
+      for (int k = 0; k < N; ++k) {
+        const Acc<T> sum = Scaled ? fused(weights[u], clipped<T>(x[u][k], factors[u]), sums[k]) : sums[k] + x[u][k];
+        sums[k] = live >> u & 1 ? sum : sums[k];
+      }
+    }
+  }
+  return terms;
+}
+
+template <class T, int N>
+EMBEDLAB_KERNEL void pool_kernel(Matrix table, Entries entries, BagWork work, Cells cells,
+                                 Partials<Acc<T>> partials, T* out) {
+  if (thread_number() >= cells.count) return;
+  const auto [worker, vector] = cells[thread_number()];
+  BagChunk chunk;
+  if (!work.find(worker, vector == 0, chunk)) return;
+
+  const T* column = column_start<T, N>(table, vector);
+  Acc<T> sums[N] = {};
+  const uint32_t terms = entries.weights || entries.frequencies || entries.clip
+                             ? sum_chunk<true>(column, table.row_stride, entries, chunk, sums)
+                             : sum_chunk<false>(column, table.row_stride, entries, chunk, sums);
+  if (chunk.whole) {
+    if (work.bags.mean && terms > 0) divide_all(sums, Acc<T>(terms));
+    Vector<T, N>::rounded(sums).store(out + chunk.bag * table.cols + vector * N);
+  } else {
+    store_array(partials.values + chunk.slot * table.cols + vector * N, sums);
+    if (partials.notes && vector == 0) partials.notes[chunk.slot] = terms;
+  }
+}
+
+inline void pool(Host& host, const Matrix& table, const Entries& entries, const Bags& bags, void* out) {
+  if (table.cols == 0 || bags.count == 0) return validate(entries, bags);
+  const BagWork work(host, entries, bags);
+  with_vector(table.dtype, vector_bytes(table), [&](auto zero, auto n) {
+    using T = decltype(zero);
+    Partials<Acc<T>> partials;
+    if (work.windows) {
+      partials = partials.allocate(host, entries.count, kChunkBits, table.cols, bags.mean && entries.padding >= 0);
+    }
+    const Cells cells(work.workers(), table.cols / n);
+    launch("pool", pool_kernel<T, decltype(n)::value>, grid_of(cells.count), table, entries, work, cells, partials,
+           static_cast<T*>(out));
+    merge_sums<T>(host, work.runs, partials, entries.count, work.longest, {out, table.cols, nullptr, bags.mean});
+  });
+}
+
+}  // namespace embedlab::gpu

@@ -1,0 +1,190 @@
+// The deterministic sum of sorted entries.
+//
+// A planning kernel turns each sorted entry into an instruction: which row to add, with what weight, and where
+// to put the sum if a chunk ends there. A summing thread then streams through the chunks that end in its window
+// of entries, with a full batch of loads in flight across their borders. No skew gives it more than a window
+// plus a chunk. The launch's remaining blocks zero the rows that no entry names.
+#pragma once
+
+#include "cuda/sort.cuh"
+
+namespace embedlab::gpu {
+
+// What follows a term: nothing, a store to a slot (with this bit set), or a store to a target.
+constexpr uint32_t kKeepAdding = 0xffffffff;
+constexpr uint32_t kSlotBit = 0x80000000;
+
+template <class T>
+struct Plan {
+  uint32_t* sources;
+  uint32_t* actions;
+  Acc<T>* weights;   // null where all are 1
+  uint32_t* starts;  // the first entry of each worker, then the end of the last
+  uint32_t window;
+  Run* runs;  // null where no run can be long
+};
+
+// The first position in [low, high) whose key is at least `key`, or `high`.
+EMBEDLAB_DEVICE uint32_t first_at_least(const uint32_t* keys, uint32_t low, uint32_t high, uint32_t key) {
+  while (low < high) {
+    const uint32_t middle = (low + high) / 2;
+    if (__ldg(keys + middle) < key) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
+EMBEDLAB_DEVICE uint32_t run_begin(const uint32_t* keys, uint32_t s, uint32_t key) {
+  if (s == 0 || keys[s - 1] != key) return s;
+  const uint32_t near = s < kChunk ? 0 : s - kChunk;
+  return keys[near] == key ? first_at_least(keys, 0, near, key) : first_at_least(keys, near, s, key);
+}
+
+EMBEDLAB_DEVICE Run long_run_at(const Sorted<uint32_t>& sorted, uint32_t s) {
+  const uint32_t* keys = sorted.keys.current;
+  const uint32_t key = keys[s], half = kChunk / 2;
+  const bool reaches = (s >= half && keys[s - half] == key) || (s + half < sorted.count && keys[s + half] == key);
+  if (!reaches || key == sorted.skipped) return {};
+  return {run_begin(keys, s, key), first_at_least(keys, s, sorted.count, key + 1), key};
+}
+
+// The first `run_threads` threads record the long runs, and the rest take one entry each.
+template <class T>
+EMBEDLAB_KERNEL void plan_kernel(Sorted<uint32_t> sorted, Terms terms, Plan<T> plan, Marks marks,
+                                 uint32_t run_threads) {
+  if (thread_number() < run_threads) {
+    const int64_t s = thread_number() * kChunk;
+    if (s < sorted.count) plan.runs[thread_number()] = long_run_at(sorted, uint32_t(s));
+    return;
+  }
+  if (thread_number() - run_threads >= sorted.count) return;
+  const uint32_t s = uint32_t(thread_number() - run_threads);
+  const uint32_t* keys = sorted.keys.current;
+  const uint32_t key = keys[s], entry = sorted.order.current[s];
+  const uint32_t begin = run_begin(keys, s, key), rank = s - begin;
+  const bool skipped = key == sorted.skipped;
+
+  if (s % plan.window == 0) plan.starts[s / plan.window] = skipped ? begin : s - rank % kChunk;
+  if (s + 1 == sorted.count) plan.starts[s / plan.window + 1] = skipped ? begin : sorted.count;
+  if (skipped) return;
+
+  const bool last = s + 1 == sorted.count || keys[s + 1] != key;
+  uint32_t action = kKeepAdding;
+  if (last && rank < kChunk) action = key;
+  else if (last || rank % kChunk == kChunk - 1) action = kSlotBit | uint32_t(slot_of(begin, rank / kChunk, kChunkBits));
+  plan.actions[s] = action;
+
+  const uint32_t source = terms.source(entry);
+  plan.sources[s] = source;
+  if (plan.weights) plan.weights[s] = terms.weight<T>(entry, source);
+  if (marks.data && last) marks.data[key] = 1;
+}
+
+template <bool Averaged, class T, int N>
+EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell cell, Acc<T>* partials,
+                                 const Totals& totals) {
+  constexpr int kCount = Averaged ? kBatch / 2 : kBatch;
+  const uint32_t begin = __ldg(plan.starts + cell.item), end = __ldg(plan.starts + cell.item + 1);
+  if (begin == end) return;
+  const T* column = column_start<T, N>(grad, cell.vector);
+
+  uint32_t sources[kCount];
+#pragma unroll
+  for (int u = 0; u < kCount; ++u) sources[u] = __ldg(plan.sources + lesser(begin + u, end - 1));
+
+  Acc<T> sums[N] = {};
+  uint32_t chunk_begin = begin;
+#pragma unroll 1
+  for (uint32_t first = begin; first < end; first += kCount) {
+    Vector<T, N> x[kCount];
+    uint32_t actions[kCount];
+    Acc<T> weights[kCount];
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) {
+      // Past the end the last entry is read again, and added to a sum that is never stored.
+      const uint32_t s = lesser(first + u, end - 1);
+      x[u] = Vector<T, N>::load(column + sources[u] * grad.row_stride);
+      actions[u] = __ldg(plan.actions + s);
+      weights[u] = plan.weights ? __ldg(plan.weights + s) : Acc<T>(1);
+      sources[u] = __ldg(plan.sources + lesser(s + kCount, end - 1));
+    }
+#pragma unroll
+    for (int u = 0; u < kCount; ++u) {
+      add_weighted(sums, weights[u], x[u]);
+      if (actions[u] == kKeepAdding || first + u >= end) continue;
+      if (actions[u] & kSlotBit) {
+        store_array(partials + (actions[u] ^ kSlotBit) * totals.cols + cell.vector * N, sums);
+      } else {
+        if (Averaged) divide_all(sums, Acc<T>(first + u + 1 - chunk_begin));
+        Vector<T, N>::rounded(sums).store(totals.row<T>(actions[u]) + cell.vector * N);
+      }
+      chunk_begin = first + u + 1;
+#pragma unroll
+      for (int k = 0; k < N; ++k) sums[k] = 0;
+    }
+  }
+}
+
+constexpr int kZerosEach = 16;
+
+template <class T, int N>
+EMBEDLAB_DEVICE void zero_unmarked(unsigned block, const Cells& cells, const Marks& marks, T* out) {
+  uint8_t marked[kZerosEach];
+#pragma unroll
+  for (int u = 0; u < kZerosEach; ++u) {
+    marked[u] = __ldg(marks.data + cells[lesser(item_number(block, kZerosEach, u), cells.count - 1)].item);
+  }
+#pragma unroll
+  for (int u = 0; u < kZerosEach; ++u) {
+    const int64_t number = item_number(block, kZerosEach, u);
+    if (number < cells.count && !marked[u]) Vector<T, N>{}.store(out + number * N);
+  }
+}
+
+template <class T, int N>
+EMBEDLAB_KERNEL void reduce_kernel(Matrix grad, Plan<T> plan, Cells cells, Acc<T>* partials, Totals totals,
+                                   unsigned summing_blocks, Cells out_cells, Marks marks) {
+  if (blockIdx.x >= summing_blocks) {
+    zero_unmarked<T, N>(blockIdx.x - summing_blocks, out_cells, marks, static_cast<T*>(totals.data));
+  } else if (thread_number() < cells.count) {
+    if (totals.averaged) sum_entries<true, T, N>(grad, plan, cells[thread_number()], partials, totals);
+    else sum_entries<false, T, N>(grad, plan, cells[thread_number()], partials, totals);
+  }
+}
+
+// Writes the rows that have entries and, given marks, zeroes the others. It overwrites all but the sorted keys.
+inline void reduce(Host& host, const Transpose& problem, const Sorted<uint32_t>& sorted, const Totals& totals,
+                   const Marks& marks = {}) {
+  host.stage("embedlab::reduce");
+  const Terms& terms = problem.terms;
+  const int64_t longest = problem.targets.axes.along.value, workers = ceil_div(sorted.count, tuning.window);
+  with_vector(terms.grad.dtype, vector_bytes(terms.grad), [&](auto zero, auto n) {
+    using T = decltype(zero);
+    Plan<T> plan{sorted.order.current, sorted.keys.spare,       nullptr, host.scratch_array<uint32_t>(workers + 1),
+                 uint32_t(tuning.window), nullptr};
+    if (terms.weighted()) {
+      plan.weights = sizeof(Acc<T>) == sizeof(uint32_t) ? reinterpret_cast<Acc<T>*>(sorted.order.spare)
+                                                        : host.scratch_array<Acc<T>>(sorted.count);
+    }
+    Partials<Acc<T>> partials;
+    uint32_t run_threads = 0;
+    if (longest > kChunk) {
+      const int64_t windows = window_count(sorted.count, kChunkBits);
+      plan.runs = host.scratch_array<Run>(windows);
+      partials = partials.allocate(host, sorted.count, kChunkBits, totals.cols, false);
+      run_threads = uint32_t(ceil_div(windows, kWarp) * kWarp);
+    }
+    launch("plan", plan_kernel<T>, grid_of(int64_t(run_threads) + sorted.count), sorted, terms, plan, marks,
+           run_threads);
+
+    const Cells cells(workers, totals.cols / n), out_cells(marks.data ? problem.targets.count : 0, totals.cols / n);
+    Grid grid = grid_of(cells.count);
+    const unsigned summing_blocks = checked_count(grid.blocks, "thread blocks");
+    grid.blocks += grid_of(ceil_div(out_cells.count, kZerosEach)).blocks;
+    launch("reduce", reduce_kernel<T, decltype(n)::value>, grid, terms.grad, plan, cells, partials.values, totals,
+           summing_blocks, out_cells, marks);
+    merge_sums<T>(host, plan.runs, partials, sorted.count, longest, totals);
+  });
+}
+
+}  // namespace embedlab::gpu

@@ -1,0 +1,228 @@
+// Races the emulated CUDA Backend against the CPU one, bit for bit.
+//
+//   driver CPU_LIBRARY EMULATED_LIBRARY GROUP [ROUNDS]
+//
+// It prints a line for each disagreement, then the kernels that ran, and exits 1 if there was any.
+#include <dlfcn.h>
+
+#include <cstdio>
+#include <map>
+#include <set>
+#include <sstream>
+
+#include "problems.h"
+
+namespace driver {
+namespace {
+
+const Backend *cpu, *cuda;
+int64_t (*tune)(const char*, int64_t);
+const char* (*launches)();
+std::set<std::string> kernels;
+int calls = 0, failures = 0;
+
+void complain(const std::string& label, const std::string& what) {
+  printf("FAILED %s: %s\n", label.c_str(), what.c_str());
+  fflush(stdout);
+  ++failures;
+}
+
+// Returns what the Backend threw, or nothing.
+std::string attempt(const Backend& backend, const Method& method, Call& call) {
+  try {
+    method(backend, call);
+    return "";
+  } catch (const std::exception& error) {
+    return error.what();
+  }
+}
+
+void compare(const std::string& problem, const std::vector<Named>& methods) {
+  for (const auto& [name, method] : methods) {
+    const std::string label = name + " on " + problem;
+    Call expected, actual;
+    const std::string errors = attempt(*cpu, method, expected) + attempt(*cuda, method, actual);
+    ++calls;
+    if (!errors.empty()) complain(label, errors);
+    else if (!std::ranges::equal(expected.results, actual.results, same_bits)) complain(label, "the bits differ");
+
+    std::istringstream names(launches());
+    for (std::string kernel; names >> kernel;) {
+      kernels.insert(kernel);
+      if (kernel == "synchronize" && !name.ends_with("coalesced")) complain(label, "a dense path synchronised");
+    }
+  }
+}
+
+void expect_assert(const std::string& problem, const std::vector<Named>& methods, const std::string& phrase) {
+  for (const auto& [name, method] : methods) {
+    const bool bagless = name == "lookup" || name == "count_frequencies" || name == "clip_factors";
+    if (phrase == "offsets" && bagless) continue;
+    Call call;
+    const std::string error = attempt(*cuda, method, call);
+    ++calls;
+    if (!error.starts_with("device-side assert") || error.find(phrase) == error.npos) {
+      complain(name + " on " + problem, "expected an assert about " + phrase + ", got '" + error + "'");
+    }
+  }
+}
+
+void draw_tuning(Inputs& in) {
+  tune("threads", in.one_of({32, 128, 256}));
+  tune("window", in.one_of({1, 8, 16, 50, 128}));
+  tune("merge_limit", in.one_of({0, 32768}));
+  tune("direct_work", in.one_of({0, 1 << 24, 1 << 24}));
+  tune("line_limit", in.one_of({0, 4096, 4096, 4096}));
+  tune("sparing_bytes", in.one_of({0, 64}));
+  tune("wide", in.one_in(4));
+}
+
+std::vector<int64_t> offsets_of(const std::vector<int64_t>& sizes) {
+  std::vector<int64_t> offsets{0};
+  for (const int64_t size : sizes) offsets.push_back(offsets.back() + size);
+  return offsets;
+}
+
+RowShape draw_rows(Inputs& in) {
+  RowShape shape{in.one_of({1, 2, 7, 64, 300, 3000}), in.one_of({0, 1, 3, 4, 8, 12, 16, 33, 40, 136})};
+  std::vector<int64_t> sizes(in.one_of({1, 1, 2, 5, 9}));
+  int64_t count;
+  if (in.one_in(2)) {
+    for (int64_t& size : sizes) size = in.one_of({0, 0, 1, 2, 5, 9, 32, 63, 64, 65, 128, 200});
+    shape.offsets = offsets_of(sizes);
+    count = shape.offsets.back();
+    shape.extra_offset = in.one_in(2);
+    // The tail joins the last bag, so the extra offset may fall short.
+    if (shape.extra_offset) shape.offsets.back() -= in.below(sizes.back() + 1);
+    else shape.offsets.pop_back();
+  } else {
+    shape.bag_size = in.one_of({0, 1, 1, 1, 3, 32, 64, 65, 130});
+    count = shape.bag_size * (shape.bag_size == 1 ? in.one_of({0, 1, 5, 64, 65, 256, 257, 600}) : sizes.size());
+  }
+  shape.indices = in.draws(count, shape.rows, in.one_of({0, 0, 50, 100}));
+  return shape;
+}
+
+PickShape draw_picks(Inputs& in) {
+  const int64_t count = in.one_of({0, 1, 3, 8, 9, 32, 33, 64, 65, 300});
+  return {in.one_of({0, 1, 1, 1, 2, 3}), count, in.one_of({0, 1, 1, 2, 5, 8, 16}),
+          in.one_of({1, 2, 5, 32, 100, count > 9 ? 7000 : 10}), in.one_of({0, 0, 50, 100}), in.one_in(3)};
+}
+
+// Runs that end just before, at and just after each border of the summation tree, from unaligned starts.
+void long_runs(Inputs& in, const std::string& label, const std::vector<int64_t>& lengths, int64_t cols) {
+  const std::vector<int64_t> offsets = offsets_of(lengths);
+  RowShape by_row{int64_t(lengths.size()), cols};
+  for (size_t row = 0; row < lengths.size(); ++row) by_row.indices.resize(offsets[row + 1], row);
+  for (int64_t& index : by_row.indices) std::swap(index, by_row.indices[in.below(offsets.back())]);
+  RowShape by_bag{50, cols, in.draws(offsets.back(), 50, in.one_of({0, 99})), offsets, 0, true};
+
+  const auto only = [&](std::vector<Named> methods, const std::set<std::string>& names) {
+    std::erase_if(methods, [&](const Named& method) { return !names.contains(method.name); });
+    return methods;
+  };
+  compare("long rows, " + label, only(row_calls(in, by_row, *cpu), {"spread", "spread_coalesced", "count_frequencies"}));
+  compare("long bags, " + label, only(row_calls(in, by_bag, *cpu), {"pool", "pool_max", "spread"}));
+}
+
+using Group = void (*)(Inputs&, const std::string&);
+
+const std::map<std::string, Group> groups{
+    {"rows", [](Inputs& in, auto& label) { compare(label, row_calls(in, draw_rows(in), *cpu)); }},
+    {"picks", [](Inputs& in, auto& label) { compare(label, pick_calls(in, draw_picks(in))); }},
+    {"long_runs",
+     [](Inputs& in, auto& label) {
+       long_runs(in, label, {in.below(70), 4097, 64, 65, in.one_of({4095, 4096, 4160, 8193}), 129, 1},
+                 in.one_of({1, 5, 8}));
+     }},
+    {"huge_runs",
+     [](Inputs& in, auto& label) { long_runs(in, label, {in.below(70), 64 * 4096 + in.one_of({1, 4097}), 70}, 1); }},
+    {"long_lines",
+     [](Inputs& in, auto& label) {
+       compare(label, pick_calls(in, {1, in.one_of({4095, 4096, 4097}), in.one_of({1, 2}), in.one_of({1, 3, 4096}),
+                                      in.one_of({0, 90, 100}), in.one_in(4)}));
+     }},
+    {"bad_indices",
+     [](Inputs& in, auto& label) {
+       RowShape rows = draw_rows(in);
+       const auto bad = [&](int64_t bound) { return in.one_of({-1, -2, bound, INT32_MIN, int64_t(1) << 32, INT64_MAX}); };
+       if (!rows.indices.empty()) {
+         rows.indices[in.below(rows.indices.size())] = bad(rows.rows);
+         expect_assert(label, row_calls(in, rows, *cpu, false), "index out of range");
+       }
+       PickShape picks = draw_picks(in);
+       picks.bad = bad(picks.rows);
+       if (picks.outer && picks.count && picks.inner) expect_assert(label, pick_calls(in, picks), "index out of range");
+     }},
+    {"bad_offsets",
+     [](Inputs& in, auto& label) {
+       RowShape shape = draw_rows(in);
+       if (shape.offsets.empty()) shape.offsets = {0, 0, 0};
+       const int64_t at = in.below(shape.offsets.size()), beyond = shape.indices.size() + 1;
+       shape.offsets[at] = in.one_of({at ? shape.offsets[at - 1] - 1 : 1, beyond, -5, INT64_MAX, INT64_MIN});
+       expect_assert(label, row_calls(in, shape, *cpu, false), "offsets");
+     }},
+};
+
+// What typical calls launch under the default tuning, and the scratch that they take.
+void print_launches() {
+  Inputs in(0);
+  const auto print = [](const char* problem, const std::vector<Named>& methods, const std::set<std::string>& names) {
+    for (const auto& [name, method] : methods) {
+      if (!names.contains(name)) continue;
+      Call call;
+      method(*cuda, call);
+      printf("%s %s|%s|%ld\n", problem, name.c_str(), launches(), long(call.scratch_bytes));
+    }
+  };
+  const auto rows = [&](int64_t count, int64_t size, int64_t hot, std::vector<int64_t> offsets = {}) {
+    return row_calls(in, {1000, 16, in.draws(count, 1000, hot), offsets, size, false, true}, *cpu);
+  };
+  print("five", rows(5, 1, 0), {"lookup", "spread"});
+  print("uniform", rows(16384, 32, 0), {"pool", "pool_max", "spread", "spread_atomic", "renorm"});
+  print("hot", rows(16384, 32, 100), {"spread"});
+  print("large", rows(65536, 32, 0), {"spread", "spread_coalesced"});
+  print("ragged", rows(16384, 0, 0, {0, 3, 16000}), {"pool"});
+  print("lines", pick_calls(in, {4, 1024, 1, 1024, 0, false, true}), {"gather", "scatter"});
+  print("column", pick_calls(in, {64, 1, 1, 30000, 0, false, true}), {"scatter"});
+  print("expanded", pick_calls(in, {1, 4096, 16, 4096, 0, true, true}), {"scatter"});
+
+  // Refused on its shape alone, before anything is read.
+  Call call;
+  const Method too_many = [](const Backend& backend, Call& call) {
+    const int64_t count = int64_t(1) << 31;
+    backend.spread(call, {nullptr, Dtype::float32, 4, count, 1, 1, 1}, {{}, count, 1, -1}, {{}, 0, count, 1}, false, nullptr);
+  };
+  printf("too_many spread|%s|0\n", attempt(*cuda, too_many, call).c_str());
+}
+
+template <class Function>
+Function find(const char* path, const char* name) {
+  void* library = dlopen(path, RTLD_NOW);
+  void* symbol = library ? dlsym(library, name) : nullptr;
+  if (!symbol) throw std::runtime_error(dlerror());
+  return reinterpret_cast<Function>(symbol);
+}
+
+}  // namespace
+}  // namespace driver
+
+EMBEDLAB_EXPORT int main(int, char** arguments) {
+  using namespace driver;
+  cpu = find<embedlab_backend_getter>(arguments[1], "embedlab_cpu_backend")();
+  cuda = find<embedlab_backend_getter>(arguments[2], "embedlab_cuda_backend")();
+  tune = find<decltype(tune)>(arguments[2], "embedlab_cuda_tune");
+  launches = find<decltype(launches)>(arguments[2], "embedlab_emulated_launches");
+  const std::string group = arguments[3];
+  if (group == "launches") return print_launches(), 0;
+
+  for (int seed = 0; seed < atoi(arguments[4]) && failures < 10; ++seed) {
+    Inputs in(seed);
+    draw_tuning(in);
+    groups.at(group)(in, "seed " + std::to_string(seed));
+  }
+  printf("%d calls, kernels:", calls);
+  for (const std::string& kernel : kernels) printf(" %s", kernel.c_str());
+  printf("\n");
+  return failures > 0;
+}

@@ -1,0 +1,25 @@
+"""Builds the CUDA kernel source for the CPU, where it runs on fibers (emulation/scheduler.cpp)."""
+
+from pathlib import Path
+
+from embedlab._build import CSRC, Library, build
+
+EMULATION = Path(__file__).resolve().parent / "emulation"
+# The kernels read elements through wider words, and the fibers switch stacks behind the compiler's back.
+FLAGS = ("-fno-strict-aliasing", "-fcf-protection=none", "-Wno-unknown-pragmas", "-Wno-psabi")
+
+
+def library(name, flags, link_flags=(), kernels=CSRC / "cuda"):
+    return Library(
+        name,
+        f"the CUDA kernels for the CPU ({name})",
+        [kernels / "backend.cu", *sorted(EMULATION.glob("*.cpp"))],
+        cxx_flags=[*FLAGS, *flags],
+        link_flags=link_flags,
+        include_dirs=[EMULATION, kernels],
+    )
+
+
+def library_path() -> Path:
+    """A library that exports `embedlab_cuda_backend` for CPU tensors. A device assert is a RuntimeError."""
+    return build(library("emulated", ["-O1"]))
