@@ -59,7 +59,7 @@ def _call(inputs: Inputs, pooling: str, starts: Tensor, sample_weights: Tensor |
 def embedding(inputs: Inputs) -> Call:
     refuse_extras("FBGEMM", inputs.case, inputs.kwargs)
     indices = inputs.args[0]
-    # Its unpooled kernels are for GPUs; on a CPU each lookup is a bag of one.
+    # Its CPU kernels ignore PoolingMode.NONE, so on a CPU each lookup is a bag of one.
     starts = torch.arange(indices.numel(), device=indices.device)
     return _call(inputs, "NONE" if indices.is_cuda else "SUM", starts)
 

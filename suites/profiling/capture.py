@@ -3,6 +3,7 @@
 import json
 import time
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import torch
@@ -13,7 +14,7 @@ from torch.profiler import ProfilerActivity, profile
 from suites.trial import Trial
 
 _SESSIONS = 5  # one call each, so that a reset stays out of the trace; the median is kept
-_KERNEL_TYPES = {
+_KERNEL_TYPES: dict[str, Any] = {
     "name": "string",
     "kind": "string",
     "launches": int,
@@ -47,7 +48,7 @@ def _session(trial: Trial) -> tuple[float, profile]:
 def _kind(event: FunctionEventAvg) -> str:
     if event.device_type == DeviceType.CUDA:
         return "kernel"
-    namespace, _, name = event.key.partition("::")
+    namespace, _, name = str(event.key).partition("::")
     return "stage" if namespace == "embedlab" and not hasattr(torch.ops.embedlab, name) else "op"
 
 
@@ -67,7 +68,7 @@ def _kernels(session: profile) -> pd.DataFrame:
 def _memory(trace: Path, device: torch.device) -> pd.DataFrame:
     """Bytes held in torch's allocator since the call began, after each allocation and release."""
     events = json.loads(trace.read_bytes(), strict=False)["traceEvents"]
-    device_type = int(DeviceType.CUDA if device.type == "cuda" else DeviceType.CPU)
+    device_type = (DeviceType.CUDA if device.type == "cuda" else DeviceType.CPU).value
     changes = [e for e in events if e.get("name") == "[memory]" and e["args"]["Device Type"] == device_type]
     changes.sort(key=lambda event: event["ts"])
     start = min((e["ts"] for e in events if e.get("cat") in ("cpu_op", "cpu_instant_event")), default=0)

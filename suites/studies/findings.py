@@ -109,7 +109,7 @@ def _gradient_penalty(rows: pd.DataFrame) -> Iterable[str]:
     low, high = (_percent(share) for share in rows["hottest_share"].agg(["min", "max"]))
     shares = low if low == high else f"{low} to {high}"
     yield f"with {shares} of the lookups on the hottest row, the sorted step takes {', '.join(prices)}"
-    outcomes = []
+    outcomes: list[str] = []
     for name, label in ({"embedlab": "sorted"} | others).items():
         if len(own := rows[rows["impl"] == name]):
             spread = max(np.subtract(*np.percentile(s, [75, 25])) / np.median(s) for s in own["samples_s"])
@@ -138,14 +138,14 @@ def _label_smoothing(rows: pd.DataFrame) -> Iterable[str]:
         yield f"at {size}, a sparse gradient makes the backward {' and '.join(gains)}"
         yield _PUBLISHED
     limits = []
-    for (op, library), points in sweep(rows).groupby(["op", "library"]):
+    for (op, name), points in sweep(rows).groupby(["op", "library"]):
         if (share := crossover(points)) is not None:
             where = f"below about {_percent(share)} touched"
         elif points["speedup"].iloc[-1] > 1:
             where = f"even at {_percent(points['share_touched'].max())} touched"
         else:
             where = f"at no share tried (from {_percent(points['share_touched'].min())})"
-        limits.append(f"{where} for {_LIBRARIES[library]}'s {op}")
+        limits.append(f"{where} for {_LIBRARIES[str(name)]}'s {op}")
     if limits:
         yield f"a coalesced sparse gradient pays {', '.join(limits)}"
 
@@ -155,7 +155,7 @@ def _index_width(rows: pd.DataFrame) -> Iterable[str]:
     pairs = _joined(wide, narrow, ["workload", "op", "copy_kind", "phase", "impl"])
     if not len(pairs):
         return
-    largest = pairs.loc[pairs["index_bytes"].idxmax()]
+    largest = pairs.sort_values("index_bytes").iloc[-1]
     before, after = _size(largest["index_bytes"]), _size(largest["index_bytes_other"])
     yield f"int32 cuts the index bytes from {before} to {after}"
     copies, ops = pairs[pairs["op"] == "copy"], pairs[pairs["op"] != "copy"]

@@ -24,7 +24,15 @@ _READERS: dict[str, Reader] = {
     ".pq": parquet.read,
 }
 _FOREIGN = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".pkl", ".pickle", ".zip", ".h5", ".safetensors")
-_DAMAGE = (EOFError, ValueError, zipfile.BadZipFile, zlib.error, struct.error, tokenize.TokenError)
+_DAMAGE = (
+    EOFError,
+    RuntimeError,
+    ValueError,
+    zipfile.BadZipFile,
+    zlib.error,
+    struct.error,
+    tokenize.TokenError,
+)
 
 
 def _reader(path: Path) -> Reader:

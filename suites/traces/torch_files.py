@@ -41,8 +41,10 @@ def _load(path: Path) -> object:
         with warnings.catch_warnings(action="ignore"):
             return torch.load(path, map_location="cpu", weights_only=True, mmap=head == _ZIP)
     except pickle.UnpicklingError as error:
-        raise TraceError("it holds pickled objects other than tensors, which are never loaded") from error
-    except (RuntimeError, OSError, LookupError) as error:
+        raise TraceError(
+            "damaged, or holds pickled objects besides tensors, which are never loaded"
+        ) from error
+    except Exception as error:  # torch.load has no error type of its own
         raise TraceError("truncated, or not tensors written by torch.save") from error
 
 

@@ -35,8 +35,8 @@ def test_gradient_penalty():
         row("torch", 0.1, case="b", hottest_share=1, status="wrong"),
     )
     assert findings.finding("gradient_penalty", rows) == (
-        "With 0.1% to 100% of the lookups on the hottest row, the sorted step takes 0.50x to 1.50x the time of "
-        "our index_add; at worst, sorted gave 1 distinct result (time spread 0%), "
+        "With 0.1% to 100% of the lookups on the hottest row, the sorted step takes 0.50x to 1.50x "
+        "the time of our index_add; at worst, sorted gave 1 distinct result (time spread 0%), "
         "our index_add 9 distinct results (time spread 50%)."
     )
 
@@ -101,8 +101,9 @@ def test_max_norm():
         row("torch-clone", 5, peak_bytes=2 * MIB, survives_backward=True),
     )
     assert findings.finding("max_norm", rows) == (
-        "Stock in place takes 2 ms and 1.0 MiB a step, breaks an earlier use of the weight, lets DDP replicas "
-        "drift 0.25 apart; cloning the weight takes 5 ms and 2.0 MiB a step, keeps an earlier use of the weight."
+        "Stock in place takes 2 ms and 1.0 MiB a step, breaks an earlier use of the weight, "
+        "lets DDP replicas drift 0.25 apart; cloning the weight takes 5 ms and 2.0 MiB a step, "
+        "keeps an earlier use of the weight."
     )
 
 
@@ -113,5 +114,6 @@ def test_too_few_rows_give_no_claim(suite):
 
 
 def test_findings_and_profiles_are_read_without_torch():
-    code = "import sys, suites.studies.findings, suites.profiling, suites.traces; sys.exit('torch' in sys.modules)"
+    code = "import sys, suites.studies.findings, suites.profiling, suites.traces\n"
+    code += "sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

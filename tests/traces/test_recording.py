@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch import nn, tensor
 
+import embedlab
 import suites
 from suites.traces import TraceError
 from tests.traces.helpers import contents, read
@@ -58,3 +59,16 @@ def test_a_failure_keeps_the_old_file(path):
     with pytest.raises(TraceError, match="nothing recorded"), suites.record(path):
         pass
     assert [(file.name, file.read_bytes()) for file in path.parent.iterdir()] == [("ids.npz", b"old")]
+
+
+def test_our_ops_are_recorded_as_stocks_are(path):
+    def model(ops):
+        weight, ids = torch.ones(9, 2), tensor([[1, 2], [8, 2]])
+        with suites.record(path):
+            ops.embedding(ids, weight)
+            ops.embedding_bag(ids, weight, mode="max")
+            ops.embedding_bag(ids[0], weight, tensor([0, 1, 2]), include_last_offset=True)
+            ops.embedding_bag(ids[1], weight, tensor([0]), mode="sum", per_sample_weights=tensor([3.0, 4]))
+        return contents(read(path))
+
+    assert model(embedlab) == model(nn.functional)
