@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
+from rich import filesize
 
 PUBLISHED_TOKENS, PUBLISHED_WORDS = 9_000, 30_000
 _PUBLISHED = "the published figure is 1.73x (12.6 ms against 7.3 ms at 9,000 x 30,000 on a 2019 GPU)"
@@ -79,6 +80,11 @@ def _span(ratios: pd.Series) -> str:
     return low if low == high else f"{low} to {high}"
 
 
+def _typical(ratios: pd.Series) -> str:
+    """The geometric mean, and the range behind it."""
+    return f"{np.exp(np.log(ratios).mean()):.2f}x" + (f" ({_span(ratios)})" if len(ratios) > 1 else "")
+
+
 def _figures(value: float, count: int) -> str:
     return np.format_float_positional(value, count, fractional=False, trim="-")
 
@@ -88,9 +94,7 @@ def _time(seconds: float) -> str:
 
 
 def _size(size: float) -> str:
-    if pd.isna(size):
-        return "unmeasured memory"
-    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size / 2**10:,.1f} KiB"
+    return "unmeasured memory" if pd.isna(size) else filesize.decimal(int(size))
 
 
 def _percent(share: float) -> str:
@@ -163,7 +167,7 @@ def _index_width(rows: pd.DataFrame) -> Iterable[str]:
     yield f"the copy to the device is {' and '.join(speeds)}" if speeds else "no copy to a GPU was timed"
     for library, label in _LIBRARIES.items():
         speeds = [
-            f"{_span(phase['ratio'])} as fast {name}"
+            f"{_typical(phase['ratio'])} as fast {name}"
             for name, phase in ops[ops["impl"] == library].groupby("phase", sort=False)
         ]
         if speeds:

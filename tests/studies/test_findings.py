@@ -6,7 +6,7 @@ import pytest
 from suites.store.schema import to_table
 from suites.studies import findings
 
-MIB = 2**20
+MB = 10**6
 
 
 def frame(suite, *rows):
@@ -67,19 +67,19 @@ def test_our_ratio_stands_beside_the_published_one():
     size = {"op": "loss", "lookups": 500, "rows": 30_000}
     rows = frame(
         "label_smoothing",
-        row("torch", 30, peak_bytes=3 * MIB, **size),
-        row("torch-sparse", 20, peak_bytes=2 * MIB, **size),
+        row("torch", 30, peak_bytes=3 * MB, **size),
+        row("torch-sparse", 20, peak_bytes=2 * MB, **size),
     )
     text = findings.finding("label_smoothing", rows)
     assert "500 tokens x 30,000 words" in text
-    assert "1.50x as fast in stock (dense 30 ms and 3.0 MiB, sparse 20 ms and 2.0 MiB)" in text
+    assert "1.50x as fast in stock (dense 30 ms and 3.0 MB, sparse 20 ms and 2.0 MB)" in text
     assert "1.73x" in text
 
 
 def test_index_width():
     wide, narrow = (
-        {"index_dtype": "int64", "index_bytes": 8 * MIB},
-        {"index_dtype": "int32", "index_bytes": 4 * MIB},
+        {"index_dtype": "int64", "index_bytes": 8 * MB},
+        {"index_dtype": "int32", "index_bytes": 4 * MB},
     )
     rows = frame(
         "index_width",
@@ -89,7 +89,7 @@ def test_index_width():
         row("embedlab", 4, op="gather", phase="forward", **narrow),
     )
     assert findings.finding("index_width", rows) == (
-        "int32 cuts the index bytes from 8.0 MiB to 4.0 MiB; the copy to the device is 2.00x as fast pinned; "
+        "int32 cuts the index bytes from 8.0 MB to 4.0 MB; the copy to the device is 2.00x as fast pinned; "
         "embedlab's ops run 1.25x as fast forward."
     )
 
@@ -97,12 +97,12 @@ def test_index_width():
 def test_max_norm():
     rows = frame(
         "max_norm",
-        row("torch", 2, peak_bytes=MIB, survives_backward=False, ddp_drift=0.25),
-        row("torch-clone", 5, peak_bytes=2 * MIB, survives_backward=True),
+        row("torch", 2, peak_bytes=MB, survives_backward=False, ddp_drift=0.25),
+        row("torch-clone", 5, peak_bytes=2 * MB, survives_backward=True),
     )
     assert findings.finding("max_norm", rows) == (
-        "Stock in place takes 2 ms and 1.0 MiB a step, breaks an earlier use of the weight, "
-        "lets DDP replicas drift 0.25 apart; cloning the weight takes 5 ms and 2.0 MiB a step, "
+        "Stock in place takes 2 ms and 1.0 MB a step, breaks an earlier use of the weight, "
+        "lets DDP replicas drift 0.25 apart; cloning the weight takes 5 ms and 2.0 MB a step, "
         "keeps an earlier use of the weight."
     )
 
