@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from suites import profiling
+from suites.studies import findings
 
 ROOT = Path(__file__).parents[2]
 WRONG = """
@@ -38,6 +39,6 @@ def test_own_data_and_code(tmp_path):
     assert mine["digest"] == rows.loc[("embedding", "torch"), "digest"]
     assert "aten::index" in set(profiling.read(tmp_path / mine["profile_path"]).kernels["name"])
     assert rows.loc[("embedding", "off-by-one"), "status"] == "wrong"
-    finding = rows.loc[("gradient_penalty", "embedlab"), "finding"]
+    finding = findings.finding("gradient_penalty", rows.reset_index())
     assert "the sorted step takes" in finding
     assert finding in printed
