@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from suites import registry, store
+from suites import registry, slurm, store
 from suites.errors import UsageError
 from suites.runner import devices, flags, journal, resume
 from suites.runner.terminal import note, say
@@ -45,6 +45,8 @@ def _list(args: Namespace) -> int:
 
 
 def _measure(args: Namespace, argv: list[str]) -> Path | None:
+    if args.executor == "slurm":
+        return slurm.run(args, argv)
     earlier = resume.find(args) if args.resume else None
     if earlier and earlier.finished:
         say("Nothing to resume: the run is finished.")

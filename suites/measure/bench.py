@@ -53,7 +53,9 @@ class Bench:
 
     def bandwidth(self) -> Bandwidth:
         on_cpu = self.device.type == "cpu"
-        size = 2**27 if self.settings.preset == "smoke" else 2**29 if on_cpu else 2**30
+        size = 2**30 if not on_cpu else 2**27 if self.settings.preset == "smoke" else 2**29
+        if on_cpu and self.settings.allocator == "retained":
+            allocator.prefault(2 * size)
         probes = on_cpu and self.settings.kernels
         return measure_bandwidth(self.device, clock_for(self.device), size, probes)
 
@@ -61,8 +63,6 @@ class Bench:
         """Check, repeat, weigh and time each implementation."""
         with self._case(impls) as rows:
             suite = registry.SUITES[case.suite]
-            if self.settings.allocator == "retained" and self.device.type == "cpu":
-                allocator.prefault(min(suite.footprint(case), psutil.virtual_memory().available // 4))
             batches = make_batches(case, self.device)
             common = {**batches[0].columns, "input_digest": bits.input_digest(batches[0])}
             traffic = suite.traffic(batches[0])
@@ -117,11 +117,13 @@ class Bench:
         """Fill in the untimed facts, and return the trials that are right."""
         case, trials = batches[0].case, []
         expected = facts.expect(batches[0])
+        passed: facts.Passed = {}
+        threads = self.settings.other_thread_counts
         for number, name in enumerate(self._impls):
             versions = _versions(batches)
             with self._running(name, case):
                 trial, beat = self._trial(name, batches), partial(self._pulse, number)
-                self._rows[name] = facts.examine(trial, expected, self.settings.other_thread_counts, beat)
+                self._rows[name] = facts.examine(trial, expected, threads, beat, passed)
             if not batches[0].reset and _versions(batches) != versions:
                 self._rows[name] = {"status": "wrong", "reason": "it writes to its inputs"}
                 batches = make_batches(case, self.device)

@@ -7,13 +7,15 @@ from collections.abc import Callable, Sequence
 import torch
 
 from suites.measure import bits, memory
-from suites.measure.check import check, shape_of
+from suites.measure.check import Verdict, check, shape_of
 from suites.problem import Expected, Inputs
 from suites.registry import SUITES, Skipped, Unsupported
 from suites.store.schema import Row
 from suites.trial import Trial
 
 REPEATS = 10
+
+Passed = dict[tuple[str, bool], Verdict]  # by digest and strictness: equal bytes need only one check
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
 _NOT_IMPLEMENTED = re.compile(r"not implemented|does not have a deterministic implementation")
@@ -52,19 +54,24 @@ def examine(
     expected: Sequence[Expected],
     thread_counts: Sequence[int] = (),
     beat: Callable[[], object] = lambda: None,
+    passed: Passed | None = None,
 ) -> Row:
     """Check the result, then repeat it, then weigh it. `beat` is called before each run."""
     dtype = getattr(torch, trial.case.dtype)
     _poison(expected, dtype, trial.device)
     results = trial.result()
-    verdict = check(results, expected, dtype, trial.impl.strict)
+    digest = bits.digest(result for result in results if isinstance(result, torch.Tensor))
+    passed, key = {} if passed is None else passed, (digest, trial.impl.strict)
+    known = passed.get(key) if len(results) == len(expected) else None
+    verdict = known or check(results, expected, dtype, trial.impl.strict)
     if verdict.fault:
         return {"status": "wrong", "reason": f"the result {verdict.fault}", "rel_error": verdict.rel_error}
+    passed[key] = verdict
     row: Row = {
         "status": "ok",
         "reason": None,
         "rel_error": verdict.rel_error,
-        "digest": bits.digest(results),
+        "digest": digest,
         "output_bytes": memory.output_bytes(results),
     }
     first = [part.clone() for part in bits.parts(results)]  # an op may reuse its output buffer

@@ -12,8 +12,10 @@ from suites.measure.clocks import Clock, Sample
 from suites.store.schema import Row
 from suites.trial import Trial
 
-MIN_ROUNDS, MAX_ROUNDS = 3 * BATCHES, 200
+MIN_ROUNDS, MAX_ROUNDS = 2 * BATCHES, 200
+_FEWEST_SAMPLES = 6  # with fewer, a median has no 95% interval
 TIGHT = 0.015  # half the interval's width, over the median
+_WARM_S = 5e-3  # a call this long is warm already, from the repeats that tested its bits
 
 Turn = Callable[[Trial, int], Sample | None]  # takes one sample of so many calls; None if that failed
 
@@ -44,12 +46,14 @@ def time_trials(trials: Sequence[Trial], clock: Clock, turn: Turn, budget_s: flo
 
 
 def _warm_up(trial: Trial, clock: Clock, turn: Turn) -> int | None:
-    """Run every batch once, and choose how many calls make a sample."""
+    """Run the batches, and choose how many calls make a sample."""
     times = []
     for _ in trial.works:
         if (sample := turn(trial, 1)) is None:
             return None
         times.append(sample.seconds)
+        if sample.seconds > _WARM_S:
+            break
     calls = 1 if trial.mutates else clock.calls(min(times))
     if calls == 1:
         return 1
@@ -60,7 +64,7 @@ def _warm_up(trial: Trial, clock: Clock, turn: Turn) -> int | None:
 def _usable(samples: list[Sample]) -> list[Sample]:
     """Throttled samples are dropped, unless the GPU is so steadily throttled that too few would remain."""
     free = [sample for sample in samples if not sample.throttles]
-    return free if len(free) >= MIN_ROUNDS // 2 else samples
+    return free if len(free) >= _FEWEST_SAMPLES else samples
 
 
 def _is_tight(samples: list[Sample]) -> bool:

@@ -35,7 +35,8 @@ class Gather(base.OpSuite):
         for layout in ("dim0", "dim1", "rows"):
             yield from self.cross(w.SQUARE, FIRST_ORDER, BOTH, layout=layout)
         yield from self.cross(w.SQUARE, DOUBLE, ("float32",), INT32, layout="dim1")
-        yield from self.cross(w.SQUARE_SKEWED, BACKWARD, layout="dim0")
+        if device_type == "cuda":  # where skew makes atomics collide
+            yield from self.cross(w.SQUARE_SKEWED, BACKWARD, BOTH, layout="dim0")
         yield from self.cross(w.LOGITS, FIRST_ORDER, layout="column")
         yield from self.cross(w.LOGITS, BACKWARD, layout="column", sparse="coalesced")
 

@@ -4,7 +4,7 @@ import re
 import shlex
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from suites import custom, plugins, selection
+from suites import custom, plugins, selection, slurm
 from suites.arguments import positive_float, positive_int
 from suites.measure.allocator import ALLOCATORS
 from suites.measure.settings import Settings
@@ -45,6 +45,7 @@ def parser() -> ArgumentParser:
     add("--list", action="store_true", help="print the cases and their implementations, and run nothing")
     add("--profile", action="store_true", help="also store each row's kernels, memory timeline and trace")
     add("--resume", action="store_true", help="finish the newest unfinished run in --out")
+    slurm.add_arguments(parser)
     return parser
 
 

@@ -14,6 +14,7 @@ from suites import registry, store
 from suites.runner.terminal import console, plain, say
 
 _LISTED_FAILURES = 8
+_SHORT = {"unsupported": "cannot", "out_of_memory": "no room"}
 
 
 def show(rows: pd.DataFrame, path: Path) -> None:
@@ -25,22 +26,25 @@ def show(rows: pd.DataFrame, path: Path) -> None:
         f"{rows['case'].nunique()} cases"
     )
     console().print(_table(rows))
-    say("Time, speed-up and memory are geometric means over a line's cases; the error is the largest.")
-    for line in (*_findings(rows), *_failures(rows), *_cautions(rows)):
+    say(
+        "Means are geometric. Speed-up is over torch, and worst is its lowest case.\n"
+        "Bitwise: the same bits on every run. Error: the largest relative error."
+    )
+    for line in (*_findings(rows), *_failures(rows), *cautions(rows)):
         say(f"\n{line}")
     say(f"\nResults: {path}\nNext:    python -m dashboard {shlex.quote(str(path.parent))}")
 
 
 def _table(rows: pd.DataFrame) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True, show_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
     table.add_column("impl", overflow="fold")
-    for name in ("ok", "time", "speed-up", "worst", "memory", "same bits", "error"):
-        table.add_column(name, justify="right", no_wrap=True)
+    for name in ("ok", "time", "speed-up", "worst", "memory", "bitwise", "error"):
+        table.add_column(f" {name}", justify="right", no_wrap=True)
     # A study's implementations differ from case to case: its finding sums it up.
     shown = rows[rows["suite"].isin(("embedding", "embedding_bag", "gather"))]
     shown = shown if len(shown) else rows
     for suite, within in shown.groupby("suite", sort=False):
-        phases = within["phase"] + (", sparse " + within["sparse"].astype("string")).fillna("")
+        phases = ("sparse " + within["sparse"].astype("string")).fillna(within["phase"])
         for phase, lines in within.groupby(phases, sort=False):
             table.add_row(plain(f"{suite} {phase}"), style="bold")
             for impl, line in lines.groupby("impl", sort=False):
@@ -52,14 +56,14 @@ def _cells(line: pd.DataFrame) -> list[str]:
     good = line[line["status"] == "ok"]
     count = f"{len(good)}/{len(line)}"
     if good.empty:
-        return [count, line["status"].iloc[0]]
+        return [count, _SHORT.get(status := line["status"].iloc[0], status)]
     speedups = good["speedup"].dropna()
     steady = int(good["deterministic"].sum())
     return [
         count,
         _scaled(_mean(good["time_median_s"]) * 1e6, ("us", "ms", "s")),
         f"{_mean(speedups):.2f}x" if len(speedups) else "-",
-        f"{speedups.min():.2f}x" if len(speedups) > 1 else "",
+        f"{speedups.min():.2f}x" if len(speedups) > 1 and line["impl"].iloc[0] != store.BASELINE else "",
         _scaled(_mean(good["peak_bytes"]), ("B", "kB", "MB", "GB")),
         "yes" if steady == len(good) else "no" if not steady else f"{steady}/{len(good)}",
         f"{error:.0e}" if (error := good["rel_error"].max()) else "0",
@@ -103,9 +107,11 @@ def _failures(rows: pd.DataFrame) -> Iterator[str]:
         yield "\n".join(lines)
 
 
-def _cautions(rows: pd.DataFrame) -> Iterator[str]:
+def cautions(rows: pd.DataFrame) -> Iterator[str]:
     timed = rows[rows["status"] == "ok"]
-    if busy := int((timed["contended_samples"] > timed["samples_s"].map(len).astype(int) / 2).sum()):
+    if busy := int(
+        (timed["contended_samples"] > timed["samples_s"].map(len, na_action="ignore").astype(float) / 2).sum()
+    ):
         yield f"Caution: {busy} of {len(timed)} rows were timed on a busy machine. Rerun when it is idle."
     if throttled := int((timed["throttled_samples"] > 0).sum()):
         yield f"Caution: the GPU throttled during {throttled} of {len(timed)} rows; see throttle_reasons."

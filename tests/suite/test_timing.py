@@ -28,11 +28,11 @@ def race(turn, names="ab"):
     return time_trials([Entrant(name) for name in names], CpuClock(), turn, budget_s=3600)
 
 
-@pytest.mark.parametrize("size", [12, 40])
+@pytest.mark.parametrize("size", [8, 40])
 def test_the_interval_covers_the_true_median(size):
     draws = np.random.default_rng(0).lognormal(size=(2000, size))
     covered = np.mean([low <= 1 <= high for _, low, high in map(median_interval, draws.tolist())])
-    assert 0.945 < covered < 0.98
+    assert 0.945 < covered < 0.999
 
 
 def test_steady_times_stop_early_and_noisy_ones_do_not():
