@@ -2,6 +2,7 @@
 
 import faulthandler
 import gc
+import inspect
 import os
 import signal
 import socket
@@ -15,8 +16,10 @@ from suites.comparison.session import Session, describe_failure
 
 def main(descriptor: int) -> None:
     faulthandler.enable()
-    # autograd.grad imports this at its first call. No op may run here: threads do not survive a fork.
-    import_module("torch.fx.experimental.symbolic_shapes")
+    # Do once what every process would repeat. No op may run here: threads do not survive a fork.
+    import_module("torch.fx.experimental.symbolic_shapes")  # autograd.grad's first call imports it
+    import_module("filelock")
+    inspect.getmodule(inspect.currentframe())  # indexes every module's file, which torch.library asks for
     gc.disable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=descriptor)
