@@ -31,7 +31,9 @@ def check_torch() -> str:
     if torch.__version__ < (2, 11):  # type: ignore[operator]
         raise Problem(f"{torch.__version__} is too old. Run: pip install --upgrade 'torch>=2.11'")
     build = f"CUDA {torch.version.cuda}" if torch.version.cuda else "CPU only"
-    return f"{torch.__version__} ({build}), Python {sys.version.split()[0]}, {torch.get_num_threads()} threads"
+    return (
+        f"{torch.__version__} ({build}), Python {sys.version.split()[0]}, {torch.get_num_threads()} threads"
+    )
 
 
 def check_compiler() -> str:
@@ -103,10 +105,14 @@ def check_noise() -> str:
     busy = psutil.cpu_percent(interval=0.3)
     fastest, median, slowest = np.percentile([_time_fixed_work() for _ in range(100)], [10, 50, 90])
     spread = (slowest - fastest) / median
-    found = f"a fixed loop varies by {spread:.1%} (10th to 90th percentile), and the CPUs are {busy:.0f}% busy"
+    found = (
+        f"a fixed loop varies by {spread:.1%} (10th to 90th percentile), and the CPUs are {busy:.0f}% busy"
+    )
     fixes = []
     if spread > NOISY_SPREAD or busy > BUSY_PERCENT:
-        fixes.append("Stop other work; `python -m suites.compare --calibrate` shows what can be resolved here.")
+        fixes.append(
+            "Stop other work; `python -m suites.compare --calibrate` shows what can be resolved here."
+        )
     governor = Path("/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor")
     if governor.exists() and governor.read_text().strip() != "performance":
         fixes.append("For steadier clocks, run: sudo cpupower frequency-set --governor performance")

@@ -6,6 +6,7 @@ and it cancels within each pair, or every process gets a parent of its own.
 """
 
 import os
+import select
 import signal
 import socket
 import subprocess
@@ -40,7 +41,7 @@ class Process:
 
     def receive(self, timeout: float | None) -> Any:
         try:
-            if not self._connection.poll(timeout):
+            if not select.select([self._connection], [], [], timeout)[0]:
                 raise ProcessFailed("timeout", f"no answer in {timeout:g} s")
             status, value = self._connection.recv()
         except (EOFError, OSError):

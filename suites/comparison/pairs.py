@@ -1,7 +1,6 @@
 """Time two sides in fresh pairs of processes, and spend further pairs only on undecided cases."""
 
 import math
-import os
 import random
 import time
 from collections.abc import Callable, Sequence
@@ -9,12 +8,15 @@ from dataclasses import dataclass, field
 from statistics import fmean, median
 
 from suites.cases import Case
+from suites.comparison.cores import one_core
 from suites.comparison.launcher import Process, ProcessFailed
 from suites.comparison.sides import Harness, Side
 from suites.comparison.statistics import LOOKS, Timing, judge
 from suites.store import Row
 
-TURNS = 8  # for each process of a pair
+TURN_S = 0.0001  # short, so that both sides meet the same moment of a machine's drifting speed
+SHARE_S = 0.005  # of turns, for each process of a pair
+FEWEST_TURNS, MOST_TURNS = 8, 64
 
 
 @dataclass
@@ -93,19 +95,22 @@ def _take_turns(
     harness: Harness, sides: Sequence[Side], processes: dict[int, Process], contest: Contest
 ) -> None:
     timeout = harness.settings.timeout
-    core = _shared_core() if harness.settings.threads == 1 else None
     times: tuple[list[float], list[float]] = ([], [])
     try:
         for side, process in processes.items():
             process.send("prepare", contest.case, contest.impl, sides[side].planted.get(contest.case.id))
-        wanted = []
+        call_s = 0.0
         for side in processes:
-            wanted.append(processes[side].receive(timeout))
-        calls = min(wanted)  # the same for both, since longer turns run warmer
-        for _ in range(TURNS // 2):
-            first, second = random.sample((0, 1), 2)
-            for side in (first, second, second, first):
-                times[side].append(processes[side].call("turn", calls, core, timeout=timeout))
+            call_s = max(call_s, processes[side].receive(timeout))
+        calls = math.ceil(TURN_S / call_s)  # the same for both, since longer turns run warmer
+        turns = min(max(round(SHARE_S / (calls * call_s)), FEWEST_TURNS), MOST_TURNS)
+        with one_core(harness.settings.threads == 1) as cores:
+            for side in processes:
+                processes[side].call("pin", cores, timeout=timeout)
+            for _ in range(turns // 2):
+                first, second = random.sample((0, 1), 2)
+                for side in (first, second, second, first):
+                    times[side].append(processes[side].call("turn", calls, timeout=timeout))
     except ProcessFailed as error:
         contest.failure = (side, error.row)
         return
@@ -118,7 +123,3 @@ def _middle_mean(values: list[float]) -> float:
     """The mean of the middle half, which an interrupted turn does not move."""
     quarter = len(values) // 4
     return fmean(sorted(values)[quarter:-quarter])
-
-
-def _shared_core() -> int | None:
-    return random.choice(sorted(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else None

@@ -19,7 +19,8 @@ def main(descriptor: int) -> None:
     # Do once what every process would repeat. No op may run here: threads do not survive a fork.
     import_module("torch.fx.experimental.symbolic_shapes")  # autograd.grad's first call imports it
     import_module("filelock")
-    inspect.getmodule(inspect.currentframe())  # indexes every module's file, which torch.library asks for
+    # A miss makes inspect index every module's file, as registering an op with torch.library would.
+    inspect.getmodule(compile("", "<nowhere>", "exec"))
     gc.disable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests = socket.socket(fileno=descriptor)

@@ -1,8 +1,6 @@
 """What one measuring process does for its side."""
 
-import math
 import mmap
-import os
 import random
 import sys
 import time
@@ -17,6 +15,7 @@ import torch
 from suites import plugins, registry
 from suites.cases import BATCHES, Case
 from suites.comparison import control  # noqa: F401  (registers the empty op)
+from suites.comparison.cores import allowed_cores, pin
 from suites.comparison.sources import KERNELS
 from suites.measure import bits, facts
 from suites.measure.clocks import clock_for
@@ -26,8 +25,6 @@ from suites.trial import Trial, make_batches
 
 if TYPE_CHECKING:
     from suites.comparison.sides import Settings
-
-TURN_S = 0.0003  # short, so that both sides meet the same moment of a machine's drifting speed
 
 registry.load()
 
@@ -39,6 +36,7 @@ class Session:
         self._padding: list[Any] = []
         self._batches: list[Inputs] = []
         self._trial: Trial | None = None
+        self._cores = allowed_cores()
 
     def load(self, root: Path, settings: "Settings") -> None:
         self._device = torch.device(settings.device)
@@ -51,6 +49,7 @@ class Session:
         self._shift_heap()
         sys.path.insert(0, str((root / KERNELS).parent))
         if settings.needs_kernels:
+            sys.dont_write_bytecode = False  # the copy is ours, and every process imports it
             kernels = import_module("embedlab")
             if not Path(str(kernels.__file__)).is_relative_to(root):
                 raise ImportError(f"embedlab came from {kernels.__file__}, not from this side")
@@ -69,25 +68,37 @@ class Session:
     def digest(self, case: Case, impl: str) -> Row:
         return {"digest": bits.digest(self._enter(case, impl).result())}
 
-    def prepare(self, case: Case, impl: str, planted: float | None) -> int:
-        """Warm up, with as many calls as the other side makes. Returns how many calls would fill a turn."""
+    def prepare(self, case: Case, impl: str, planted: float | None) -> float:
+        """Warm up, with as many calls as the other side makes. Returns a rough time per call."""
+        pin(self._cores)
         trial = self._enter(case, impl)
         if planted is not None:
             trial.run = partial(_slowed, trial.run, trial.synchronize, planted)  # type: ignore[method-assign]
-        seconds = min(self._clock.sample(trial, 1).wall_seconds for _ in range(BATCHES))
-        return 1 if trial.mutates or self._device.type == "cuda" else math.ceil(TURN_S / seconds)
+        return min(self._sample(trial, 1) for _ in range(BATCHES))
 
-    def turn(self, calls: int, core: int | None) -> float:
+    def turn(self, calls: int) -> float:
         """Seconds per call."""
         trial = self._trial
         assert trial is not None
-        if core is not None:
-            os.sched_setaffinity(0, {core})
         with trial.context():  # off the clock, because the other side has just had the caches
             trial.reset()
             trial.run()
-        sample = self._clock.sample(trial, calls)
-        return sample.wall_seconds if self._wall_clock else sample.seconds
+        return self._sample(trial, 1 if trial.mutates else calls)
+
+    def pin(self, cores: set[int]) -> None:
+        pin(cores)
+
+    def _sample(self, trial: Trial, calls: int) -> float:
+        if self._device.type == "cuda":
+            sample = self._clock.sample(trial, 1)
+            return sample.wall_seconds if self._wall_clock else sample.seconds
+        # Not the CPU clock's `sample`: its look at /proc would cool the caches again.
+        with trial.context():
+            trial.reset()
+            start = time.perf_counter()
+            for _ in range(calls):
+                trial.run()
+            return (time.perf_counter() - start) / calls
 
     def _enter(self, case: Case, impl: str) -> Trial:
         self._trial = None

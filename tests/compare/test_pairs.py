@@ -29,9 +29,11 @@ class Scripted:
     def receive(self, timeout):
         if self.head and self.name == "dies" and self.pair == 3:
             raise ProcessFailed("crashed", "the process died")
-        return 7 if self.head else 5
+        return 2e-5 if self.head else 3e-5
 
-    def call(self, method, calls, core, timeout):
+    def call(self, method, calls, timeout):
+        if method == "pin":
+            return None
         self.calls[self.name, self.head] += calls
         factor = {"slower": 1.1, "faster": 0.8, "noisy": np.exp(np.sin(self.pair))}.get(self.name, 1)
         return factor if self.head else 1
