@@ -1,10 +1,13 @@
 """python -m dashboard [RESULTS_DIR]"""
 
 import argparse
+import threading
+from importlib import import_module
 from pathlib import Path
 
 from streamlit.web import cli
 
+from dashboard.catalog import scan
 from dashboard.offline import stay_offline
 
 
@@ -24,6 +27,9 @@ def main() -> None:
     flags += [f"--server.port={args.port}"] if args.port else []
     flags += ["--server.headless=true"] if args.no_browser else []
     stay_offline()
+    # Import the pages now and index the folder while the browser starts, in place of on the first visit.
+    import_module("dashboard.live.site")
+    threading.Thread(target=scan, args=(args.results,), daemon=True).start()
     app = Path(__file__).with_name("app.py")
     cli.main(["run", str(app), *flags, "--", str(args.results)], prog_name="streamlit")
 

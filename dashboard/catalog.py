@@ -1,6 +1,7 @@
 """The runs in a results folder. A file is read again only when it changes."""
 
-from concurrent.futures import ThreadPoolExecutor
+import re
+import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -20,6 +21,7 @@ _FACTS = (
     *("device", "device_name", "hardware_fingerprint", "torch_version", "threads", "allocator"),
 )
 _HISTORY = ("case", "impl", "status", "time_median_s", "time_low_s", "time_high_s", "input_digest")
+_SCANNING = threading.Lock()  # a second scan waits for the first one's cache
 
 
 class Stamp(NamedTuple):
@@ -32,7 +34,6 @@ class Stamp(NamedTuple):
 class Run:
     stamp: Stamp
     facts: dict[str, Any] = field(compare=False)
-    length: int
 
     @property
     def path(self) -> Path:
@@ -67,7 +68,7 @@ class Run:
     @property
     def workload(self) -> str:
         """The preset, unless a trace or a shape replaced its workloads."""
-        own = any(f" {flag}" in (self.facts["command"] or "") for flag in ("--trace", "--rows", "--lookups"))
+        own = re.search(r" '?--(trace|rows|dim|lookups|bag-size|zipf)\b", self.facts["command"] or "")
         return (self.facts["workload"] if own else self.facts["preset"]) or "run"
 
     @property
@@ -100,8 +101,8 @@ class Catalog:
 
 def scan(folder: Path) -> Catalog:
     paths = store.list_files(folder) + store.list_files(folder / REFERENCE)
-    with ThreadPoolExecutor(2) as pool:
-        found = list(pool.map(_describe, filter(None, map(_stamp, paths))))
+    with _SCANNING:
+        found = [_describe(stamp) for stamp in map(_stamp, paths) if stamp]
     runs = sorted((run for run in found if isinstance(run, Run)), key=_precedence, reverse=True)
     return Catalog(folder, {run.key: run for run in runs}, [why for why in found if isinstance(why, str)])
 
@@ -127,7 +128,7 @@ def _describe(stamp: Stamp) -> Run | str:
         return f"{stamp.path.name}: {error.reason}"
     if not table.num_rows:
         return f"{stamp.path.name}: it holds no rows yet"
-    return Run(stamp, table.slice(0, 1).to_pylist()[0], table.num_rows)
+    return Run(stamp, table.slice(0, 1).to_pylist()[0])
 
 
 @lru_cache(maxsize=16)

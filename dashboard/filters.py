@@ -24,8 +24,6 @@ class Filters:
         keep = rows["case"].str.contains(self.text, case=False, regex=False)
         for name, values in self.chosen.items():
             if values:
-                column = (
-                    rows[name] if name in rows else rows["case"].str.split("/").str.get(_PLACE_IN_ID[name])
-                )
+                column = rows[name] if name in rows else rows["case"].str.split("/").str[_PLACE_IN_ID[name]]
                 keep &= column.isin(values)
         return rows if keep.all() else rows[keep]

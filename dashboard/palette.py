@@ -9,15 +9,17 @@ _LOOKS = {
     "torch-deterministic": ("#D55E00", "D"),
     "torch-index-add": ("#E69F00", "v"),
     "torch-sparse": ("#CC79A7", "<"),
+    "torch-clone": ("#CCBB44", "d"),
     "torch-compile": ("#999933", "P"),
     "fbgemm": ("#AA4499", "p"),
     "liger": ("#44AA99", "h"),
     "embedlab": ("#0077BB", "o"),
     "embedlab-index-add": ("#56B4E9", "^"),
     "embedlab-sparse": ("#009E73", ">"),
+    "embedlab-out-of-place": ("#CC6677", "8"),
 }
-_SPARE_COLOURS = ("#CC6677", "#CCBB44", "#EE3377", "#228833", "#EE8866", "#77AADD", "#44BB99")
-_SPARE_MARKERS = ("*", "d", "H", "8", "X")
+_SPARE_COLOURS = ("#EE3377", "#228833", "#EE8866", "#77AADD", "#44BB99")
+_SPARE_MARKERS = ("*", "H", "X")
 
 GOOD, BAD, NEUTRAL = "#0077BB", "#CC3311", "#8C8C8C"
 

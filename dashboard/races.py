@@ -8,16 +8,13 @@ import pandas as pd
 from dashboard import words
 from dashboard.palette import in_order
 from suites.cases import PHASES
-from suites.store import BASELINE, FAILURES
+from suites.registry import is_ours
+from suites.store import BASELINE, FAILURES, speedups
 
 OPS = ("embedding", "embedding_bag", "gather")
 OURS = "embedlab"
 LEVEL = 1.03  # closer than this is a tie: one process's own bias is as large
 _MEASURES = ("time_median_s", "time_low_s", "time_high_s", "peak_bytes")
-
-
-def is_ours(impl: str) -> bool:
-    return impl.split("-")[0] == OURS
 
 
 def geomean(series: pd.Series | np.ndarray) -> float:
@@ -38,8 +35,8 @@ def enrich(run: pd.DataFrame) -> pd.DataFrame:
     added = {
         "ok": ok,
         "race": run["suite"] + " " + run["phase"].map(words.spaced) + sparse,
-        "speedup": stock_time / time,
-        "memory_ratio": peak / stock_peak.where(stock_peak > 0),
+        "speedup": speedups(run),
+        "memory_ratio": peak.clip(lower=1) / stock_peak.clip(lower=1),
         "floor_share": run["floor_s"] / time,
         "unit_s": stock_time.fillna(time.groupby(case).transform("min")),
         "repeatable": ok & run["deterministic"].eq(True),
@@ -95,8 +92,11 @@ def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pic
         fallback = np.where(np.isnan(stock), fallback, stock)
     scores = np.where(np.isnan(cost), fallback[:, None], cost).mean(axis=0)
     entered = (~np.isnan(cost)).sum(axis=0)
-    best, *rest = sorted(range(len(names)), key=lambda i: (scores[i], -entered[i]))
-    level = [i for i in rest if scores[i] - scores[best] < np.log(LEVEL) and entered[i] >= entered[best]]
+    ranked = sorted(range(len(names)), key=lambda i: (scores[i], -entered[i]))
+    tied = [
+        i for i in ranked if scores[i] - scores.min() < np.log(LEVEL) and entered[i] >= entered[ranked[0]]
+    ]
+    best, *level = sorted(tied, key=lambda i: names[i] != BASELINE)  # a tie is no reason to leave stock
     own = entries[impls == best]
     ratio = geomean(own["memory_ratio"]) if column == "peak_bytes" else 1 / geomean(own["speedup"])
     return Pick(names[best], ratio, len(own), [names[i] for i in level])

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dashboard.words import MIB
+from dashboard.words import MB
 
 # column: its heading, and the factor that gives the heading's unit
 _SHOWN = {
@@ -18,10 +18,10 @@ _SHOWN = {
     "floor_s": ("floor (ms)", 1e3),
     "speedup": ("speed-up (×)", 1),
     "floor_share": ("of the floor (%)", 100),
-    "peak_bytes": ("peak (MiB)", 1 / MIB),
-    "process_peak_bytes": ("process growth (MiB)", 1 / MIB),
-    "output_bytes": ("output (MiB)", 1 / MIB),
-    "index_bytes": ("indices (MiB)", 1 / MIB),
+    "peak_bytes": ("peak (MB)", 1 / MB),
+    "process_peak_bytes": ("process growth (MB)", 1 / MB),
+    "output_bytes": ("output (MB)", 1 / MB),
+    "index_bytes": ("indices (MB)", 1 / MB),
     "memory_ratio": ("of stock's peak (×)", 1),
     "rel_error": ("relative error", 1),
     "ratio": ("head ÷ base", 1),

@@ -7,14 +7,14 @@ from typing import Any
 import pandas as pd
 
 MISSING = "n/a"
-MIB = 2**20
+MB = 1e6
 
 
 def number(value: float) -> str:
     """Three significant digits, without an exponent unless it saves space."""
     if not math.isfinite(value) or 0 < abs(value) < 1e-3:
         return f"{value:.2g}"
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
 
 
 def _scaled(value: float, units: Sequence[tuple[float, str]]) -> str:
@@ -29,15 +29,19 @@ def seconds(value: float) -> str:
 
 
 def size(value: float) -> str:
-    return _scaled(value, [(2**30, "GiB"), (MIB, "MiB"), (2**10, "KiB"), (1, "B")])
+    return _scaled(value, [(1e9, "GB"), (MB, "MB"), (1e3, "kB"), (1, "B")])
 
 
 def times(ratio: float) -> str:
-    return MISSING if pd.isna(ratio) else f"{number(ratio)}×"
+    return MISSING if pd.isna(ratio) else f"{ratio:.2g}×" if ratio < 0.995 else f"{number(ratio)}×"
 
 
 def percent(share: float) -> str:
     return MISSING if pd.isna(share) else f"{number(100 * share)}%"
+
+
+def share_of_stock(share: float) -> str:
+    return "under 0.1%" if share < 0.001 else percent(share)
 
 
 def count(n: int, noun: str) -> str:

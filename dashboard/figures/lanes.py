@@ -34,15 +34,17 @@ def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Seq
     headings, places = _places(lanes)
     depth = max(places.values()) + 0.8
     panels = list(panels or dict.fromkeys(lane.panel for lane in lanes))
-    top = 22 if any(panels) else 6
-    figure = parts.sheet(top + depth * LINE + _AXIS_ROOM)
+    line = LINE if len(places) > 10 else 1.6 * LINE
+    tall = depth * line > 330  # the axis at the foot may be off the screen, so it is repeated above
+    top = 6 + 20 * any(panels) + 30 * tall
+    figure = parts.sheet(top + depth * line + _AXIS_ROOM)
     left = min(max(parts.text_width(lane.name) for lane in lanes), 220) + 22
     pitch = (WIDTH - left) / len(panels)
     right = min(max(parts.text_width(lane.text) for lane in lanes), 0.42 * pitch) + 22
     values = [value for lane in lanes for value in (lane.value, lane.low, lane.high, *lane.points)]
 
     def write(x: float, place: float, words: str, **style: str) -> None:
-        y = (_AXIS_ROOM + (depth - place) * LINE) / (figure.get_figheight() * 72)
+        y = (_AXIS_ROOM + (depth - place) * line) / (figure.get_figheight() * 72)
         figure.text(x / WIDTH, y, words, va="center_baseline", **style)  # type: ignore[arg-type]
 
     for group, place in headings.items():
@@ -51,22 +53,28 @@ def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Seq
         write(12, place, parts.fit(name, left - 20))
     for index, title in enumerate(panels):
         start, width = left + index * pitch, pitch - right
-        axes = parts.panel(figure, start, _AXIS_ROOM, width, depth * LINE)
-        parts.apply(axes, "x", scale, values, int(width / 50) + 1)
+        axes = parts.panel(figure, start, _AXIS_ROOM, width, depth * line)
+        parts.apply(axes, "x", scale, values, int(width / (50 if len(panels) == 1 else 36)) + 1)
         axes.set(ylim=(depth, 0), yticks=[], xlabel="")
+        axes.tick_params(axis="x", labeltop=tall, pad=3)
         axes.spines["left"].set_visible(False)
         for place in headings.values():  # keeps the grid out of the headings
             axes.axhspan(place - 0.9, place + 0.5, color=PAPER, linewidth=0, zorder=1.5)
         if title:
             write(
-                start + width / 2, -0.7, parts.fit(title, pitch - 10, bold=True), ha="center", weight="bold"
+                start + width / 2,
+                (-24 if tall else -10) / line,
+                parts.fit(title, pitch - 10, bold=True),
+                ha="center",
+                weight="bold",
             )
         own = [(lane, places[lane.group, lane.name]) for lane in lanes if lane.panel == title]
         _marks(axes, own, bars)
         for lane, place in own:
             colour = palette.BAD if lane.bad else FAINT if np.isnan(lane.value) else INK
             write(start + width + 8, place, parts.fit(lane.text, right - 14), color=colour)
-    write((left + WIDTH - right) / 2, depth + 2.1, scale.label, ha="center")
+    for place in [depth + 27 / line] + [(12 - top) / line] * tall:
+        write((left + WIDTH - right) / 2, place, scale.label, ha="center")
     return figure
 
 

@@ -21,7 +21,7 @@ _MARKS = {
 
 
 def draw(rows: pd.DataFrame, checks: Mapping[str, str]) -> Figure:
-    """`rows` has a `label` for each case. `checks` gives each column of flags its letter."""
+    """`rows` has a `label` for each case. `checks` gives each column of flags a name, led by its letter."""
     cases = rows.drop_duplicates("case")
     lines = {case: (index + 0.5) * _LINE for index, case in enumerate(cases["case"])}
     impls = palette.in_order(rows["impl"])
@@ -30,21 +30,24 @@ def draw(rows: pd.DataFrame, checks: Mapping[str, str]) -> Figure:
     axes = parts.panel(figure, 0, 4, WIDTH, depth + top)
     axes.set(xlim=(0, WIDTH), ylim=(depth, -top))
     axes.set_axis_off()
-    left = min(max(parts.text_width(words.plain(label)) for label in cases["label"]) + 14, 290)
+    left = min(
+        max(parts.text_width(words.plain(label)) for label in [*cases["label"], *checks.values()]) + 14, 290
+    )
     pitch = min((WIDTH - left) / len(impls), 130)
     step = min(15, pitch / (len(checks) + 0.6))
     offsets = {column: (index - (len(checks) - 1) / 2) * step for index, column in enumerate(checks)}
     centres = {impl: left + (index + 0.5) * pitch for index, impl in enumerate(impls)}
 
     axes.hlines(range(0, depth + 1, _LINE), 0, left + pitch * len(impls), color=RULE, linewidth=0.8)
+    axes.text(2, -6, "\n".join(checks.values()), va="bottom", color=FAINT)
     for label, y in zip(cases["label"], lines.values(), strict=True):
         axes.text(2, y, parts.fit(label, left - 8), va="center")
     for impl, x in centres.items():
         wrapped = textwrap.wrap(words.plain(impl), 13, max_lines=3, placeholder="…")
         axes.text(x, -23, "\n".join(parts.fit(part, pitch - 3) for part in wrapped), ha="center", va="bottom")
         axes.plot([x - 0.42 * pitch, x + 0.42 * pitch], [-19, -19], color=palette.colour(impl), linewidth=3)
-        for column, letter in checks.items():
-            axes.text(x + offsets[column], -4, letter, ha="center", color=FAINT, size="small")
+        for column, name in checks.items():
+            axes.text(x + offsets[column], -4, name[0], ha="center", color=FAINT, size="small")
 
     spots = defaultdict(list)
     for row in rows[["case", "impl", "status", *checks]].to_dict("records"):

@@ -91,7 +91,7 @@ def _linear_ticks(low: float, high: float, most: int) -> list[float]:
 
 
 def _log_ticks(low: float, high: float, most: int) -> list[float]:
-    if high / low < 3:
+    if high / low < 6:
         return _linear_ticks(low, high, most - 1)
     decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
     choices = [[step * 10.0**d for d in decades for step in steps] for steps in ((1, 2, 5), (1, 3))]

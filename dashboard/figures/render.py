@@ -10,10 +10,12 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from dashboard.palette import BAD
+
 Drawing = Callable[[], Figure]
 
 PAPER, INK, FAINT, RULE = "#ffffff", "#262730", "#636773", "#dfe1e6"
-_IN_THE_DARK = {PAPER: "#0e1117", INK: "#f0f1f4", FAINT: "#a8adb8", RULE: "#30343f"}
+_IN_THE_DARK = {PAPER: "#171614", INK: "#f0f1f4", FAINT: "#a8adb8", RULE: "#3a3935", BAD.lower(): "#ff7f5e"}
 FONT_SIZE = 9.5
 
 _SETTINGS: dict[Any, Any] = {

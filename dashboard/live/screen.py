@@ -79,4 +79,5 @@ class Screen(Canvas):
 
     def _button(self, label: str, data: Any, name: str, mime: str) -> None:
         self._buttons += 1
-        st.download_button(label, data, name, mime, key=f"download-{self._buttons}", on_click="ignore")
+        key, icon = f"download-{self._buttons}", ":material/download:"
+        st.download_button(label, data, name, mime, key=key, on_click="ignore", type="tertiary", icon=icon)

@@ -17,7 +17,8 @@ from dashboard.views import PAGES, commits
 from dashboard.views.common import FIRST_COMMAND, describe_run, open_run, report_skipped
 
 _FRAME_STYLE = """
-[data-testid="stMainBlockContainer"] { max-width: 1200px; padding: 2.6rem 3rem 4rem; }
+[data-testid="stMainBlockContainer"] { max-width: 1280px; padding: 1.2rem 2.5rem 4rem; }
+[data-testid="stVerticalBlock"] { gap: 0.7rem; }
 [data-testid="stSidebarHeader"] { height: 2rem; margin-bottom: 0; }
 [data-testid="stHeader"] { background: transparent; }
 """

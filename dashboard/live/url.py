@@ -18,7 +18,7 @@ def one(
     default: str | None = None,
     **settings: Any,
 ) -> str:
-    asked = st.query_params.get(key)
+    asked = st.query_params.get(key, "")
     value = asked if asked in options else default or next(iter(options))
     widget(label, list(options), format_func=_labels(options).get, **_bound(key, value), **settings)
     return value

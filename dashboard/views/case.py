@@ -96,12 +96,15 @@ def _outcome(rows: pd.DataFrame) -> str:
             "the same bits every time" if row["deterministic"] else "bits that change from run to run"
         )
     level = f", level with {words.listing(best.level)}" if best.level else ""
-    return f"{best.impl} is the fastest{level}: {words.listing(facts)}."
+    close = rows.loc[rows["ok"] & (rows["time_low_s"] <= row["time_high_s"]), "impl"]
+    unsure = [impl for impl in close if impl not in (best.impl, *best.level)]
+    doubt = f" Its interval overlaps that of {words.listing(unsure)}." if unsure else ""
+    return f"{best.impl} is the fastest{level}: {words.listing(facts)}.{doubt}"
 
 
 def _fact(name: str, value: Any) -> tuple[str, str]:
     if name.endswith("_bytes_per_s"):
-        return f"{name.removesuffix('_bytes_per_s')} bandwidth", f"{words.number(value / 1e9)} GB/s"
+        return f"{name.removesuffix('_bytes_per_s')} bandwidth", f"{words.size(value)}/s"
     if name.endswith("_bytes"):
         return name.removesuffix("_bytes"), words.size(value)
     if name.endswith("_share"):

@@ -131,7 +131,7 @@ def _what(row: Record) -> str:
 
 
 def _lane(row: Record) -> Lane:
-    text = f"{words.times(row['ratio'])}  {_what(row) or row['verdict']}"
+    text = f"{_what(row) or row['verdict']}: {words.times(row['ratio'])} the time"
     return Lane(
         row["case"],
         row["impl"],

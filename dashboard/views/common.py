@@ -13,6 +13,7 @@ from dashboard.catalog import Catalog, Run
 from dashboard.figures.lanes import Lane
 from dashboard.filters import Filters
 from dashboard.races import OPS
+from suites.runner.summary import cautions
 from suites.store import FAILURES, StoreError
 
 FIRST_COMMAND = "python -m suites.run --preset smoke"
@@ -87,12 +88,8 @@ def describe_run(page: Canvas, view: View) -> None:
                 f"This run mixes {words.listing(kinds)}. Each ratio is taken within one case on one device, "
                 "but means and sweeps span them all."
             )
-    if run.facts["allocator"] == "system" and not run.on_gpu:
-        page.warn(
-            "Under the system allocator, times include page faults, and embedlab asks for huge pages on "
-            "large outputs. That part of its lead is no kernel win: stock gets the same from "
-            "THP_MEM_ALLOC_ENABLE=1."
-        )
+    for caution in cautions(whole):
+        page.warn(caution)
 
 
 def each_race(page: Canvas, view: View) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -13,7 +13,11 @@ from dashboard.figures.parts import Scale
 from dashboard.palette import in_order
 from dashboard.views.common import View, each_batch, other_run
 
-_CHECKS = {"deterministic_repeat": "R", "deterministic_process": "P", "deterministic_threads": "T"}
+_CHECKS = {
+    "deterministic_repeat": "R: repeated calls",
+    "deterministic_process": "P: a fresh process",
+    "deterministic_threads": "T: other thread counts",
+}
 _DEVICES = "deterministic_devices"
 
 
@@ -39,13 +43,13 @@ def across_devices(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
 
 def _matrix(page: Canvas, view: View) -> None:
     rows, checks = view.rows, dict(_CHECKS)
-    devices = "No run of the other device kind is in this folder, so CPU and GPU are not compared."
+    devices = "Comparing CPU with GPU needs a run of each in this folder."
     if others := {key: run.label for key, run in view.catalog.runs.items() if run.on_gpu != view.run.on_gpu}:
         run = view.catalog.runs[page.choose("against", "CPU against GPU, with the run", others)]
         if (other := other_run(page, run)) is not None:
             rows = rows.assign(**{_DEVICES: across_devices(rows, other)})
-            checks[_DEVICES] = "G"
-            devices = f"G: against {run.hardware}, where the inputs were the same."
+            checks[_DEVICES] = "G: CPU against GPU"
+            devices = f"G compares with {run.hardware}, where the inputs were the same."
     page.answer(*_who_repeats(rows))
     for suite in page.each("op", "Op or study in the figure", list(rows["suite"].unique())):
         own = rows[rows["suite"] == suite]
@@ -53,7 +57,7 @@ def _matrix(page: Canvas, view: View) -> None:
         for batch in each_batch(page, labelled, 40):
             page.figure(f"Determinism, {suite}", partial(matrix.draw, batch, checks))
     page.note(
-        f"R: repeated calls. P: a fresh process. T: other thread counts. {devices} "
+        f"An empty cell is a case that the implementation does not enter. {devices} "
         "Equal bits are evidence, not proof: the rows give the number of runs."
     )
     page.rows(
@@ -76,14 +80,13 @@ def _who_repeats(rows: pd.DataFrame) -> list[str]:
     if not shares:
         sentences = ["Every implementation gave the same bits in every check."]
     else:
-        others = words.listing(steady) if len(steady) < 5 else f"The other {len(steady)}"
+        others = words.listing(steady) if len(steady) < 5 else f"The other {len(steady)} implementations"
         sentences = [f"The bits changed from run to run for {words.listing(shares)}."]
         sentences += [f"{others} gave the same bits every time."] if steady else []
     if _DEVICES in rows:
-        agree = rows.dropna(subset=_DEVICES).groupby("impl")[_DEVICES].agg(["sum", "size"])
+        agree = rows.dropna(subset=_DEVICES).groupby("impl")[_DEVICES].agg(["sum", "size"]).to_dict("index")
         counts = [
-            f"{agree.loc[impl, 'sum']} of {agree.loc[impl, 'size']} for {impl}"
-            for impl in in_order(agree.index)
+            f"{agree[impl]['sum']} of {agree[impl]['size']} for {impl}" for impl in in_order(map(str, agree))
         ]
         sentences.append(
             f"Cases on which CPU and GPU agree: {words.listing(counts)}."
@@ -150,7 +153,7 @@ def _error(page: Canvas, view: View) -> None:
             errors = entries["rel_error"].to_numpy()
             points = errors[(errors > 0) & np.isfinite(errors)]
             drawn.append(Lane(str(dtype), impl, worst[impl] or np.nan, text, points=points, bad=bool(wrong)))
-        named = dict.fromkeys(impl for impl in (races.OURS, "torch", worst.idxmax()) if impl in worst)
+        named = dict.fromkeys(impl for impl in (races.OURS, "torch", str(worst.idxmax())) if impl in worst)
         sentences.append(f"In {dtype}, {words.listing(f'{worst[impl]:.1e} for {impl}' for impl in named)}.")
     page.answer("The largest relative error against a float64 reference, by dtype.", *sentences)
     scale = Scale("relative error (log scale; left is more accurate)", lambda error: f"{error:.2g}")

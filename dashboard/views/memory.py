@@ -35,8 +35,8 @@ def _peak(page: Canvas, name: str, race: pd.DataFrame) -> None:
     ratios = race.groupby("impl")["memory_ratio"].agg(races.geomean).dropna()
     page.answer(
         f"{best.impl} is the leanest at {name}{level}"
-        + (f": {words.percent(best.ratio)} of stock's peak." if known else "."),
-        f"{ratios.idxmax()} takes the most, {words.percent(ratios.max())}."
+        + (f": {words.share_of_stock(best.ratio)} of stock's peak." if known else "."),
+        f"{ratios.idxmax()} takes the most, {words.percent(ratios.max())} of stock's."
         if ratios.max() > races.LEVEL
         else "",
     )
@@ -81,9 +81,9 @@ def _trade(page: Canvas, name: str, race: pd.DataFrame) -> None:
     plots = [
         Plot(
             pd.DataFrame(
-                {"impl": impl, "x": rows["peak_bytes"].clip(lower=1) / words.MIB, "y": rows["time_median_s"]}
+                {"impl": impl, "x": rows["peak_bytes"].clip(lower=1) / words.MB, "y": rows["time_median_s"]}
             ),
-            Scale("peak memory (MiB, log scale)", words.number),
+            Scale("peak memory (MB, log scale)", words.number),
             Scale("median time per call (log scale)", words.seconds),
             "As measured",
         )

@@ -15,9 +15,14 @@ from dashboard.palette import in_order
 from dashboard.races import Pick
 from dashboard.views.common import View, records
 from suites.cases import PHASES
+from suites.registry import is_ours
 from suites.store import BASELINE, FAILURES
 
 _SPEEDUP = Scale("speed-up over stock torch (×, log scale; right is faster)", words.times, mark=1)
+_SPARSE = (
+    " The sparse races set sparse gradients against dense ones. One timed as returned still has its "
+    "summing to do; a coalesced one does not."
+)
 _COLUMNS = ("case", "impl", "status", "time_median_s", "speedup", "peak_bytes", "deterministic", "rel_error")
 
 
@@ -44,7 +49,7 @@ def show(page: Canvas, view: View) -> None:
         counts = words.listing(f"{n} {status}" for status, n in failures.items())
         page.warn(f"Failed rows: {counts}. They are listed below, and a failure loses its whole race.")
     page.table(
-        ("Race", "Cases", "Fastest", "Fastest deterministic", "Leanest"),
+        ("Race (op and phase)", "Cases", "Fastest", "Fastest deterministic", "Leanest"),
         [
             (
                 name,
@@ -58,7 +63,8 @@ def show(page: Canvas, view: View) -> None:
     )
     page.note(
         "Speed-ups over stock torch are geometric means over the race's cases. Within 3% is a tie. "
-        "Leanest gives peak memory as a share of stock's."
+        "Leanest gives peak memory as a share of stock's. An implementation that skips cases is ranked as if "
+        "stock ran them." + (_SPARSE if rows["sparse"].notna().any() else "")
     )
     phases = [
         words.spaced(phase)
@@ -72,14 +78,16 @@ def show(page: Canvas, view: View) -> None:
     page.rows("Overview", view.rows, _COLUMNS)
 
 
-def _who_wins(picks: list[Pick | None]) -> str:
-    def family(impl: str) -> str:
-        return races.OURS if races.is_ours(impl) else impl
+def _family(impl: str) -> str:
+    """Variants that mostly share their kernels, so that a tie between them is no news."""
+    return races.OURS if is_ours(impl) else BASELINE if impl == "torch-deterministic" else impl
 
+
+def _who_wins(picks: list[Pick | None]) -> str:
     wins: Counter[str] = Counter()
     for pick in filter(None, picks):
-        rivals = {family(impl) for impl in (pick.impl, *pick.level)}
-        wins[family(pick.impl) if len(rivals) == 1 else ""] += 1
+        rivals = {_family(impl) for impl in (pick.impl, *pick.level)}
+        wins[_family(pick.impl) if len(rivals) == 1 else ""] += 1
     if not wins:
         return "No implementation finished a race correctly."
     ties, total = wins.pop("", 0), words.count(len(picks), "race")
@@ -108,11 +116,10 @@ def _cell(pick: Pick | None, race: pd.DataFrame, memory: bool = False) -> Cell:
     if np.isnan(pick.ratio):
         details.append("(no stock figure)")
     elif pick.impl != BASELINE:
-        details.append(words.percent(pick.ratio) if memory else words.times(1 / pick.ratio))
+        details.append(words.share_of_stock(pick.ratio) if memory else words.times(1 / pick.ratio))
     if pick.cases < race["case"].nunique():
         details.append(f"in {words.count(pick.cases, 'case')}")
-    # Both of our algorithms share their forward kernels, so that tie is no news.
-    if level := [impl for impl in pick.level if not (races.is_ours(impl) and races.is_ours(pick.impl))]:
+    if level := [impl for impl in pick.level if _family(impl) != _family(pick.impl)]:
         details.append(f"(ties {level[0]}{f' +{len(level) - 1}' if level[1:] else ''})")
     return Cell(pick.impl, " ".join(details), "impl")
 
@@ -135,6 +142,7 @@ def _lanes(rows: pd.DataFrame) -> list[Lane]:
         failed = [status for status in statuses if status in FAILURES]
         mean = np.nan if failed else races.geomean(speedups)
         text = failed[0] if failed else words.spaced(statuses[0]) if not len(speedups) else words.times(mean)
+        text = "no stock" if text == words.MISSING else text
         name = f"{impl}, {sparse}" if sparse else impl
         result.append(
             Lane(

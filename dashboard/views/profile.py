@@ -45,7 +45,7 @@ def show(page: Canvas, folder: Path, rows: pd.DataFrame) -> None:
     if timelines:
         axes = (
             Scale("time since the call began", words.seconds, log=False),
-            Scale("memory held (MiB)", words.number, log=False),
+            Scale("memory held (MB)", words.number, log=False),
         )
         page.figure("Memory timeline", partial(curves.draw, Plot(pd.concat(timelines), *axes, steps=True)))
     if traces:
@@ -77,4 +77,4 @@ def _lanes(impl: str, kernels: pd.DataFrame) -> list[Lane]:
 
 
 def _timeline(impl: str, memory: pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame({"impl": impl, "x": memory["time_s"], "y": memory["bytes"] / words.MIB})
+    return pd.DataFrame({"impl": impl, "x": memory["time_s"], "y": memory["bytes"] / words.MB})

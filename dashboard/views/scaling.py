@@ -24,29 +24,37 @@ _FIXED = (
 
 def show(page: Canvas, name: str, race: pd.DataFrame) -> None:
     timed = race[race["ok"] & race["time_median_s"].notna()]
+    dtype = timed["dtype"].iloc[0]
+    timed = timed[timed["dtype"] == dtype]
     best = races.pick(race, "time_median_s")
     impl = best.impl if best else timed["impl"].iloc[0]
-    plots, clauses, unswept = [], [], []
+    plots: list[Plot] = []
+    clauses, unswept = [], []
     for column, (noun, scale) in _AXES.items():
         points = sweep(timed, column)
-        if points.empty:
+        if points["x"].nunique() < 2:
             continue
-        plots.append(Plot(points, scale, Scale("" if plots else "median time per call", words.seconds)))
+        swept = points[points.groupby(["impl", "series"])["x"].transform("nunique") > 1]
+        points = points if swept.empty else swept
+        title = "Unlike cases" if swept.empty else "All else equal"
+        plots.append(
+            Plot(points, scale, Scale("" if plots else "median time per call", words.seconds), title)
+        )
         if growth := _growth(points[points["impl"] == impl]):
             clauses.append(f"{words.times(growth[0])} {noun} takes {words.times(growth[1])} the time")
         else:
             unswept.append(noun)
     if not plots:
-        page.answer("These rows do not record their shapes.")
+        page.answer(f"These cases of {name} all have one shape. The default and full presets vary it.")
         return
     page.answer(
-        f"For {impl} at {name}, {words.listing(clauses)}." if clauses else "",
-        f"No two cases differ only in {' or in '.join(unswept)}." if unswept else "",
+        f"For {impl} at {name} in {dtype}, {words.listing(clauses)}." if clauses else "",
+        f"No two cases isolate {' or '.join(unswept)}." if unswept else "",
     )
     page.figure(f"Scaling, {name}", partial(curves.draw, *plots))
     page.note(
-        "A line joins cases that differ only along that axis; lone marks differ in more. Both axes are "
-        "logarithmic. The full preset has more such sweeps."
+        f"A line joins {dtype} cases that differ only along that axis; the Dtype filter picks another. "
+        "Both axes are logarithmic."
     )
 
 
@@ -54,10 +62,11 @@ def sweep(timed: pd.DataFrame, column: str) -> pd.DataFrame:
     """Time against `column`, with a series for each set of cases that agree on everything else."""
     others = ["zipf" if other == "hottest_share" else other for other in _AXES if other != column]
     keys = timed[[*_FIXED, *others]].assign(
-        # Neither has a column of its own, so they are known only through the workload's name.
-        trace=timed["workload"].where(timed["command"].fillna("").str.contains(" --trace")),
+        # These have no column of their own.
+        trace=timed["workload"].where(timed["command"].fillna("").str.contains(" '?--trace")),
         ragged=timed["workload"].str.contains("ragged"),
         bag_size=(timed["lookups"] / timed["bags"]).round(),
+        hot_row=0 if column == "hottest_share" else timed["hottest_share"].round(1),
     )
     series = keys.groupby(list(keys.columns), dropna=False).ngroup()
     points = pd.DataFrame(

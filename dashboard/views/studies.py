@@ -12,6 +12,7 @@ from dashboard.figures import curves, lanes
 from dashboard.figures.curves import Plot
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
+from dashboard.races import OURS
 from dashboard.views.common import Record, View, interval, lanes_of, records
 from suites.store import FAILURES
 from suites.studies import findings
@@ -30,7 +31,9 @@ def show(page: Canvas, view: View) -> None:
         rows = view.rows[view.rows["suite"] == suite]
         first, *rest = str(findings.finding(suite, rows)).removesuffix(".").split("; ")
         page.answer(f"{first}.")
-        page.points(f"{clause}." for clause in rest)
+        page.points(
+            f"{clause if clause.startswith(OURS) else clause[0].upper() + clause[1:]}." for clause in rest
+        )
         for row in records(rows[rows["status"].isin(FAILURES)]):
             page.warn(f"{row['status']}: {row['impl']} in {row['case']}. {words.plain(row['reason'])}")
         if (rows["ok"] & rows["time_median_s"].notna()).any():
@@ -111,7 +114,7 @@ def _index_width(page: Canvas, rows: pd.DataFrame) -> None:
         low, high = pair["time_low_s"] / pair["time_high_s_32"], pair["time_high_s"] / pair["time_low_s_32"]
         names = (words.plain(pair[key]) for key in ("op", "copy_kind", "phase", "workload", "dtype"))
         before, after = words.seconds(pair["time_median_s"]), words.seconds(pair["time_median_s_32"])
-        text = f"{words.times(gain)}  ({before} to {after})"
+        text = f"{words.times(gain)}  ({before} → {after})"
         drawn.append(Lane(" · ".join(filter(None, names)), pair["impl"], gain, text, low, high))
     if drawn:
         scale = Scale("int64's time ÷ int32's (×, log scale; right of 1× favours int32)", words.times, mark=1)

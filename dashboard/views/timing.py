@@ -79,7 +79,7 @@ def _samples(page: Canvas, name: str, race: pd.DataFrame) -> None:
     if spreads.empty:
         page.answer("These rows hold no raw samples.")
         return
-    noisiest = timed.loc[spreads.idxmax()]
+    noisiest = timed.loc[spreads.nlargest(1).index].iloc[0]
     contended = int(timed["contended_samples"].sum())
     page.answer(
         f"The middle half of a row's samples typically spans {words.percent(spreads.median())} of its time.",
@@ -101,7 +101,9 @@ def _floor(page: Canvas, name: str, race: pd.DataFrame) -> None:
         page.answer(f"No floor was stored for {name}.")
         return
     best = races.pick(race[race["floor_share"].notna()], "time_median_s")
-    named = dict.fromkeys(impl for impl in (best and best.impl, races.OURS, BASELINE) if impl in shares)
+    named = dict.fromkeys(
+        impl for impl in (best.impl if best else "", races.OURS, BASELINE) if impl in shares
+    )
     reached = words.listing(f"{impl} reaches {words.percent(shares[impl])}" for impl in named or shares.index)
     page.answer(f"Of the speed that memory bandwidth allows for {name}, {reached}, as a geometric mean.")
     scale = Scale("share of the floor's speed (%; right is faster)", words.percent, log=False, mark=1)

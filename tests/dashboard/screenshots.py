@@ -10,6 +10,12 @@ from tests.dashboard.browser import browsing, new_page, serving, settle
 _MAIN = '[data-testid="stMainBlockContainer"]'
 
 
+def finish(page):
+    """Also wait for the widgets, whose code loads after the text and the figures."""
+    settle(page)
+    page.wait_for_function("() => !document.querySelector('[data-testid*=Skeleton]')")
+
+
 def shoot(page, out, name):
     """The same view in both themes, as tall as its content."""
     page.set_viewport_size({"width": 1440, "height": 900})
@@ -32,7 +38,7 @@ def main():
         page = new_page(browser)
         for name in args.page or PAGES:
             page.goto(f"{url}?page={name}")
-            settle(page)
+            finish(page)
             if name == "overview":  # the first screen, for the README
                 page.emulate_media(color_scheme="light")
                 page.screenshot(path=args.out / "dashboard.png")
@@ -41,7 +47,7 @@ def main():
                 if label:
                     tabs.get_by_text(label, exact=True).click()
                     page.wait_for_timeout(300)
-                    settle(page)
+                    finish(page)
                 shoot(page, args.out, f"{name} {label}")
     print(args.out)
 

@@ -48,7 +48,7 @@ def test_deterministic_needs_evidence(flag):
 
 def test_near_equal_times_tie():
     rows = row("torch", 1.025), row("embedlab", 1)
-    assert fastest(*rows).level == ["torch"]
+    assert (fastest(*rows).impl, fastest(*rows).level) == ("torch", ["embedlab"])
     assert races.duels(run(*rows))["outcome"].tolist() == ["level"]
 
 
@@ -73,5 +73,6 @@ def test_devices_compare_only_on_equal_inputs():
 
 def test_a_line_joins_only_cases_that_differ_along_its_axis():
     more, wider = {"workload": "more", "lookups": 9000}, {"workload": "wider", "lookups": 9000, "dim": 8}
-    series = sweep(run(row("torch"), row("torch", **more), row("torch", **wider)), "lookups")["series"]
-    assert series[0] == series[1] != series[2]
+    hot = {"workload": "hot", "hottest_share": 1.0}
+    series = sweep(run(*(row("torch", **shape) for shape in ({}, more, wider, hot))), "lookups")["series"]
+    assert series[0] == series[1] and series.nunique() == 3

@@ -126,6 +126,7 @@ def test_labels_never_overlap(tmp_path):
         row(impl, 10.0 ** (n % 5 - 2), workload="a-long-trace-name" * 8, deterministic=n != 5)
         for n, impl in enumerate(impls)
     ]
+    rows.append(row("torch", workload="large", lookups=10**7, dim=4096, hottest_share=1.0))
     for day in range(12):
         write(tmp_path, f"run{day}", rows + studies(), day=day)
     page, view = Inspector(), open_run(scan(tmp_path), None)
