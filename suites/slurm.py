@@ -1,6 +1,7 @@
 """`--executor slurm`: run the shards as a job array, resubmit lost ones, and merge them into one run."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -24,6 +25,7 @@ from suites.runner.terminal import say
 
 ATTEMPTS = 3  # for a shard that is lost without finishing a further case
 _PLAN, _EXIT_CODE, _OUTPUT = "sweep.json", "exit-code", "output.log"
+_SITE_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SBATCH_")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -161,8 +163,10 @@ def _submit(sweep: Sweep, folder: Path, name: str, shards: dict[int, Path]) -> d
         # Later flags win. --resume starts the shard, or goes on where an earlier job stopped.
         own = ["--executor=local", f"--shard={number}/{sweep.shards}", f"--out={shard}", "--resume"]
         commands.append([sys.executable, "-m", "suites.run", *sweep.argv, *own])
+    site = {key: value for key, value in os.environ.items() if key.startswith(_SITE_SETTINGS)}
     try:
-        with submitit.helpers.clean_env():  # in case this runs inside another job
+        with submitit.helpers.clean_env():  # so that a job around this one passes nothing on
+            os.environ.update(site)
             jobs = executor.map_array(_job, commands, [sweep.cwd] * len(shards), list(shards.values()))
     except (submitit.core.utils.FailedJobError, submitit.core.utils.FailedSubmissionError) as error:
         raise UsageError(f"Slurm refused the jobs: {' '.join(str(error).split())}") from error
