@@ -50,13 +50,17 @@ def _gencode_flags() -> list[str]:
         capabilities = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
         chosen = [f"{major}.{minor}" for major, minor in capabilities]
     if not chosen:
-        raise BuildError("no GPU is visible. To build the CUDA kernels without one, set TORCH_CUDA_ARCH_LIST=9.0.")
+        raise BuildError(
+            "no GPU is visible. To build the CUDA kernels without one, set TORCH_CUDA_ARCH_LIST=9.0."
+        )
 
     flags = set()
     for name in chosen:
         parts = re.fullmatch(r"(\d+)\.(\d)([af]?)(\+PTX)?", name)
         if not parts:
-            raise BuildError(f"TORCH_CUDA_ARCH_LIST holds {name!r}. List compute capabilities, like '8.0;9.0+PTX'.")
+            raise BuildError(
+                f"TORCH_CUDA_ARCH_LIST holds {name!r}. List compute capabilities, like '8.0;9.0+PTX'."
+            )
         if (int(parts[1]), int(parts[2])) < _OLDEST:
             continue
         number = "".join(parts.group(1, 2, 3))

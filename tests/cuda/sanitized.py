@@ -1,4 +1,4 @@
-"""Builds and runs driver/main.cpp, which checks the emulated CUDA Backend under AddressSanitizer and UBSan."""
+"""Builds and runs driver/main.cpp, which checks the emulated CUDA Backend under ASan and UBSan."""
 
 import functools
 import os

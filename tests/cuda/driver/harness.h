@@ -84,7 +84,8 @@ inline bool same_bits(const Result& a, const Result& b) {
   if (a.dtype == Dtype::bytes) return false;
   bool same = true;
   with_dtype(a.dtype, [&](auto zero) {
-    const auto *x = static_cast<const decltype(zero)*>(a.data), *y = static_cast<const decltype(zero)*>(b.data);
+    const auto *x = static_cast<const decltype(zero)*>(a.data),
+               *y = static_cast<const decltype(zero)*>(b.data);
     for (size_t i = 0; i < a.bytes / sizeof zero; ++i) {
       same &= memcmp(x + i, y + i, sizeof zero) == 0 || (std::isnan(widen(x[i])) && std::isnan(widen(y[i])));
     }

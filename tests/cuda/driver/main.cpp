@@ -2,8 +2,9 @@
 //
 //   driver CPU_LIBRARY EMULATED_LIBRARY GROUP [ROUNDS]
 //
-// It prints a line for each disagreement, then the kernels that ran, and exits 1 if there was any.
+// It stops with status 1 after the first round with a disagreement, and ends by naming the kernels that ran.
 #include <dlfcn.h>
+#include <sys/mman.h>
 
 #include <cstdio>
 #include <map>
@@ -44,12 +45,14 @@ void compare(const std::string& problem, const std::vector<Named>& methods) {
     const std::string errors = attempt(*cpu, method, expected) + attempt(*cuda, method, actual);
     ++calls;
     if (!errors.empty()) complain(label, errors);
-    else if (!std::ranges::equal(expected.results, actual.results, same_bits)) complain(label, "the bits differ");
+    else if (!std::ranges::equal(expected.results, actual.results, same_bits))
+      complain(label, "the bits differ");
 
     std::istringstream names(launches());
     for (std::string kernel; names >> kernel;) {
       kernels.insert(kernel);
-      if (kernel == "synchronize" && !name.ends_with("coalesced")) complain(label, "a dense path synchronised");
+      if (kernel == "synchronize" && !name.ends_with("coalesced"))
+        complain(label, "a dense path synchronised");
     }
   }
 }
@@ -97,7 +100,8 @@ RowShape draw_rows(Inputs& in) {
     else shape.offsets.pop_back();
   } else {
     shape.bag_size = in.one_of({0, 1, 1, 1, 3, 32, 64, 65, 130});
-    count = shape.bag_size * (shape.bag_size == 1 ? in.one_of({0, 1, 5, 64, 65, 256, 257, 600}) : sizes.size());
+    count =
+        shape.bag_size * (shape.bag_size == 1 ? in.one_of({0, 1, 5, 64, 65, 256, 257, 600}) : sizes.size());
   }
   shape.indices = in.draws(count, shape.rows, in.one_of({0, 0, 50, 100}));
   return shape;
@@ -105,8 +109,9 @@ RowShape draw_rows(Inputs& in) {
 
 PickShape draw_picks(Inputs& in) {
   const int64_t count = in.one_of({0, 1, 3, 8, 9, 32, 33, 64, 65, 300});
-  return {in.one_of({0, 1, 1, 1, 2, 3}), count, in.one_of({0, 1, 1, 2, 5, 8, 16}),
-          in.one_of({1, 2, 5, 32, 100, count > 9 ? 7000 : 10}), in.one_of({0, 0, 50, 100}), in.one_in(3)};
+  return {in.one_of({0, 1, 1, 1, 2, 3}),     count,
+          in.one_of({0, 1, 1, 2, 5, 8, 16}), in.one_of({1, 2, 5, 32, 100, count > 9 ? 7000 : 10}),
+          in.one_of({0, 0, 50, 100}),        in.one_in(3)};
 }
 
 // Runs that end just before, at and just after each border of the summation tree, from unaligned starts.
@@ -121,8 +126,56 @@ void long_runs(Inputs& in, const std::string& label, const std::vector<int64_t>&
     std::erase_if(methods, [&](const Named& method) { return !names.contains(method.name); });
     return methods;
   };
-  compare("long rows, " + label, only(row_calls(in, by_row, *cpu), {"spread", "spread_coalesced", "count_frequencies"}));
+  compare("long rows, " + label,
+          only(row_calls(in, by_row, *cpu), {"spread", "spread_coalesced", "count_frequencies"}));
   compare("long bags, " + label, only(row_calls(in, by_bag, *cpu), {"pool", "pool_max", "spread"}));
+}
+
+// Offsets and keys past 2^32, in a mapping of which only the pages in use exist.
+void far_apart(Inputs& in, const std::string& label) {
+  const int64_t rows = 5, cols = in.one_of({3, 8}), stride = int64_t(3) << 29, bytes = rows * stride * 2,
+                count = 150;
+  void* data =
+      mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (data == MAP_FAILED) throw std::bad_alloc();
+  const Dtype dtype = Dtype::bfloat16;
+  for (int64_t row = 0; row < rows; ++row) {
+    memcpy(static_cast<BFloat16*>(data) + row * stride, in.elements(dtype, 2, cols, Values::spread),
+           cols * 2);
+  }
+  const Matrix far{data, dtype, 2, rows, cols, stride, 1};
+  const Cube cube{data, dtype, 2, 0, stride, 1};
+  const Bags bags{{}, 0, rows, count / rows, false};
+  const Entries near{in.indices(in.draws(count, rows, 0)), count, rows, -1};
+  const int64_t many = in.one_of({INT32_MAX, int64_t(1) << 31, int64_t(1) << 40});
+  const Entries huge{in.indices(in.draws(count, many, 60)), count, many, many - 1};
+  const Picks picks{near.indices, 1, count / cols, cols, 0, cols, 1, rows, false};
+  const Picks huge_picks{huge.indices, 1, rows, cols, 0, 1, 0, many, false};
+  const auto out = [=](Call& call, int64_t height) { return call.output(dtype, height * cols * 2); };
+  compare(label,
+          {
+              {"lookup", [=](auto& b, Call& c) { b.lookup(c, far, near, out(c, count)); }},
+              {"pool", [=](auto& b, Call& c) { b.pool(c, far, near, bags, out(c, rows)); }},
+              {"pool_max", [=](auto& b, Call& c) { b.pool_max(c, far, near, bags, out(c, rows), {}); }},
+              {"spread", [=](auto& b, Call& c) { b.spread(c, far, near, bags, false, out(c, rows)); }},
+              {"dot", [=](auto& b, Call& c) { b.dot(c, far, far, near, bags, c.output(dtype, count * 2)); }},
+              {"clip_factors",
+               [=](auto& b, Call& c) {
+                 b.clip_factors(c, far, near, {0.1, 2}, c.output(Dtype::float32, count * 4));
+               }},
+              {"gather", [=](auto& b, Call& c) { b.gather(c, cube, picks, out(c, picks.count)); }},
+              {"spread_coalesced",
+               [=](auto& b, Call& c) {
+                 c.coalesced_row = {nullptr, dtype, cols * 2};
+                 b.spread_coalesced(c, far, huge, bags, false);
+               }},
+              {"scatter_coalesced",
+               [=](auto& b, Call& c) {
+                 c.coalesced_row = {nullptr, dtype, 2};
+                 b.scatter_coalesced(c, cube, huge_picks);
+               }},
+          });
+  munmap(data, bytes);
 }
 
 using Group = void (*)(Inputs&, const std::string&);
@@ -136,23 +189,29 @@ const std::map<std::string, Group> groups{
                  in.one_of({1, 5, 8}));
      }},
     {"huge_runs",
-     [](Inputs& in, auto& label) { long_runs(in, label, {in.below(70), 64 * 4096 + in.one_of({1, 4097}), 70}, 1); }},
+     [](Inputs& in, auto& label) {
+       long_runs(in, label, {in.below(70), 64 * 4096 + in.one_of({1, 4097}), 70}, 1);
+     }},
     {"long_lines",
      [](Inputs& in, auto& label) {
-       compare(label, pick_calls(in, {1, in.one_of({4095, 4096, 4097}), in.one_of({1, 2}), in.one_of({1, 3, 4096}),
-                                      in.one_of({0, 90, 100}), in.one_in(4)}));
+       compare(label, pick_calls(in, {1, in.one_of({4095, 4096, 4097}), in.one_of({1, 2}),
+                                      in.one_of({1, 3, 4096}), in.one_of({0, 90, 100}), in.one_in(4)}));
      }},
+    {"far_apart", far_apart},
     {"bad_indices",
      [](Inputs& in, auto& label) {
        RowShape rows = draw_rows(in);
-       const auto bad = [&](int64_t bound) { return in.one_of({-1, -2, bound, INT32_MIN, int64_t(1) << 32, INT64_MAX}); };
+       const auto bad = [&](int64_t bound) {
+         return in.one_of({-1, -2, bound, INT32_MIN, int64_t(1) << 32, INT64_MAX});
+       };
        if (!rows.indices.empty()) {
          rows.indices[in.below(rows.indices.size())] = bad(rows.rows);
          expect_assert(label, row_calls(in, rows, *cpu, false), "index out of range");
        }
        PickShape picks = draw_picks(in);
        picks.bad = bad(picks.rows);
-       if (picks.outer && picks.count && picks.inner) expect_assert(label, pick_calls(in, picks), "index out of range");
+       if (picks.outer && picks.count && picks.inner)
+         expect_assert(label, pick_calls(in, picks), "index out of range");
      }},
     {"bad_offsets",
      [](Inputs& in, auto& label) {
@@ -167,7 +226,8 @@ const std::map<std::string, Group> groups{
 // What typical calls launch under the default tuning, and the scratch that they take.
 void print_launches() {
   Inputs in(0);
-  const auto print = [](const char* problem, const std::vector<Named>& methods, const std::set<std::string>& names) {
+  const auto print = [](const char* problem, const std::vector<Named>& methods,
+                        const std::set<std::string>& names) {
     for (const auto& [name, method] : methods) {
       if (!names.contains(name)) continue;
       Call call;
@@ -191,7 +251,8 @@ void print_launches() {
   Call call;
   const Method too_many = [](const Backend& backend, Call& call) {
     const int64_t count = int64_t(1) << 31;
-    backend.spread(call, {nullptr, Dtype::float32, 4, count, 1, 1, 1}, {{}, count, 1, -1}, {{}, 0, count, 1}, false, nullptr);
+    backend.spread(call, {nullptr, Dtype::float32, 4, count, 1, 1, 1}, {{}, count, 1, -1}, {{}, 0, count, 1},
+                   false, nullptr);
   };
   printf("too_many spread|%s|0\n", attempt(*cuda, too_many, call).c_str());
 }
@@ -216,7 +277,7 @@ EMBEDLAB_EXPORT int main(int, char** arguments) {
   const std::string group = arguments[3];
   if (group == "launches") return print_launches(), 0;
 
-  for (int seed = 0; seed < atoi(arguments[4]) && failures < 10; ++seed) {
+  for (int seed = 0; seed < atoi(arguments[4]) && failures == 0; ++seed) {
     Inputs in(seed);
     draw_tuning(in);
     groups.at(group)(in, "seed " + std::to_string(seed));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 
 #include "harness.h"
 
@@ -78,7 +79,8 @@ struct RowShape {
 };
 
 // Draws a dtype, layouts and options. The calls stay valid while `in` does.
-inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Backend& oracle, bool valid = true) {
+inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Backend& oracle,
+                                    bool valid = true) {
   const auto chance = [&](int n) { return !shape.plain && in.one_in(n); };
   const Dtype dtype = shape.plain ? Dtype::float32 : Dtype(in.below(4));
   const int size = in.size_of(dtype);
@@ -125,7 +127,8 @@ inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Bac
   termwise.frequencies = scaled.frequencies;
   const bool by_frequency = chance(3), wide_argmax = in.one_in(2), no_argmax = chance(4);
 
-  // Atomic sums have the oracle's bits only where order cannot matter: on integers, or with no row named twice.
+  // Atomic sums have the oracle's bits only where order cannot matter: on integers, or with no row named
+  // twice.
   std::vector<int64_t> sorted = shape.indices;
   std::ranges::sort(sorted);
   const bool distinct = std::ranges::adjacent_find(sorted) == sorted.end();
@@ -133,7 +136,10 @@ inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Bac
   Entries atomic = bare;
   Bags atomic_bags = bags;
   atomic_bags.mean &= distinct;
-  if (weighted.weights) atomic.weights = in.elements(dtype, size, count, distinct ? Values::spread : Values::countable);
+  // Most countable weights are 0, which keeps a long bag's sums within bfloat16's integers.
+  if (weighted.weights || (count > 256 && !distinct)) {
+    atomic.weights = in.elements(dtype, size, count, distinct ? Values::spread : Values::countable);
+  }
   if (distinct) atomic.frequencies = scaled.frequencies;
 
   int64_t* kept = nullptr;
@@ -152,7 +158,8 @@ inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Bac
       {"pool", [=](auto& b, Call& c) { b.pool(c, table, pooled, bags, out(c, bags.count)); }},
       {"pool_max",
        [=](auto& b, Call& c) {
-         void* argmax = no_argmax ? nullptr : c.output(Dtype::bytes, bags.count * cols * (wide_argmax ? 8 : 4));
+         void* argmax =
+             no_argmax ? nullptr : c.output(Dtype::bytes, bags.count * cols * (wide_argmax ? 8 : 4));
          b.pool_max(c, table, clipped, bags, out(c, bags.count), {argmax, wide_argmax});
        }},
       {"spread", [=](auto& b, Call& c) { b.spread(c, grad, weighted, bags, by_frequency, out(c, rows)); }},
@@ -161,25 +168,41 @@ inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Bac
          c.coalesced_row = {nullptr, dtype, cols * size};
          b.spread_coalesced(c, grad, weighted, bags, by_frequency);
        }},
-      {"spread_atomic", [=](auto& b, Call& c) { b.spread_atomic(c, countable, atomic, atomic_bags, out(c, rows)); }},
+      {"spread_atomic",
+       [=](auto& b, Call& c) {
+         void* sums = out(c, rows);
+         b.spread_atomic(c, countable, atomic, atomic_bags, sums);
+         // A product that underflows is -0 when fused with the add, as on the CPU, and +0 when added to the
+         // zero fill.
+         with_dtype(dtype, [&]<class T>(T) {
+           for (T& x : std::span(static_cast<T*>(sums), rows * cols)) x = narrow<T>(widen(x) + 0);
+         });
+       }},
       {"spread_terms",
-       [=](auto& b, Call& c) { b.spread_terms(c, grad, termwise, bags, kept, kept_count, out(c, kept_count)); }},
+       [=](auto& b, Call& c) {
+         b.spread_terms(c, grad, termwise, bags, kept, kept_count, out(c, kept_count));
+       }},
       {"dot", [=](auto& b, Call& c) { b.dot(c, table, grad, scaled, bags, c.output(dtype, count * size)); }},
       {"count_frequencies",
-       [=](auto& b, Call& c) { b.count_frequencies(c, bare, static_cast<int64_t*>(c.output(Dtype::bytes, count * 8))); }},
+       [=](auto& b, Call& c) {
+         b.count_frequencies(c, bare, static_cast<int64_t*>(c.output(Dtype::bytes, count * 8)));
+       }},
       {"clip_factors",
        [=](auto& b, Call& c) {
-         b.clip_factors(c, table, bare, limit, c.output(size == 8 ? dtype : Dtype::float32, count * acc_size));
+         b.clip_factors(c, table, bare, limit,
+                        c.output(size == 8 ? dtype : Dtype::float32, count * acc_size));
        }},
       {"renorm",
        [=](auto& b, Call& c) {
-         const int64_t span = rows && cols ? (rows - 1) * table.row_stride + (cols - 1) * table.col_stride + 1 : 0;
+         const int64_t span =
+             rows && cols ? (rows - 1) * table.row_stride + (cols - 1) * table.col_stride + 1 : 0;
          Matrix copy = table;
          copy.data = memcpy(c.output(dtype, span * size), table.data, span * size);
          try {
            b.renorm(c, copy, bare, bags, limit);
          } catch (const std::runtime_error&) {
-           if (memcmp(copy.data, table.data, span * size)) throw std::logic_error("a refused call changed the table");
+           if (memcmp(copy.data, table.data, span * size))
+             throw std::logic_error("a refused call changed the table");
            throw;
          }
        }},
@@ -205,7 +228,9 @@ inline std::vector<Named> pick_calls(Inputs& in, const PickShape& shape) {
     Layout l = chance(6) ? Layout{1, outer, outer * along} : Layout{along * pitch, pitch, 1};
     if (chance(10)) l.outer = 0;
     if (chance(20)) l.inner = 0;
-    l.span = outer && along && width ? (outer - 1) * l.outer + (along - 1) * l.along + (width - 1) * l.inner + 1 : 0;
+    l.span = outer && along && width
+                 ? (outer - 1) * l.outer + (along - 1) * l.along + (width - 1) * l.inner + 1
+                 : 0;
     return l;
   };
   const auto cube = [&](Dtype dtype, int size, int64_t along, Values kind) {
@@ -218,7 +243,7 @@ inline std::vector<Named> pick_calls(Inputs& in, const PickShape& shape) {
   const bool skip_empty = shape.bad != -1 && chance(3);
   for (int64_t& value : values) value = skip_empty && in.one_in(5) ? -1 : value;
   if (shape.bad) values.back() = shape.bad;
-  const Picks picks{in.indices(values), outer,      shape.count, inner, l.outer, l.along,
+  const Picks picks{in.indices(values),           outer,      shape.count, inner, l.outer, l.along,
                     shape.expanded ? 0 : l.inner, shape.rows, skip_empty};
 
   const Dtype dtype = shape.plain ? Dtype::float32 : Dtype(in.below(4));
@@ -228,14 +253,16 @@ inline std::vector<Named> pick_calls(Inputs& in, const PickShape& shape) {
   const Cube countable = cube(dtype, size, shape.count, Values::countable);
   const int64_t picked = outer * shape.count * inner, bytes = outer * shape.rows * inner * size;
   return {
-      {"gather", [=](auto& b, Call& c) { b.gather(c, source, picks, c.output(Dtype::bytes, picked * any_size)); }},
+      {"gather",
+       [=](auto& b, Call& c) { b.gather(c, source, picks, c.output(Dtype::bytes, picked * any_size)); }},
       {"scatter", [=](auto& b, Call& c) { b.scatter(c, grad, picks, c.output(dtype, bytes)); }},
       {"scatter_coalesced",
        [=](auto& b, Call& c) {
          c.coalesced_row = {nullptr, dtype, size};
          b.scatter_coalesced(c, grad, picks);
        }},
-      {"scatter_atomic", [=](auto& b, Call& c) { b.scatter_atomic(c, countable, picks, c.output(dtype, bytes)); }},
+      {"scatter_atomic",
+       [=](auto& b, Call& c) { b.scatter_atomic(c, countable, picks, c.output(dtype, bytes)); }},
   };
 }
 

@@ -75,8 +75,12 @@ inline int __ffs(unsigned x) { return __builtin_ffs(x); }
 inline uint32_t __umulhi(uint32_t a, uint32_t b) { return uint64_t(a) * b >> 32; }
 inline uint64_t __umul64hi(uint64_t a, uint64_t b) { return (unsigned __int128)a * b >> 64; }
 
-inline unsigned atomicAdd(unsigned* x, unsigned value) { return __atomic_fetch_add(x, value, __ATOMIC_RELAXED); }
-inline unsigned atomicOr(unsigned* x, unsigned value) { return __atomic_fetch_or(x, value, __ATOMIC_RELAXED); }
+inline unsigned atomicAdd(unsigned* x, unsigned value) {
+  return __atomic_fetch_add(x, value, __ATOMIC_RELAXED);
+}
+inline unsigned atomicOr(unsigned* x, unsigned value) {
+  return __atomic_fetch_or(x, value, __ATOMIC_RELAXED);
+}
 
 template <class T>
 T atomicCAS(T* x, T expected, T value) {
@@ -101,6 +105,12 @@ inline void device_assert(bool holds, const char* message) {
 template <class T>
 T* shared_memory() {
   return static_cast<T*>(emulation::shared_memory());
+}
+
+template <class W>
+void store_word(W* target, W word) {
+  if (reinterpret_cast<uintptr_t>(target) % sizeof word) emulation::fail("misaligned store");
+  *target = word;
 }
 
 template <class T, int N>

@@ -25,7 +25,9 @@ template <class Key>
 void radix_sort(Host&, Buffers<Key>& keys, Buffers<uint32_t>& values, uint32_t count, int bits) {
   emulation::note_launch("radix_sort");
   for (int low = 0; low < bits; low += 8) {
-    const auto digit = [&](uint32_t i) { return keys.current[i] >> low & ((1u << std::min(8, bits - low)) - 1); };
+    const auto digit = [&](uint32_t i) {
+      return keys.current[i] >> low & ((1u << std::min(8, bits - low)) - 1);
+    };
     std::vector<uint32_t> starts(257);
     for (uint32_t i = 0; i < count; ++i) ++starts[digit(i) + 1];
     std::partial_sum(starts.begin(), starts.end(), starts.begin());

@@ -159,7 +159,8 @@ void run_grid(const char* name, unsigned blocks, unsigned threads, int shared_by
   while (!order.empty()) {
     blockIdx.x = take(order, order.size());
     run_block();
-    if (!failure.empty()) throw std::runtime_error("device-side assert triggered in " + (name + (": " + failure)));
+    if (!failure.empty())
+      throw std::runtime_error("device-side assert triggered in " + (name + (": " + failure)));
   }
 }
 

@@ -7,37 +7,47 @@ namespace embedlab::gpu {
 
 constexpr int kAtomicsEach = kBatch / 2;
 
+// A thread takes one vector of columns of a few entries, `apart` from each other.
 template <class T, int N>
-EMBEDLAB_KERNEL void atomic_sum_kernel(Transpose problem, Cells cells, T* out) {
+EMBEDLAB_KERNEL void atomic_sum_kernel(Transpose problem, Cells cells, uint32_t apart, T* out) {
+  if (thread_number() >= cells.count) return;
   const Targets& targets = problem.targets;
   const Terms& terms = problem.terms;
-  Cell own[kAtomicsEach];
-  uint32_t sources[kAtomicsEach];
+  const Cell cell = cells[thread_number()];
+
+  uint32_t positions[kAtomicsEach], sources[kAtomicsEach];
+  Point<uint32_t> points[kAtomicsEach];
 #pragma unroll
   for (int u = 0; u < kAtomicsEach; ++u) {
-    own[u] = cells[lesser(item_number(blockIdx.x, kAtomicsEach, u), cells.count - 1)];
-    sources[u] = terms.source(uint32_t(own[u].item));
+    positions[u] = lesser(uint32_t(cell.item) + u * apart, targets.entries - 1);
+    points[u] = targets.axes[positions[u]];
+    sources[u] = terms.source(positions[u], points[u]);
   }
   Vector<T, N> x[kAtomicsEach];
 #pragma unroll
-  for (int u = 0; u < kAtomicsEach; ++u) x[u] = terms.load<T, N>(sources[u], own[u].vector);
+  for (int u = 0; u < kAtomicsEach; ++u) x[u] = terms.load<T, N>(sources[u], cell.vector);
   int64_t rows[kAtomicsEach];
-  load_indices(targets.index, rows, [&](int u) { return targets.index_position(uint32_t(own[u].item)); });
-  check_indices(targets.bounds, rows);
+  load_indices(targets.index, rows, [&](int u) { return targets.strides(points[u]); });
 
+  if (terms.weighted() || terms.entries.frequencies) {
+    Acc<T> weights[kAtomicsEach];
+    terms.load_weights<T>(positions, sources, weights);
+    divide_by_frequencies(terms.entries, positions, weights);
 #pragma unroll
-  for (int u = 0; u < kAtomicsEach; ++u) {
-    if (item_number(blockIdx.x, kAtomicsEach, u) >= cells.count || targets.bounds.is_skipped(rows[u])) continue;
-    const uint32_t i = uint32_t(own[u].item);
-    if (terms.weighted() || terms.entries.frequencies) {
-      Acc<T> weight = terms.weight<T>(i, sources[u]), values[N];
-      if (terms.entries.frequencies) weight /= Acc<T>(terms.entries.frequencies[i]);
+    for (int u = 0; u < kAtomicsEach; ++u) {
+      Acc<T> values[N];
 #pragma unroll
-      for (int k = 0; k < N; ++k) values[k] = weight * x[u][k];
+      for (int k = 0; k < N; ++k) values[k] = weights[u] * x[u][k];
       x[u] = Vector<T, N>::rounded(values);
     }
+  }
+
+  check_indices(targets.bounds, rows);
+#pragma unroll
+  for (int u = 0; u < kAtomicsEach; ++u) {
+    if (uint32_t(cell.item) + u * apart >= targets.entries || targets.bounds.is_skipped(rows[u])) continue;
     const auto term = x[u].elements();
-    atomic_add(out + targets.target(i, rows[u]) * terms.grad.cols + own[u].vector * N, term.at);
+    atomic_add(out + targets.target(points[u], rows[u]) * terms.grad.cols + cell.vector * N, term.at);
   }
 }
 
@@ -48,9 +58,10 @@ inline void sum_atomic(Host& host, const Transpose& problem, void* out) {
   const Matrix& grad = problem.terms.grad;
   with_vector(grad.dtype, vector_bytes(grad), [&](auto zero, auto n) {
     using T = decltype(zero);
-    const Cells cells(problem.targets.entries, grad.cols / n);
-    launch("atomic_sum", atomic_sum_kernel<T, decltype(n)::value>, grid_of(ceil_div(cells.count, kAtomicsEach)),
-           problem, cells, static_cast<T*>(out));
+    const uint32_t apart = uint32_t(ceil_div(problem.targets.entries, kAtomicsEach));
+    const Cells cells(apart, grad.cols / n);
+    launch("atomic_sum", atomic_sum_kernel<T, decltype(n)::value>, grid_of(cells.count), problem, cells,
+           apart, static_cast<T*>(out));
   });
 }
 

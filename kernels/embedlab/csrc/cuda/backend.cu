@@ -1,4 +1,5 @@
-// The CUDA Backend. This is the one file that compiles the kernels; each header holds kernels and their launcher.
+// The CUDA Backend. This is the one file that compiles the kernels; each header holds kernels and their
+// launcher.
 #include "cuda/atomic.cuh"
 #include "cuda/copy.cuh"
 #include "cuda/lanes.cuh"
@@ -17,7 +18,8 @@ class CudaBackend final : public Backend {
     gpu::lookup(table, entries, out);
   }
 
-  void pool(Host& host, const Matrix& table, const Entries& entries, const Bags& bags, void* out) const override {
+  void pool(Host& host, const Matrix& table, const Entries& entries, const Bags& bags,
+            void* out) const override {
     gpu::pool(host, table, entries, bags, out);
   }
 
@@ -43,8 +45,8 @@ class CudaBackend final : public Backend {
     sum_atomic(host, transpose_of(host, grad, entries, bags), out);
   }
 
-  void spread_terms(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags, const int64_t* kept,
-                    int64_t count, void* out) const override {
+  void spread_terms(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,
+                    const int64_t* kept, int64_t count, void* out) const override {
     gpu::spread_terms(host, grad, entries, bags, kept, count, out);
   }
 

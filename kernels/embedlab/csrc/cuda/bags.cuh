@@ -40,8 +40,8 @@ struct BagChunk {
   int64_t slot;  // or else where its partial result goes
 };
 
-// One worker per bag takes its first chunk. One per window of 64 entries takes the later chunk that starts there,
-// if any, and records the run for the upper levels.
+// One worker per bag takes its first chunk. One per window of 64 entries takes the later chunk that starts
+// there, if any, and records the run for the upper levels.
 struct BagWork {
   Bags bags;
   uint32_t entries;
@@ -84,8 +84,8 @@ struct BagWork {
 
 // Loads the rows of entries [first, first + Count) of a chunk. Bit u of the result says that x[u] takes part.
 template <class T, int N, int Count>
-EMBEDLAB_DEVICE uint32_t load_rows(const T* column, int64_t row_stride, const Entries& entries, uint32_t first,
-                                   uint32_t end, Vector<T, N> (&x)[Count]) {
+EMBEDLAB_DEVICE uint32_t load_rows(const T* column, int64_t row_stride, const Entries& entries,
+                                   uint32_t first, uint32_t end, Vector<T, N> (&x)[Count]) {
   int64_t rows[Count];
   load_indices(entries.indices, rows, [&](int u) { return lesser(first + u, end - 1); });
   bool valid = true;

@@ -10,11 +10,14 @@ struct Bounds {
   int64_t rows, skipped;
   bool skips;
 
-  explicit Bounds(const Entries& entries) : rows(entries.rows), skipped(entries.padding), skips(skipped >= 0) {}
+  explicit Bounds(const Entries& entries)
+      : rows(entries.rows), skipped(entries.padding), skips(skipped >= 0) {}
   explicit Bounds(const Picks& picks) : rows(picks.rows), skipped(-1), skips(picks.skip_empty) {}
 
   EMBEDLAB_DEVICE bool is_skipped(int64_t row) const { return skips & (row == skipped); }
-  EMBEDLAB_DEVICE bool is_valid(int64_t row) const { return (uint64_t(row) < uint64_t(rows)) | is_skipped(row); }
+  EMBEDLAB_DEVICE bool is_valid(int64_t row) const {
+    return (uint64_t(row) < uint64_t(rows)) | is_skipped(row);
+  }
 };
 
 EMBEDLAB_DEVICE void assert_indices(bool valid) { device_assert(valid, "embedlab: index out of range"); }
@@ -47,7 +50,8 @@ EMBEDLAB_DEVICE void check_indices(const Bounds& bounds, const int64_t (&rows)[C
 }
 
 EMBEDLAB_DEVICE void assert_offsets(bool valid) {
-  device_assert(valid, "embedlab: offsets must start at 0, never decrease and not exceed the number of indices");
+  device_assert(valid,
+                "embedlab: offsets must start at 0, never decrease and not exceed the number of indices");
 }
 
 EMBEDLAB_INLINE int64_t offset_count(const Bags& bags) { return bags.offsets.data ? bags.offset_count : 0; }
@@ -67,9 +71,10 @@ EMBEDLAB_KERNEL void validate_kernel(Entries entries, Bags bags, uint32_t* bitma
   if (i < words) bitmap[i] = 0;
 }
 
-inline void validate(const Entries& entries, const Bags& bags, uint32_t* bitmap = nullptr, int64_t words = 0) {
-  launch("validate", validate_kernel, grid_of(std::max({entries.count, offset_count(bags), words})), entries, bags,
-         bitmap, words);
+inline void validate(const Entries& entries, const Bags& bags, uint32_t* bitmap = nullptr,
+                     int64_t words = 0) {
+  launch("validate", validate_kernel, grid_of(std::max({entries.count, offset_count(bags), words})), entries,
+         bags, bitmap, words);
 }
 
 }  // namespace embedlab::gpu

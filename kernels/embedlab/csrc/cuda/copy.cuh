@@ -50,7 +50,8 @@ inline void copy_picks(const Cube& source, const Picks& picks, const Bounds& bou
   int bytes = source.element_size;
   int64_t inner = picks.inner;
   if (index.inner == 0 && from.inner == 1) {
-    bytes = vector_bytes({const_cast<void*>(source.data), source.dtype, bytes, 0, inner, from.outer | from.along, 1});
+    bytes = vector_bytes(
+        {const_cast<void*>(source.data), source.dtype, bytes, 0, inner, from.outer | from.along, 1});
     const int merged = bytes / source.element_size;
     inner /= merged;
     from = {from.outer / merged, from.along / merged, 1};

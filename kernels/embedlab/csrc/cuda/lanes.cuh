@@ -1,7 +1,8 @@
 // Sums along a row: sample-weight gradients and max_norm.
 //
-// A thread holds N neighbouring lanes of the 32 that common/order.h lays out, so a team of 32 / N threads takes
-// one entry. No thread leaves before its warp's last shuffle: one without an entry just folds no columns.
+// A thread holds N neighbouring lanes of the 32 that common/order.h lays out, so a team of 32 / N threads
+// takes one entry. No thread leaves before its warp's last shuffle: one without an entry just folds no
+// columns.
 #pragma once
 
 #include "cuda/transpose.cuh"
@@ -22,7 +23,8 @@ EMBEDLAB_DEVICE A merge_lanes(A (&lanes)[N], Merger merge) {
 #pragma unroll
   for (int distance = kLanes / 2; distance >= N; distance /= 2) {
 #pragma unroll
-    for (int k = 0; k < N; ++k) lanes[k] = merge(lanes[k], __shfl_xor_sync(kWholeWarp, lanes[k], distance / N));
+    for (int k = 0; k < N; ++k)
+      lanes[k] = merge(lanes[k], __shfl_xor_sync(kWholeWarp, lanes[k], distance / N));
   }
 #pragma unroll
   for (int distance = N / 2; distance > 0; distance /= 2) {
@@ -55,7 +57,8 @@ EMBEDLAB_KERNEL void dot_kernel(Matrix table, Terms terms, T* out) {
   out[i] = narrow<T>(sum);
 }
 
-inline void dot(Host& host, const Matrix& table, const Matrix& grad, const Entries& entries, Bags bags, void* out) {
+inline void dot(Host& host, const Matrix& table, const Matrix& grad, const Entries& entries, Bags bags,
+                void* out) {
   bags.mean = false;
   const Terms terms = bag_terms(host, grad, entries, bags);
   with_vector(table.dtype, std::min(vector_bytes(table), vector_bytes(grad)), [&](auto zero, auto n) {
@@ -112,7 +115,7 @@ EMBEDLAB_KERNEL void clip_kernel(Matrix table, Entries entries, NormLimit limit,
     Acc<T> values[N];
 #pragma unroll
     for (int k = 0; k < N; ++k) values[k] = x[k] * factor;
-    *bits_at(vector) = Row::rounded(values).bits;
+    store_word(bits_at(vector), Row::rounded(values).bits);
   }
 }
 
@@ -120,8 +123,8 @@ inline void clip(const Matrix& table, const Entries& entries, const NormLimit& l
                  uint32_t* bitmap) {
   with_vector(table.dtype, limit.p == 2 ? vector_bytes(table) : 1, [&](auto zero, auto n) {
     using T = decltype(zero);
-    launch("clip", clip_kernel<T, decltype(n)::value>, grid_of(entries.count * (kLanes / n)), table, entries, limit,
-           static_cast<Acc<T>*>(factors), bitmap);
+    launch("clip", clip_kernel<T, decltype(n)::value>, grid_of(entries.count * (kLanes / n)), table, entries,
+           limit, static_cast<Acc<T>*>(factors), bitmap);
   });
 }
 

@@ -1,4 +1,4 @@
-// All that only nvcc understands: the launch syntax, device asserts, shared memory and vector atomics.
+// All that only nvcc understands: the launch syntax, device asserts, shared memory, wide stores and atomics.
 // The tests supply the same names for a host compiler, and so execute every other file here unchanged.
 #pragma once
 
@@ -24,7 +24,8 @@ namespace embedlab::gpu {
 inline void check_status(cudaError_t status, const char* name) {
   if (status == cudaSuccess) return;
   cudaGetLastError();  // or torch's next launch would be blamed
-  throw std::runtime_error(std::string("embedlab: CUDA error in ") + name + ": " + cudaGetErrorString(status));
+  throw std::runtime_error(std::string("embedlab: CUDA error in ") + name + ": " +
+                           cudaGetErrorString(status));
 }
 
 template <class... Parameters, class... Arguments>
@@ -32,10 +33,13 @@ void start_kernel(const char* name, void (*kernel)(Parameters...), unsigned bloc
                   int shared_bytes, const Arguments&... arguments) {
   if (shared_bytes > 48 * 1024) {
     // Always the limit, so that host threads cannot lower it under each other.
-    check_status(cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_memory_limit()),
-                 name);
+    check_status(
+        cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_memory_limit()),
+        name);
   }
+  // clang-format off
   kernel<<<blocks, threads, shared_bytes, current_stream()>>>(arguments...);
+  // clang-format on
   check_status(cudaGetLastError(), name);
 }
 
@@ -50,6 +54,21 @@ template <class T>
 __device__ __forceinline__ T* shared_memory() {
   extern __shared__ uint4 block_memory[];
   return reinterpret_cast<T*>(block_memory);
+}
+
+// Left to itself, nvcc splits a wide store that follows a branch into 4-byte ones.
+template <class W>
+__device__ __forceinline__ void store_word(W* target, W w) {
+  const size_t address = __cvta_generic_to_global(target);
+  if constexpr (sizeof(W) == 16) {
+    asm volatile("st.global.v4.u32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w.x), "r"(w.y), "r"(w.z),
+                 "r"(w.w)
+                 : "memory");
+  } else if constexpr (sizeof(W) == 8) {
+    asm volatile("st.global.v2.u32 [%0], {%1, %2};" ::"l"(address), "r"(w.x), "r"(w.y) : "memory");
+  } else {
+    *target = w;
+  }
 }
 
 // Adds N neighbouring elements, each atomically. Hopper does it in one instruction.
@@ -67,12 +86,12 @@ __device__ __forceinline__ void atomic_add(T* target, const T (&x)[N]) {
       asm volatile("red.global.add.noftz.v4.f16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w.x), "r"(w.y),
                    "r"(w.z), "r"(w.w));
     } else {
-      asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w.x), "r"(w.y),
-                   "r"(w.z), "r"(w.w));
+      asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w.x),
+                   "r"(w.y), "r"(w.z), "r"(w.w));
     }
   } else
 #endif
-  if constexpr (sizeof(T) == 2) {
+      if constexpr (sizeof(T) == 2) {
     using Single = std::conditional_t<std::is_same_v<T, Half>, __half, __nv_bfloat16>;
     using Pair = std::conditional_t<std::is_same_v<T, Half>, __half2, __nv_bfloat162>;
     if constexpr (N == 1) {
@@ -80,7 +99,8 @@ __device__ __forceinline__ void atomic_add(T* target, const T (&x)[N]) {
     } else {
 #pragma unroll
       for (int k = 0; k < N; k += 2) {
-        atomicAdd(reinterpret_cast<Pair*>(target + k), bit_cast<Pair>(x[k].bits | uint32_t(x[k + 1].bits) << 16));
+        atomicAdd(reinterpret_cast<Pair*>(target + k),
+                  bit_cast<Pair>(x[k].bits | uint32_t(x[k + 1].bits) << 16));
       }
     }
   } else {

@@ -17,17 +17,22 @@ EMBEDLAB_DEVICE uint32_t sum_chunk(const T* column, int64_t row_stride, const En
     const uint32_t live = load_rows(column, row_stride, entries, first, chunk.end, x);
     terms += __popc(live);
     Acc<T> weights[kCount], factors[kCount];
+    if constexpr (Scaled) {
+      uint32_t positions[kCount];
 #pragma unroll
-    for (int u = 0; u < kCount; ++u) {
-      const uint32_t i = lesser(first + u, chunk.end - 1);
-      weights[u] = Scaled ? term_weight<T>(entries, i) : Acc<T>(1);
-      factors[u] = Scaled ? clip_of<T>(entries, i) : Acc<T>(1);
+      for (int u = 0; u < kCount; ++u) {
+        positions[u] = lesser(first + u, chunk.end - 1);
+        factors[u] = clip_of<T>(entries, positions[u]);
+      }
+      load_sample_weights<T>(entries, positions, weights);
+      divide_by_frequencies(entries, positions, weights);
     }
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
 #pragma unroll
       for (int k = 0; k < N; ++k) {
-        const Acc<T> sum = Scaled ? fused(weights[u], clipped<T>(x[u][k], factors[u]), sums[k]) : sums[k] + x[u][k];
+        const Acc<T> sum =
+            Scaled ? fused(weights[u], clipped<T>(x[u][k], factors[u]), sums[k]) : sums[k] + x[u][k];
         sums[k] = live >> u & 1 ? sum : sums[k];
       }
     }
@@ -52,7 +57,7 @@ EMBEDLAB_KERNEL void pool_kernel(Matrix table, Entries entries, BagWork work, Ce
     if (work.bags.mean && terms > 0) divide_all(sums, Acc<T>(terms));
     Vector<T, N>::rounded(sums).store(out + chunk.bag * table.cols + vector * N);
   } else {
-    store_array(partials.values + chunk.slot * table.cols + vector * N, sums);
+    store_array(partials.row(chunk.slot) + vector * N, sums);
     if (partials.notes && vector == 0) partials.notes[chunk.slot] = terms;
   }
 }
@@ -64,12 +69,14 @@ inline void pool(Host& host, const Matrix& table, const Entries& entries, const 
     using T = decltype(zero);
     Partials<Acc<T>> partials;
     if (work.windows) {
-      partials = partials.allocate(host, entries.count, kChunkBits, table.cols, bags.mean && entries.padding >= 0);
+      partials =
+          partials.allocate(host, entries.count, kChunkBits, table.cols, bags.mean && entries.padding >= 0);
     }
     const Cells cells(work.workers(), table.cols / n);
-    launch("pool", pool_kernel<T, decltype(n)::value>, grid_of(cells.count), table, entries, work, cells, partials,
-           static_cast<T*>(out));
-    merge_sums<T>(host, work.runs, partials, entries.count, work.longest, {out, table.cols, nullptr, bags.mean});
+    launch("pool", pool_kernel<T, decltype(n)::value>, grid_of(cells.count), table, entries, work, cells,
+           partials, static_cast<T*>(out));
+    merge_sums<T>(host, work.runs, partials, entries.count, work.longest,
+                  {out, table.cols, nullptr, bags.mean});
   });
 }
 

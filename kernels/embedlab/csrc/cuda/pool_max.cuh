@@ -75,21 +75,23 @@ EMBEDLAB_KERNEL void pool_max_kernel(Matrix table, Entries entries, BagWork work
   uint32_t at[N];
 #pragma unroll
   for (int k = 0; k < N; ++k) at[k] = kNowhere;
-  const uint32_t leader = entries.clip ? scan_chunk<true>(column, table.row_stride, entries, chunk, best, at)
-                                       : scan_chunk<false>(column, table.row_stride, entries, chunk, best, at);
+  const uint32_t leader = entries.clip
+                              ? scan_chunk<true>(column, table.row_stride, entries, chunk, best, at)
+                              : scan_chunk<false>(column, table.row_stride, entries, chunk, best, at);
   if (chunk.whole) {
     const int64_t element = chunk.bag * table.cols + vector * N;
     Vector<T, N>::rounded(best).store(out + element);
     store_argmax(argmax, element, entries, at);
   } else {
-    store_array(partials.values + chunk.slot * table.cols + vector * N, at);
+    store_array(partials.row(chunk.slot) + vector * N, at);
     if (vector == 0) partials.notes[chunk.slot] = leader;
   }
 }
 
 // The first level has checked the index at every position that it reports.
 template <class T>
-EMBEDLAB_DEVICE Acc<T> value_at(const Matrix& table, const Entries& entries, uint32_t position, int64_t column) {
+EMBEDLAB_DEVICE Acc<T> value_at(const Matrix& table, const Entries& entries, uint32_t position,
+                                int64_t column) {
   const T* row = static_cast<const T*>(table.data) + entries.indices[position] * table.row_stride;
   return clipped<T>(widen(row[column * table.col_stride]), clip_of<T>(entries, position));
 }
@@ -104,7 +106,8 @@ EMBEDLAB_KERNEL void merge_max_kernel(Matrix table, Entries entries, const Run* 
   if (merge.count == 0) return;
 
   uint32_t leader = kNowhere;
-  for (int piece = 0; piece < merge.count && leader == kNowhere; ++piece) leader = from.notes[merge.input(piece)];
+  for (int piece = 0; piece < merge.count && leader == kNowhere; ++piece)
+    leader = from.notes[merge.input(piece)];
   if (!merge.whole && lane == 0) to.notes[merge.output()] = leader;
 
   for (int64_t column = lane; column < table.cols; column += cells.vectors.value) {
@@ -120,7 +123,7 @@ EMBEDLAB_KERNEL void merge_max_kernel(Matrix table, Entries entries, const Run* 
       Acc<T> values[kBatch];
 #pragma unroll
       for (int u = 0; u < kBatch; ++u) {
-        positions[u] = from.values[merge.input(lesser(piece + u, merge.count - 1)) * table.cols + column];
+        positions[u] = from.row(merge.input(lesser(piece + u, merge.count - 1)))[column];
         values[u] = value_at<T>(table, entries, positions[u] == kNowhere ? leader : positions[u], column);
       }
 #pragma unroll
@@ -135,7 +138,7 @@ EMBEDLAB_KERNEL void merge_max_kernel(Matrix table, Entries entries, const Run* 
       out[element] = narrow<T>(best[0]);
       store_argmax(argmax, element, entries, at);
     } else {
-      to.values[merge.output() * table.cols + column] = at[0];
+      to.row(merge.output())[column] = at[0];
     }
   }
 }
@@ -149,15 +152,15 @@ inline void pool_max(Host& host, const Matrix& table, const Entries& entries, co
   with_vector(table.dtype, vector_bytes(table), [&](auto zero, auto n) {
     using T = decltype(zero);
     const Cells cells(work.workers(), table.cols / n);
-    launch("pool_max", pool_max_kernel<T, decltype(n)::value>, grid_of(cells.count), table, entries, work, cells,
-           partials, static_cast<T*>(out), argmax);
+    launch("pool_max", pool_max_kernel<T, decltype(n)::value>, grid_of(cells.count), table, entries, work,
+           cells, partials, static_cast<T*>(out), argmax);
   });
   with_dtype(table.dtype, [&](auto zero) {
     using T = decltype(zero);
     for_each_level(host, partials, entries.count, work.longest, table.cols,
                    [&](int bits, Cells cells, auto from, auto to) {
-                     launch("merge_max", merge_max_kernel<T>, grid_of(cells.count), table, entries, work.runs, bits,
-                            cells, from, to, static_cast<T*>(out), argmax);
+                     launch("merge_max", merge_max_kernel<T>, grid_of(cells.count), table, entries, work.runs,
+                            bits, cells, from, to, static_cast<T*>(out), argmax);
                    });
   });
 }

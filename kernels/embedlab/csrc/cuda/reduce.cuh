@@ -1,9 +1,9 @@
 // The deterministic sum of sorted entries.
 //
-// A planning kernel turns each sorted entry into an instruction: which row to add, with what weight, and where
-// to put the sum if a chunk ends there. A summing thread then streams through the chunks that end in its window
-// of entries, with a full batch of loads in flight across their borders. No skew gives it more than a window
-// plus a chunk. The launch's remaining blocks zero the rows that no entry names.
+// A planning kernel turns each sorted entry into an instruction: which row to add, with what weight, and
+// where to put the sum if a chunk ends there. A summing thread then streams through the chunks that end in
+// its window of entries, with a full batch of loads in flight across their borders. No skew gives it more
+// than a window plus a chunk. The launch's remaining blocks zero the rows that no entry names.
 #pragma once
 
 #include "cuda/sort.cuh"
@@ -43,7 +43,8 @@ EMBEDLAB_DEVICE uint32_t run_begin(const uint32_t* keys, uint32_t s, uint32_t ke
 EMBEDLAB_DEVICE Run long_run_at(const Sorted<uint32_t>& sorted, uint32_t s) {
   const uint32_t* keys = sorted.keys.current;
   const uint32_t key = keys[s], half = kChunk / 2;
-  const bool reaches = (s >= half && keys[s - half] == key) || (s + half < sorted.count && keys[s + half] == key);
+  const bool reaches =
+      (s >= half && keys[s - half] == key) || (s + half < sorted.count && keys[s + half] == key);
   if (!reaches || key == sorted.skipped) return {};
   return {run_begin(keys, s, key), first_at_least(keys, s, sorted.count, key + 1), key};
 }
@@ -71,7 +72,8 @@ EMBEDLAB_KERNEL void plan_kernel(Sorted<uint32_t> sorted, Terms terms, Plan<T> p
   const bool last = s + 1 == sorted.count || keys[s + 1] != key;
   uint32_t action = kKeepAdding;
   if (last && rank < kChunk) action = key;
-  else if (last || rank % kChunk == kChunk - 1) action = kSlotBit | uint32_t(slot_of(begin, rank / kChunk, kChunkBits));
+  else if (last || rank % kChunk == kChunk - 1)
+    action = kSlotBit | uint32_t(slot_of(begin, rank / kChunk, kChunkBits));
   plan.actions[s] = action;
 
   const uint32_t source = terms.source(entry);
@@ -81,8 +83,8 @@ EMBEDLAB_KERNEL void plan_kernel(Sorted<uint32_t> sorted, Terms terms, Plan<T> p
 }
 
 template <bool Averaged, class T, int N>
-EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell cell, Acc<T>* partials,
-                                 const Totals& totals) {
+EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell cell,
+                                 const Partials<Acc<T>>& partials, const Totals& totals) {
   constexpr int kCount = Averaged ? kBatch / 2 : kBatch;
   const uint32_t begin = __ldg(plan.starts + cell.item), end = __ldg(plan.starts + cell.item + 1);
   if (begin == end) return;
@@ -113,7 +115,7 @@ EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell c
       add_weighted(sums, weights[u], x[u]);
       if (actions[u] == kKeepAdding || first + u >= end) continue;
       if (actions[u] & kSlotBit) {
-        store_array(partials + (actions[u] ^ kSlotBit) * totals.cols + cell.vector * N, sums);
+        store_array(partials.row(actions[u] ^ kSlotBit) + cell.vector * N, sums);
       } else {
         if (Averaged) divide_all(sums, Acc<T>(first + u + 1 - chunk_begin));
         Vector<T, N>::rounded(sums).store(totals.row<T>(actions[u]) + cell.vector * N);
@@ -142,8 +144,8 @@ EMBEDLAB_DEVICE void zero_unmarked(unsigned block, const Cells& cells, const Mar
 }
 
 template <class T, int N>
-EMBEDLAB_KERNEL void reduce_kernel(Matrix grad, Plan<T> plan, Cells cells, Acc<T>* partials, Totals totals,
-                                   unsigned summing_blocks, Cells out_cells, Marks marks) {
+EMBEDLAB_KERNEL void reduce_kernel(Matrix grad, Plan<T> plan, Cells cells, Partials<Acc<T>> partials,
+                                   Totals totals, unsigned summing_blocks, Cells out_cells, Marks marks) {
   if (blockIdx.x >= summing_blocks) {
     zero_unmarked<T, N>(blockIdx.x - summing_blocks, out_cells, marks, static_cast<T*>(totals.data));
   } else if (thread_number() < cells.count) {
@@ -152,16 +154,21 @@ EMBEDLAB_KERNEL void reduce_kernel(Matrix grad, Plan<T> plan, Cells cells, Acc<T
   }
 }
 
-// Writes the rows that have entries and, given marks, zeroes the others. It overwrites all but the sorted keys.
+// Writes the rows that have entries and, given marks, zeroes the others. It overwrites all but the sorted
+// keys.
 inline void reduce(Host& host, const Transpose& problem, const Sorted<uint32_t>& sorted, const Totals& totals,
                    const Marks& marks = {}) {
   host.stage("embedlab::reduce");
   const Terms& terms = problem.terms;
-  const int64_t longest = problem.targets.axes.along.value, workers = ceil_div(sorted.count, tuning.window);
+  const int64_t longest = problem.targets.longest, workers = ceil_div(sorted.count, tuning.window);
   with_vector(terms.grad.dtype, vector_bytes(terms.grad), [&](auto zero, auto n) {
     using T = decltype(zero);
-    Plan<T> plan{sorted.order.current, sorted.keys.spare,       nullptr, host.scratch_array<uint32_t>(workers + 1),
-                 uint32_t(tuning.window), nullptr};
+    Plan<T> plan{sorted.order.current,
+                 sorted.keys.spare,
+                 nullptr,
+                 host.scratch_array<uint32_t>(workers + 1),
+                 uint32_t(tuning.window),
+                 nullptr};
     if (terms.weighted()) {
       plan.weights = sizeof(Acc<T>) == sizeof(uint32_t) ? reinterpret_cast<Acc<T>*>(sorted.order.spare)
                                                         : host.scratch_array<Acc<T>>(sorted.count);
@@ -177,11 +184,12 @@ inline void reduce(Host& host, const Transpose& problem, const Sorted<uint32_t>&
     launch("plan", plan_kernel<T>, grid_of(int64_t(run_threads) + sorted.count), sorted, terms, plan, marks,
            run_threads);
 
-    const Cells cells(workers, totals.cols / n), out_cells(marks.data ? problem.targets.count : 0, totals.cols / n);
+    const Cells cells(workers, totals.cols / n),
+        out_cells(marks.data ? problem.targets.count : 0, totals.cols / n);
     Grid grid = grid_of(cells.count);
     const unsigned summing_blocks = checked_count(grid.blocks, "thread blocks");
     grid.blocks += grid_of(ceil_div(out_cells.count, kZerosEach)).blocks;
-    launch("reduce", reduce_kernel<T, decltype(n)::value>, grid, terms.grad, plan, cells, partials.values, totals,
+    launch("reduce", reduce_kernel<T, decltype(n)::value>, grid, terms.grad, plan, cells, partials, totals,
            summing_blocks, out_cells, marks);
     merge_sums<T>(host, plan.runs, partials, sorted.count, longest, totals);
   });

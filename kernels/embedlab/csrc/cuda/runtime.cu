@@ -42,7 +42,8 @@ void radix_sort(Host& host, Buffers<Key>& keys, Buffers<uint32_t>& values, uint3
   cub::DoubleBuffer<Key> key_pair(keys.current, keys.spare);
   cub::DoubleBuffer<uint32_t> value_pair(values.current, values.spare);
   run_cub(host, "radix_sort", [&](void* scratch, size_t& bytes) {
-    return cub::DeviceRadixSort::SortPairs(scratch, bytes, key_pair, value_pair, count, 0, bits, current_stream());
+    return cub::DeviceRadixSort::SortPairs(scratch, bytes, key_pair, value_pair, count, 0, bits,
+                                           current_stream());
   });
   if (key_pair.Current() != keys.current) keys.flip();
   if (value_pair.Current() != values.current) values.flip();

@@ -1,5 +1,5 @@
-// The deterministic backward of an elementwise gather. The picks along the gathered axis form a line, and lines
-// never share an output element. So short lines need no global sort, and only long ones take it.
+// The deterministic backward of an elementwise gather. The picks along the gathered axis form a line, and
+// lines never share an output element. So short lines need no global sort, and only long ones take it.
 #pragma once
 
 #include "cuda/spread.cuh"
@@ -110,7 +110,8 @@ EMBEDLAB_KERNEL void lines_kernel(Transpose problem, uint32_t lines, uint32_t pi
 #pragma unroll
       for (int u = 0; u < kBatch; ++u) {
         const bool live = first + u * kWarp + lane < picks && !targets.bounds.is_skipped(picked[u]);
-        if (first + u * kWarp < picks) add_picks(sums, rows, bits, live ? uint32_t(picked[u]) : rows, x[u][0]);
+        if (first + u * kWarp < picks)
+          add_picks(sums, rows, bits, live ? uint32_t(picked[u]) : rows, x[u][0]);
       }
     }
   }
@@ -142,13 +143,15 @@ inline void scatter(Host& host, const Cube& grad, const Picks& picks, void* out)
     constexpr int kFewPicks = 8;
     if (fitting >= warps && picks.count > kFewPicks) {
       host.stage("embedlab::reduce");
-      const Grid grid{ceil_div(lines, warps), warps * kWarp, int(warps * pitch * LineSums<Acc<T>>::kBytesPerRow)};
-      launch("lines", lines_kernel<T>, grid, problem, uint32_t(lines), uint32_t(pitch), bits_for(picks.rows + 1),
-             static_cast<T*>(out));
+      const Grid grid{ceil_div(lines, warps), warps * kWarp,
+                      int(warps * pitch * LineSums<Acc<T>>::kBytesPerRow)};
+      launch("lines", lines_kernel<T>, grid, problem, uint32_t(lines), uint32_t(pitch),
+             bits_for(picks.rows + 1), static_cast<T*>(out));
     } else if (picks.count <= kChunk) {
       problem.zero_output(host, out);
       host.stage("embedlab::reduce");
-      launch("short_lines", short_lines_kernel<T>, grid_of(problem.targets.entries), problem, static_cast<T*>(out));
+      launch("short_lines", short_lines_kernel<T>, grid_of(problem.targets.entries), problem,
+             static_cast<T*>(out));
     } else {
       sum_dense(host, problem, false, out);
     }

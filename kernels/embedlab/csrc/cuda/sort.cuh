@@ -1,7 +1,7 @@
 // The stable sort of entries by target. Skipped entries go last.
 //
-// A radix sort of a few thousand keys is all launch latency, so those take two launches of their own: tiles are
-// sorted by counting, then each key adds up its ranks in all the tiles.
+// A radix sort of a few thousand keys is all launch latency, so those take two launches of their own: tiles
+// are sorted by counting, then each key adds up its ranks in all the tiles.
 #pragma once
 
 #include "cuda/transpose.cuh"
@@ -19,7 +19,8 @@ struct Sorted {
   Buffers<uint32_t> order;  // the entry at each sorted position
 };
 
-// One byte per output row, which says whether an entry names it. The sort's first kernel clears them, 16 a thread.
+// One byte per output row, which says whether an entry names it. The sort's first kernel clears them, 16 a
+// thread.
 struct Marks {
   uint8_t* data = nullptr;
   int64_t words = 0;
@@ -57,7 +58,8 @@ EMBEDLAB_KERNEL void sort_tiles_kernel(Targets targets, uint32_t* keys, uint32_t
 EMBEDLAB_KERNEL void merge_tiles_kernel(Buffers<uint32_t> keys, Buffers<uint32_t> order, uint32_t count) {
   constexpr int kWarps = kMaxThreads / kWarp, kSearches = 8;
   const uint32_t lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
-  const uint32_t position = blockIdx.x * kWarp + lane, own = position / kTile, tiles = (count + kTile - 1) / kTile;
+  const uint32_t position = blockIdx.x * kWarp + lane, own = position / kTile,
+                 tiles = (count + kTile - 1) / kTile;
   const uint32_t key = keys.current[position];
 
   uint32_t rank = 0;
@@ -74,7 +76,8 @@ EMBEDLAB_KERNEL void merge_tiles_kernel(Buffers<uint32_t> keys, Buffers<uint32_t
 #pragma unroll
     for (int step = kTile / 2; step > 0; step /= 2) {
 #pragma unroll
-      for (int u = 0; u < kSearches; ++u) at[u] += __ldg(keys.current + at[u] + step - 1) < bounds[u] ? step : 0;
+      for (int u = 0; u < kSearches; ++u)
+        at[u] += __ldg(keys.current + at[u] + step - 1) < bounds[u] ? step : 0;
     }
 #pragma unroll
     for (int u = 0; u < kSearches; ++u) rank += at[u] + (__ldg(keys.current + at[u]) < bounds[u]);
@@ -116,7 +119,8 @@ Sorted<Key> sort_entries(Host& host, const Targets& targets, const Marks& marks 
     }
   }
   launch("make_keys", make_keys_kernel<Key>, grid_of(count), targets, keys, order, marks);
-  radix_sort(host, sorted.keys, sorted.order, count, std::max(bits_for(targets.count + targets.bounds.skips), 1));
+  radix_sort(host, sorted.keys, sorted.order, count,
+             std::max(bits_for(targets.count + targets.bounds.skips), 1));
   return sorted;
 }
 
@@ -151,7 +155,8 @@ Sorted<uint32_t> number_runs(Host& host, const Sorted<Key>& sorted, PlacesFor pl
   inclusive_sum(host, numbers, sorted.count);
   int64_t* places = places_for(numbers + sorted.count - 1);
   launch("number_runs", number_runs_kernel<Key>, grid_of(sorted.count), sorted, numbers, places);
-  return {sorted.count, sorted.count, {numbers, reinterpret_cast<uint32_t*>(sorted.keys.current)}, sorted.order};
+  return {
+      sorted.count, sorted.count, {numbers, reinterpret_cast<uint32_t*>(sorted.keys.current)}, sorted.order};
 }
 
 }  // namespace embedlab::gpu

@@ -30,7 +30,8 @@ EMBEDLAB_KERNEL void direct_sum_kernel(Transpose problem, Cells cells, bool aver
 
 inline bool suits_direct_sum(const Transpose& problem) {
   const int64_t vectors = problem.targets.count * problem.row_bytes() / vector_bytes(problem.terms.grad);
-  return problem.targets.entries <= kChunk && vectors > 0 && vectors <= tuning.direct_work / problem.targets.entries;
+  return problem.targets.entries <= kChunk && vectors > 0 &&
+         vectors <= tuning.direct_work / problem.targets.entries;
 }
 
 inline void direct_sum(Host& host, const Transpose& problem, bool averaged, void* out) {
@@ -56,7 +57,8 @@ inline void sum_dense(Host& host, const Transpose& problem, bool averaged, void*
     problem.zero_output(host, out);
     int64_t* places = host.scratch_array<int64_t>(targets.entries);
     totals.places = places;
-    const auto sorted = number_runs(host, sort_entries<uint64_t>(host, targets), [&](const uint32_t*) { return places; });
+    const auto sorted =
+        number_runs(host, sort_entries<uint64_t>(host, targets), [&](const uint32_t*) { return places; });
     return reduce(host, problem, sorted, totals);
   }
 

@@ -1,5 +1,5 @@
-// Counting with integer atomics, whose result has no order. Each block first counts in a small hashed table in
-// shared memory, so a hot key reaches its global counter once per block.
+// Counting with integer atomics, whose result has no order. Each block first counts in a small hashed table
+// in shared memory, so a hot key reaches its global counter once per block.
 #pragma once
 
 #include "cuda/checks.cuh"

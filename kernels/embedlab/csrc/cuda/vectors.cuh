@@ -8,8 +8,9 @@ namespace embedlab::gpu {
 template <int Bytes>
 using Word = std::conditional_t<
     Bytes == 16, uint4,
-    std::conditional_t<Bytes == 8, uint2,
-                       std::conditional_t<Bytes == 4, uint32_t, std::conditional_t<Bytes == 2, uint16_t, uint8_t>>>>;
+    std::conditional_t<
+        Bytes == 8, uint2,
+        std::conditional_t<Bytes == 4, uint32_t, std::conditional_t<Bytes == 2, uint16_t, uint8_t>>>>;
 
 // N neighbouring elements. They stay packed in whole registers until they are used.
 template <class T, int N>
@@ -31,7 +32,7 @@ struct Vector {
     return {bit_cast<Bits>(elements)};
   }
 
-  EMBEDLAB_DEVICE void store(T* data) const { *reinterpret_cast<Bits*>(data) = bits; }
+  EMBEDLAB_DEVICE void store(T* data) const { store_word(reinterpret_cast<Bits*>(data), bits); }
   EMBEDLAB_DEVICE Elements elements() const { return bit_cast<Elements>(bits); }
   EMBEDLAB_DEVICE Acc<T> operator[](int k) const { return widen(elements().at[k]); }
 };
@@ -45,7 +46,7 @@ EMBEDLAB_DEVICE void store_array(V* data, const V (&values)[N]) {
     V piece[kPiece];
 #pragma unroll
     for (int k = 0; k < kPiece; ++k) piece[k] = values[first + k];
-    *reinterpret_cast<Word<sizeof piece>*>(data + first) = bit_cast<Word<sizeof piece>>(piece);
+    store_word(reinterpret_cast<Word<sizeof piece>*>(data + first), bit_cast<Word<sizeof piece>>(piece));
   }
 }
 
@@ -70,10 +71,35 @@ EMBEDLAB_DEVICE Acc<T> clip_of(const Entries& entries, int64_t i) {
   return entries.clip ? __ldg(static_cast<const Acc<T>*>(entries.clip) + i) : Acc<T>(1);
 }
 
+// The options below are tested outside the loops, so that a batch's loads go out together.
+template <class T, int Count>
+EMBEDLAB_DEVICE void load_sample_weights(const Entries& entries, const uint32_t (&positions)[Count],
+                                         Acc<T> (&weights)[Count]) {
+#pragma unroll
+  for (int u = 0; u < Count; ++u) weights[u] = 1;
+  if (!entries.weights) return;
+#pragma unroll
+  for (int u = 0; u < Count; ++u) {
+    weights[u] = Vector<T, 1>::load(static_cast<const T*>(entries.weights) + positions[u])[0];
+  }
+}
+
+template <class A, int Count>
+EMBEDLAB_DEVICE void divide_by_frequencies(const Entries& entries, const uint32_t (&positions)[Count],
+                                           A (&weights)[Count]) {
+  if (!entries.frequencies) return;
+  int64_t frequencies[Count];
+#pragma unroll
+  for (int u = 0; u < Count; ++u) frequencies[u] = __ldg(entries.frequencies + positions[u]);
+#pragma unroll
+  for (int u = 0; u < Count; ++u) weights[u] /= A(frequencies[u]);
+}
+
 // The widest access, in bytes, that is aligned at the start of every row and divides its length.
 inline int vector_bytes(const Matrix& m) {
   if (m.col_stride != 1) return m.element_size;
-  const uint64_t bits = reinterpret_cast<uintptr_t>(m.data) | uint64_t(m.cols | m.row_stride) * m.element_size | 16;
+  const uint64_t bits =
+      reinterpret_cast<uintptr_t>(m.data) | uint64_t(m.cols | m.row_stride) * m.element_size | 16;
   return std::max(int(bits & -bits), m.element_size);
 }
 

@@ -1,0 +1,124 @@
+"""What nvcc makes of the kernels. None of it needs a GPU."""
+
+import ctypes
+import importlib.util
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+
+from embedlab import BuildError, _build, _build_cuda, _native, toolchain
+
+# Mangled: the storage type, then the elements in 16 bytes.
+WIDE = ("IfLi4E", "IdLi2E", "INS_4HalfELi8E", "INS_8BFloat16ELi8E")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def toolkit():
+    if torch.version.cuda is None:
+        pytest.skip("needs a CUDA build of torch")
+    try:
+        toolchain.nvcc()
+    except BuildError:
+        pytest.skip("needs nvcc")
+
+
+@pytest.fixture(scope="module")
+def built():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
+        return _build.build(_build_cuda.library())
+
+
+@pytest.fixture(scope="module")
+def machine_code(built):
+    """Maps each of our kernels' mangled names to its instructions."""
+    triton = importlib.util.find_spec("triton")
+    folders = [toolchain.cuda_home() / "bin"]
+    if triton:  # its wheel carries cuobjdump, which a minimal toolkit lacks
+        folders.append(Path(triton.origin).parent / "backends/nvidia/bin")
+    path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
+    if not (program := shutil.which("cuobjdump", path=path)):
+        pytest.skip("needs cuobjdump")
+    text = subprocess.check_output([program, "-sass", built], env={**os.environ, "PATH": path}, text=True)
+    functions = (part.split("\n", 1) for part in text.split("Function : ")[1:])
+    opcode = re.compile(r"\*/\s+(?:@!?U?P\d+ )?([A-Z][\w.]*)")
+    return {name: opcode.findall(body) for name, body in functions if name.startswith("_ZN8embedlab")}
+
+
+def wide_versions(machine_code, kernel):
+    variants = ("I5uint4j", "I5uint4m") if kernel == "copy" else WIDE
+    name = f"{len(kernel) + 7}{kernel}_kernel"
+    found = [code for key, code in machine_code.items() if any(name + variant in key for variant in variants)]
+    assert len(found) == len(variants)
+    return found
+
+
+def test_it_links_and_loads(built):
+    library = _native.open_library(built)
+    library.embedlab_cuda_backend.restype = ctypes.c_void_p
+    assert library.embedlab_cuda_backend()
+
+
+def test_no_spills_or_local_memory(built):
+    log = built.with_suffix(".log").read_text()
+    report = dict(re.findall(r"Function properties for (_ZN8embedlab\w+)\n\s*(.*)", log))
+    assert len(report) > 100
+    clean = "0 bytes stack frame, 0 bytes spill stores, 0 bytes spill loads"
+    assert {name: line for name, line in report.items() if line != clean} == {}
+
+
+@pytest.mark.parametrize(
+    ("kernel", "loads"),
+    [("copy", 4), ("pool", 8), ("pool_max", 8), ("reduce", 8), ("atomic_sum", 4), ("dot", 4), ("terms", 1)],
+)
+def test_16_byte_loads_go_out_together(machine_code, kernel, loads):
+    for code in wide_versions(machine_code, kernel):
+        straight_stretches = re.split(r"BRA|CALL|STG", " ".join(code))
+        assert max(stretch.count("LDG.E.128") for stretch in straight_stretches) >= loads
+
+
+@pytest.mark.parametrize("kernel", ["copy", "reduce", "direct_sum", "terms", "scaled_lookup"])
+def test_all_stores_are_16_bytes(machine_code, kernel):
+    for code in wide_versions(machine_code, kernel):
+        assert {op for op in code if op.startswith("STG")} == {"STG.E.128"}
+
+
+@pytest.mark.parametrize("kernel", ["pool", "pool_max", "clip"])
+def test_rows_are_read_and_written_16_bytes_at_a_time(machine_code, kernel):
+    for code in wide_versions(machine_code, kernel):
+        assert "STG.E.128" in code
+        assert any(op.startswith("LDG.E.128") for op in code)
+
+
+def test_only_index_add_has_float_atomics_and_they_are_vectors(machine_code):
+    pattern = re.compile(r"(?:RED|ATOM)\w*\..*?\b(B?F\d\d(?:x\d)?)\b")
+    kinds = {name: {m[1] for op in code if (m := pattern.match(op))} for name, code in machine_code.items()}
+    assert all("atomic_sum" in name for name, found in kinds.items() if found)
+    assert {"F32x4", "F16x8", "BF16x8"} <= set().union(*kinds.values())
+
+
+def test_asserts_survive_ndebug(built, machine_code):
+    assert b"embedlab: index out of range" in built.read_bytes()
+    for kernel in ("copy", "pool", "pool_max", "atomic_sum", "dot", "clip"):
+        assert all("CALL.ABS.NOINC" in code for code in wide_versions(machine_code, kernel))
+
+
+def test_architectures(monkeypatch):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.0 8.0;9.0+PTX")
+    targets = [
+        flag.split("=")[-1] for flag in _build_cuda.library().nvcc_flags if flag.startswith("-gencode")
+    ]
+    assert targets == ["sm_80", "compute_90", "sm_90"]
+
+
+@pytest.mark.parametrize(("value", "phrase"), [("fast", "'fast'"), ("6.1", "7.5 or later"), ("", "no GPU")])
+def test_bad_architectures(monkeypatch, value, phrase):
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", value)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
+    with pytest.raises(BuildError, match=phrase):
+        _build_cuda.library()

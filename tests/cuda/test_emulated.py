@@ -1,0 +1,141 @@
+"""The CUDA kernel source, executed on the CPU under sanitizers, against the CPU kernels."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from embedlab import toolchain
+from embedlab._build import CSRC, CXX_FLAGS
+from tests.cuda import emulator
+
+ROUNDS = {
+    "rows": 100,
+    "picks": 300,
+    "long_runs": 8,
+    "huge_runs": 1,
+    "long_lines": 10,
+    "far_apart": 12,
+    "bad_indices": 60,
+    "bad_offsets": 200,
+}
+
+# name: (file, right, wrong, the group that must notice, what it must say)
+BUGS = {
+    "short_chunk": (
+        "reduce.cuh",
+        "last && rank < kChunk",
+        "last && rank <= kChunk",
+        "long_runs",
+        "bits differ",
+    ),
+    "unstable_sort": ("sort.cuh", "key + (tile < own)", "key + (tile > own)", "long_runs", "bits differ"),
+    "lost_last_piece": ("levels.cuh", "position + span >= run.end", "false", "long_runs", "bits differ"),
+    "no_barrier": ("tally.cuh", "__syncthreads()", "void()", "long_runs", "bits differ"),
+    "divergent_vote": ("lanes.cuh", "claims == 0", "!owner || claims == 0", "rows", "shuffle"),
+    "rescaled_twice": ("lanes.cuh", "claim(bitmap, row)", "true", "rows", "bits differ"),
+    "unchecked_offset": ("checks.cuh", "offset <= entries", "true", "bad_offsets", "expected an assert"),
+}
+
+
+@pytest.mark.parametrize("group", ROUNDS)
+def test_same_bits_and_no_stray_access(driver, group):
+    done = driver.run(group, ROUNDS[group])
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert int(done.stdout.split()[0]) >= ROUNDS[group]
+
+
+def test_every_kernel_is_reached(driver):
+    source = "".join(file.read_text() for file in (CSRC / "cuda").glob("*.cuh"))
+    kernels = set(re.findall(r"EMBEDLAB_KERNEL void (\w+)_kernel", source))
+    reached = {
+        name for group in ("rows", "picks") for name in driver.run(group, ROUNDS[group]).stdout.split()
+    }
+    assert len(kernels) > 20
+    assert kernels <= reached
+
+
+@pytest.fixture(scope="module")
+def launches(driver):
+    """Maps "problem method" to what it launched and the bytes of scratch that it took."""
+    done = driver.run("launches")
+    assert done.returncode == 0, done.stderr
+    rows = (line.split("|") for line in done.stdout.splitlines())
+    return {call: (names, int(scratch)) for call, names, scratch in rows}
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("five lookup", "copy"),
+        ("five spread", "direct_sum"),
+        ("uniform pool", "pool"),
+        ("uniform pool_max", "pool_max"),
+        ("ragged pool", "pool merge_sums merge_sums"),
+        ("uniform spread", "sort_tiles merge_tiles plan reduce merge_sums merge_sums"),
+        ("large spread", "make_keys radix_sort plan reduce merge_sums merge_sums"),
+        ("uniform spread_atomic", "memset atomic_sum"),
+        ("uniform renorm", "validate clip"),
+        ("lines gather", "copy"),
+        ("lines scatter", "lines"),
+        ("column scatter", "memset short_lines"),
+        ("expanded scatter", "sort_tiles merge_tiles plan reduce merge_sums"),
+    ],
+)
+def test_launches(launches, call, expected):
+    assert launches[call][0] == expected
+
+
+def test_launches_and_scratch_do_not_depend_on_the_indices(launches):
+    assert launches["hot spread"] == launches["uniform spread"]
+
+
+def test_a_coalesced_gradient_waits_once(launches):
+    assert launches["large spread_coalesced"][0].split().count("synchronize") == 1
+
+
+def test_scratch_is_the_chunk_sums_and_a_few_words_an_entry(launches):
+    entries, rows, row_bytes = 65536, 1000, 64
+    chunk_sums = 2 * entries // 63 * row_bytes
+    assert launches["large spread"][1] <= chunk_sums + 17 * entries + rows
+    assert launches["uniform pool"][1] == launches["lines scatter"][1] == 0
+
+
+def test_too_many_indices_is_a_clear_error(launches):
+    assert "at most 2147483647 indices" in launches["too_many spread"][0]
+
+
+@pytest.fixture(scope="module")
+def planted(tmp_path_factory):
+    """One build that holds every bug, each switched on by $PLANTED_BUG. It also has another batch size."""
+    folder = tmp_path_factory.mktemp("planted")
+    kernels = shutil.copytree(CSRC / "cuda", folder / "cuda")
+    for name, (file, right, wrong, _, _) in BUGS.items():
+        text = (kernels / file).read_text()
+        assert right in text, f"{file} no longer holds {right!r}"
+        (kernels / file).write_text(text.replace(right, f'(planted == "{name}" ? ({wrong}) : ({right}))'))
+    sources = emulator.library("planted", [], kernels=kernels).sources
+    (folder / "all.cpp").write_text(
+        "#include <cstdlib>\n#include <string_view>\n"
+        'const std::string_view planted = getenv("PLANTED_BUG");\n'
+        + "".join(f'#include "{source}"\n' for source in sources)
+    )
+    includes = [f"-I{path}" for path in (folder, CSRC, emulator.EMULATION)]
+    command = [*toolchain.cxx(), *CXX_FLAGS, *emulator.FLAGS, *includes, "-DEMBEDLAB_BATCH=4", "-shared"]
+    subprocess.run([*command, folder / "all.cpp", "-o", folder / "planted.so"], check=True)
+    return folder / "planted.so"
+
+
+@pytest.mark.parametrize(("group", "rounds"), [("rows", 20), ("picks", 60), ("long_runs", 2)])
+def test_another_batch_size_has_the_same_bits(driver, planted, group, rounds):
+    done = driver.run(group, rounds, planted)
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_a_planted_bug_is_caught(driver, planted, bug):
+    *_, group, phrase = BUGS[bug]
+    done = driver.run(group, ROUNDS[group], planted, bug)
+    assert done.returncode == 1
+    assert phrase in done.stdout, done.stdout + done.stderr
