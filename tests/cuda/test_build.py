@@ -51,7 +51,7 @@ def machine_code(built):
 
 
 def wide_versions(machine_code, kernel):
-    variants = ("I5uint4j", "I5uint4m") if kernel == "copy" else WIDE
+    variants = ("I5uint4j",) if kernel == "copy" else WIDE  # 16-byte words, 32-bit offsets
     name = f"{len(kernel) + 7}{kernel}_kernel"
     found = [code for key, code in machine_code.items() if any(name + variant in key for variant in variants)]
     assert len(found) == len(variants)

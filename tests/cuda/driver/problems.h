@@ -200,9 +200,9 @@ inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Bac
          copy.data = memcpy(c.output(dtype, span * size), table.data, span * size);
          try {
            b.renorm(c, copy, bare, bags, limit);
-         } catch (const std::runtime_error&) {
+         } catch (const std::runtime_error& error) {
            if (memcmp(copy.data, table.data, span * size))
-             throw std::logic_error("a refused call changed the table");
+             throw std::logic_error(std::string("the table changed before: ") + error.what());
            throw;
          }
        }},
