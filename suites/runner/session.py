@@ -34,7 +34,7 @@ def run(args: Namespace, journal: Journal | None) -> Path | None:
     races = plan(args, device_type)
     if not races:
         return None
-    stations = {name: _settings(args, name, races) for name in names}
+    stations = {name: _settings(args, name, len(names), races) for name in names}
     first = stations[names[0]]
     code = provenance.code(args.plugin)
     machines = {name: provenance.machine(name) for name in names}
@@ -81,12 +81,12 @@ def run(args: Namespace, journal: Journal | None) -> Path | None:
     return journal.path
 
 
-def _settings(args: Namespace, device: str, races: Sequence[Race]) -> Settings:
+def _settings(args: Namespace, device: str, devices_in_use: int, races: Sequence[Race]) -> Settings:
     if args.allocator == "retained" and not allocator.can_retain():
         raise UsageError("--allocator retained needs glibc; use --allocator system")
     return Settings(
         device=device,
-        threads=args.threads or torch.get_num_threads(),
+        threads=args.threads or max(1, torch.get_num_threads() // devices_in_use),
         allocator=args.allocator or ("retained" if allocator.can_retain() else "system"),
         preset=args.preset,
         plugins=tuple(args.plugin),

@@ -14,7 +14,6 @@ from suites import registry, store
 from suites.runner.terminal import console, plain, say
 
 _LISTED_FAILURES = 8
-_SHORT = {"unsupported": "cannot", "out_of_memory": "no room"}
 
 
 def show(rows: pd.DataFrame, path: Path) -> None:
@@ -56,7 +55,7 @@ def _cells(line: pd.DataFrame) -> list[str]:
     good = line[line["status"] == "ok"]
     count = f"{len(good)}/{len(line)}"
     if good.empty:
-        return [count, _SHORT.get(status := line["status"].iloc[0], status)]
+        return [count, line["status"].iloc[0]]
     speedups = good["speedup"].dropna()
     steady = int(good["deterministic"].sum())
     return [

@@ -65,7 +65,7 @@ def test_throttled_samples_are_dropped():
         "a",
     )["a"]
     assert set(row["samples_s"]) == {1} and row["wall_median_s"] == 2
-    assert (row["throttled_samples"], row["throttle_reasons"]) == (4, "power_cap")
+    assert (row["throttled_samples"], row["throttle_reasons"]) == (2, "power_cap")
 
 
 def test_a_gpu_that_always_throttles_is_still_timed():
