@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-SECONDS_PER_IMPL = {"smoke": 0.04, "default": 0.25, "full": 1.0}  # the timing budget of one case
+SECONDS_PER_IMPL = {"smoke": 0.04, "default": 0.2, "full": 1.0}  # the timing budget of one case
 
 
 @dataclass(frozen=True)
