@@ -24,6 +24,7 @@ SCALING = (
     replace(_BASE, name="scale-10x-lookups", lookups=10 * _BASE.lookups),
     replace(_BASE, name="scale-10x-rows", rows=10 * _BASE.rows),
 )
+SCALING_WIDE = replace(_BASE, name="scale-4x-width", dim=4 * _BASE.dim)
 
 SQUARE = Workload("square", 4_096, 1_024, 4_096)
 SQUARE_SKEWED = replace(SQUARE, name="square-skewed", zipf=1.05)

@@ -115,7 +115,8 @@ class Bench:
 
     def _examine(self, batches: list[Inputs]) -> list[Trial]:
         """Fill in the untimed facts, and return the trials that are right."""
-        case, trials = batches[0].case, []
+        case = batches[0].case
+        trials: list[Trial] = []
         expected = facts.expect(batches[0])
         passed: facts.Passed = {}
         threads = self.settings.other_thread_counts

@@ -36,7 +36,7 @@ def digest(tensors: Iterable[Tensor], label: str = "") -> str:
         for block in tensor.reshape(-1).split(_BLOCK):
             if block.is_floating_point() and block.sum().isnan():  # the sum is the cheapest scan
                 block = block.masked_fill(block.isnan(), torch.nan)
-            state.update(words(block).cpu().numpy())
+            state.update(words(block).cpu().numpy().data)
     return state.hexdigest()
 
 

@@ -18,7 +18,9 @@ REPEATS = 10
 Passed = dict[tuple[str, bool], Verdict]  # by digest and strictness: equal bytes need only one check
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
-_NOT_IMPLEMENTED = re.compile(r"not implemented|does not have a deterministic implementation")
+_NOT_IMPLEMENTED = re.compile(
+    r"not implemented|does not have a deterministic implementation|Long but found Int"
+)
 
 
 def failure(error: BaseException, ours: bool = False) -> Row:

@@ -36,6 +36,7 @@ class Embedding(base.OpSuite):
         yield from self.cross(w.TOKEN_TYPE, BACKWARD, BOTH)
         for load in w.SCALING:
             yield from self.cross(load, BACKWARD, BOTH)
+        yield from self.cross(w.SCALING_WIDE, BACKWARD)
         if device_type == "cuda":
             yield from self.cross(w.LLM, FIRST_ORDER, BOTH)
 

@@ -65,7 +65,7 @@ def run(args: Namespace, journal: Journal | None) -> Path | None:
 
     done = journal.done
     remaining = {race.case.id: race for race in races if race.case.id not in done}
-    profiles = Path(args.out).resolve() / "profiles" / run_columns["run_id"] if args.profile else None
+    profiles = Path(args.out).resolve() / "profiles" / str(run_columns["run_id"]) if args.profile else None
     with journal.claim(), terminal.Progress(len(races), len(done)) as progress:
 
         def finished(rows: list[store.Row]) -> None:

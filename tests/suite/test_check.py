@@ -11,6 +11,7 @@ from suites.measure import bits, facts
 from suites.measure.check import check
 from suites.problem import Expected
 from suites.trial import prepare
+from tests.suite.helpers import ROOT
 
 registry.load()
 LOADS = [Workload("ragged", 13, 5, 90, zipf=1.0, bag_size=3, ragged=True), Workload("one", 1, 1, 1)]
@@ -80,3 +81,12 @@ def test_bits_tell_zeros_apart_and_nans_not():
 def test_our_ops_are_not_excused_as_unsupported():
     assert facts.failure(NotImplementedError("no kernel"))["status"] == "unsupported"
     assert facts.failure(NotImplementedError("no kernel"), ours=True)["status"] == "crashed"
+
+
+def test_the_suite_that_the_docs_show_is_right(monkeypatch):
+    monkeypatch.setitem(registry.IMPLEMENTATIONS, "take", {})
+    monkeypatch.setitem(registry.SUITES, "take", None)
+    del registry.SUITES["take"]
+    exec((ROOT / "docs/extending.md").read_text().rpartition("```python")[2].partition("```")[0], {})
+    (case,) = registry.SUITES["take"].cases(Request())
+    assert facts.facts(prepare(case, "torch", "cpu"))["status"] == "ok"
