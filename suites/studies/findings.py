@@ -141,7 +141,7 @@ def _label_smoothing(rows: pd.DataFrame) -> Iterable[str]:
         size = f"{tokens:,} tokens x {words:,} words"
         yield f"at {size}, a sparse gradient makes the backward {' and '.join(gains)}"
         yield _PUBLISHED
-    limits = []
+    limits: dict[str, list[str]] = {}
     for (op, name), points in sweep(rows).groupby(["op", "library"]):
         if (share := crossover(points)) is not None:
             where = f"below about {_percent(share)} touched"
@@ -149,9 +149,10 @@ def _label_smoothing(rows: pd.DataFrame) -> Iterable[str]:
             where = f"even at {_percent(points['share_touched'].max())} touched"
         else:
             where = f"at no share tried (from {_percent(points['share_touched'].min())})"
-        limits.append(f"{where} for {_LIBRARIES[str(name)]}'s {op}")
+        limits.setdefault(where, []).append(f"{_LIBRARIES[str(name)]}'s {op}")
     if limits:
-        yield f"a coalesced sparse gradient pays {', '.join(limits)}"
+        places = (f"{where} for {' and '.join(ops)}" for where, ops in limits.items())
+        yield f"a coalesced sparse gradient pays {', '.join(places)}"
 
 
 def _index_width(rows: pd.DataFrame) -> Iterable[str]:
