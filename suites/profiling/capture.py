@@ -6,11 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+import psutil
 import torch
 from torch.autograd import DeviceType
 from torch.autograd.profiler_util import FunctionEventAvg
 from torch.profiler import ProfilerActivity, profile
 
+from suites.measure import allocator, memory
 from suites.trial import Trial
 
 _SESSIONS = 5  # one call each, so that a reset stays out of the trace; the median is kept
@@ -25,6 +27,10 @@ _KERNEL_TYPES: dict[str, Any] = {
 
 def capture(trial: Trial, trace: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Write the trace; return the time breakdown and the memory timeline."""
+    peak = memory.peak_bytes(trial)  # which also warms the call up
+    if trial.device.type == "cpu":
+        # The profiler's records split the freed blocks, so each session may need heap of its own.
+        allocator.prefault(min(_SESSIONS * peak, psutil.virtual_memory().available // 4))
     with trial.context():
         sessions = sorted((_session(trial) for _ in range(_SESSIONS)), key=lambda timed: timed[0])
     session = sessions[_SESSIONS // 2][1]
