@@ -2,6 +2,7 @@
 
 import json
 import time
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,8 @@ def capture(trial: Trial, trace: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     if trial.device.type == "cpu":
         # The profiler's records split the freed blocks, so each session may need heap of its own.
         allocator.prefault(min(_SESSIONS * peak, psutil.virtual_memory().available // 4))
-    with trial.context():
+    with trial.context(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*Profiler clears events")  # each session is one cycle
         sessions = sorted((_session(trial) for _ in range(_SESSIONS)), key=lambda timed: timed[0])
     session = sessions[_SESSIONS // 2][1]
     session.export_chrome_trace(str(trace))
@@ -42,7 +44,7 @@ def _session(trial: Trial) -> tuple[float, profile]:
     activities = [ProfilerActivity.CPU] + [ProfilerActivity.CUDA] * (trial.device.type == "cuda")
     trial.reset()
     trial.synchronize()
-    with profile(activities=activities, profile_memory=True, acc_events=True) as session:
+    with profile(activities=activities, profile_memory=True) as session:
         start = time.perf_counter()
         result = trial.run()
         trial.synchronize()

@@ -28,7 +28,9 @@ def test_own_data_and_code(tmp_path):
         *(f"--trace={tmp_path / 'ids.csv'}", "--index-column=item", "--bag-column=0"),
         *("--plugin=examples/my_kernel.py", f"--plugin={tmp_path / 'wrong.py'}"),
     ]
-    done = subprocess.run([sys.executable, "-m", "suites.run", *flags], cwd=ROOT, capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-m", "suites.run", *flags], cwd=ROOT, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     printed = " ".join((done.stdout + done.stderr).split())
     assert "200 lookups, 40 bags, 49 distinct rows" in printed
