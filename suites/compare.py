@@ -8,6 +8,7 @@ import signal
 import sys
 import traceback
 from pathlib import Path
+from typing import Any
 
 from suites.errors import UsageError
 
@@ -74,7 +75,7 @@ def _parser() -> argparse.ArgumentParser:
         "--threads", type=positive_int, default=1, metavar="N", help="CPU threads (default: 1, the steadiest)"
     )
     add("--allocator", choices=ALLOCATORS, default="retained", help="the CPU allocator (default: retained)")
-    seconds = {"type": positive_float, "metavar": "SECONDS"}
+    seconds: dict[str, Any] = {"type": positive_float, "metavar": "SECONDS"}
     add(
         "--budget",
         default=180,

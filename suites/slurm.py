@@ -121,7 +121,7 @@ def _supervise(sweep: Sweep, folder: Path) -> None:
     shards = {number: folder / f"shard-{number}" for number in range(1, sweep.shards + 1)}
     name = f"embedlab-{folder.name}"
     fruitless: Counter[tuple[int, int]] = Counter()  # losses, by shard and by how many cases it had by then
-    jobs = {}
+    jobs: dict[int, str] = {}
     if _queued(name, patience=1):  # left by a supervisor that was killed
         _cancel(name)
         while _queued(name):

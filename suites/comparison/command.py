@@ -42,7 +42,10 @@ def run(args: Namespace, outputs: Outputs) -> int:
         outputs.write_markdown(text)
         return 0 if passed else 1
 
-    table = compare_runs(*(_read(path, args) for path in stored), args.threshold) if stored else _live(args)
+    if stored:
+        table = compare_runs(_read(args.base, args), _read(args.head, args), args.threshold)
+    else:
+        table = _live(args)
     outputs.publish(table)
     if not has_evidence(table):
         raise ComparisonError("no case ran on both sides")

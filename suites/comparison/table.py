@@ -115,7 +115,7 @@ def _join(base: Row | None, head: Row | None, timing: Timing | None, like_for_li
 
 def _untimed(base: Row | None, head: Row | None, gated: bool) -> Timing:
     if not base:
-        return Timing("new", "only the head has it")
+        return Timing("new", "only the head has it" + (f", where it is {status_text(head)}" if head else ""))
     if not head:
         return Timing("removed", "only the base has it")
     if gated:
