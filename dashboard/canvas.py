@@ -24,6 +24,7 @@ class Cell:
     text: str
     detail: str = ""
     kind: str = ""  # "impl" gets its colour, "case" opens the case, "bad" stands out
+    hint: str = ""  # shown on hovering over the detail
 
 
 def text(value: Any) -> str:
@@ -111,4 +112,5 @@ class Canvas(ABC):
             shown = f'<a href="{escape(self.case_url(cell.text))}">{shown}</a>'
         elif cell.kind == "bad":
             shown = f'<span class="el-bad">{shown}</span>'
-        return f'{shown} <span class="el-detail">{text(cell.detail)}</span>' if cell.detail else shown
+        detail = f'<span class="el-detail" title="{text(cell.hint)}">{text(cell.detail)}</span>'
+        return f"{shown} {detail}" if cell.detail else shown

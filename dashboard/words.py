@@ -33,7 +33,7 @@ def size(value: float) -> str:
 
 
 def times(ratio: float) -> str:
-    return MISSING if pd.isna(ratio) else f"{ratio:.2g}×" if ratio < 0.995 else f"{number(ratio)}×"
+    return MISSING if pd.isna(ratio) else f"{ratio:.2g}×" if ratio < 1 else f"{number(ratio)}×"
 
 
 def percent(share: float) -> str:

@@ -39,8 +39,10 @@ def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Seq
     top = 6 + 20 * any(panels) + 30 * tall
     figure = parts.sheet(top + depth * line + _AXIS_ROOM)
     left = min(max(parts.text_width(lane.name) for lane in lanes), 220) + 22
-    pitch = (WIDTH - left) / len(panels)
-    right = min(max(parts.text_width(lane.text) for lane in lanes), 0.42 * pitch) + 22
+    most = 0.42 * (WIDTH - left) / len(panels)
+    texts = {title: [lane.text for lane in lanes if lane.panel == title] for title in panels}
+    rights = [min(max(map(parts.text_width, own), default=0), most) + 22 for own in texts.values()]
+    width = (WIDTH - left - sum(rights)) / len(panels)
     values = [value for lane in lanes for value in (lane.value, lane.low, lane.high, *lane.points)]
 
     def write(x: float, place: float, words: str, **style: str) -> None:
@@ -52,7 +54,7 @@ def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Seq
     for (_, name), place in places.items():
         write(12, place, parts.fit(name, left - 20))
     for index, title in enumerate(panels):
-        start, width = left + index * pitch, pitch - right
+        start, right = left + index * width + sum(rights[:index]), rights[index]
         axes = parts.panel(figure, start, _AXIS_ROOM, width, depth * line)
         parts.apply(axes, "x", scale, values, int(width / (50 if len(panels) == 1 else 36)) + 1)
         axes.set(ylim=(depth, 0), yticks=[], xlabel="")
@@ -64,7 +66,7 @@ def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Seq
             write(
                 start + width / 2,
                 (-24 if tall else -10) / line,
-                parts.fit(title, pitch - 10, bold=True),
+                parts.fit(title, width + 30, bold=True),
                 ha="center",
                 weight="bold",
             )
@@ -74,7 +76,7 @@ def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Seq
             colour = palette.BAD if lane.bad else FAINT if np.isnan(lane.value) else INK
             write(start + width + 8, place, parts.fit(lane.text, right - 14), color=colour)
     for place in [depth + 27 / line] + [(12 - top) / line] * tall:
-        write((left + WIDTH - right) / 2, place, scale.label, ha="center")
+        write((left + WIDTH - rights[-1]) / 2, place, scale.label, ha="center")
     return figure
 
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from dashboard import palette, words
 from dashboard.figures import parts
 from dashboard.figures.parts import WIDTH
-from dashboard.figures.render import FAINT, RULE
+from dashboard.figures.render import FAINT, FONT_SIZE, RULE
 
 _LINE, _HEADER = 18, 62
 _MARKS = {
@@ -43,8 +43,11 @@ def draw(rows: pd.DataFrame, checks: Mapping[str, str]) -> Figure:
     for label, y in zip(cases["label"], lines.values(), strict=True):
         axes.text(2, y, parts.fit(label, left - 8), va="center")
     for impl, x in centres.items():
-        wrapped = textwrap.wrap(words.plain(impl), 13, max_lines=3, placeholder="…")
-        axes.text(x, -23, "\n".join(parts.fit(part, pitch - 3) for part in wrapped), ha="center", va="bottom")
+        wrapped = textwrap.wrap(words.plain(impl), 13 if pitch > 75 else 9, break_long_words=False)
+        wrapped = [*wrapped[:2], "".join(wrapped[2:])]
+        shrink = min(1, max(pitch / 72, 0.7))
+        header = "\n".join(parts.fit(part, (pitch - 2) / shrink) for part in wrapped if part)
+        axes.text(x, -23, header, ha="center", va="bottom", size=FONT_SIZE * shrink)
         axes.plot([x - 0.42 * pitch, x + 0.42 * pitch], [-19, -19], color=palette.colour(impl), linewidth=3)
         for column, name in checks.items():
             axes.text(x + offsets[column], -4, name[0], ha="center", color=FAINT, size="small")

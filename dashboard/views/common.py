@@ -127,6 +127,12 @@ def case_label(row: Record) -> str:
     return " · ".join(part for part in row["case"].split("/") if part not in known) or row["case"]
 
 
+def entered(rows: pd.DataFrame) -> pd.DataFrame:
+    """Without the implementations that were skipped throughout, such as a peer that is not installed."""
+    tried = rows["impl"].isin(rows.loc[rows["status"] != "skipped", "impl"])
+    return rows[tried] if tried.any() else rows
+
+
 def records(rows: pd.DataFrame) -> list[Record]:
     return rows.to_dict("records")
 
@@ -141,7 +147,7 @@ def lanes_of(
         Lane(label(row), row["impl"], **measure(row))
         if row["ok"]
         else Lane(label(row), row["impl"], text=words.spaced(row["status"]), bad=row["status"] in FAILURES)
-        for row in records(rows)
+        for row in records(entered(rows))
     ]
 
 

@@ -11,7 +11,7 @@ from dashboard.figures import lanes, matrix
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.palette import in_order
-from dashboard.views.common import View, each_batch, other_run
+from dashboard.views.common import View, each_batch, entered, other_run
 
 _CHECKS = {
     "deterministic_repeat": "R: repeated calls",
@@ -52,7 +52,7 @@ def _matrix(page: Canvas, view: View) -> None:
             devices = f"G compares with {run.hardware}, where the inputs were the same."
     page.answer(*_who_repeats(rows))
     for suite in page.each("op", "Op or study in the figure", list(rows["suite"].unique())):
-        own = rows[rows["suite"] == suite]
+        own = entered(rows[rows["suite"] == suite])
         labelled = own.assign(label=own["case"].str.removeprefix(f"{suite}/"))
         for batch in each_batch(page, labelled, 40):
             page.figure(f"Determinism, {suite}", partial(matrix.draw, batch, checks))
@@ -83,17 +83,20 @@ def _who_repeats(rows: pd.DataFrame) -> list[str]:
         others = words.listing(steady) if len(steady) < 5 else f"The other {len(steady)} implementations"
         sentences = [f"The bits changed from run to run for {words.listing(shares)}."]
         sentences += [f"{others} gave the same bits every time."] if steady else []
-    if _DEVICES in rows:
-        agree = rows.dropna(subset=_DEVICES).groupby("impl")[_DEVICES].agg(["sum", "size"]).to_dict("index")
-        counts = [
-            f"{agree[impl]['sum']} of {agree[impl]['size']} for {impl}" for impl in in_order(map(str, agree))
-        ]
-        sentences.append(
-            f"Cases on which CPU and GPU agree: {words.listing(counts)}."
-            if counts
-            else "The CPU and GPU runs share no inputs."
-        )
-    return sentences
+    return sentences + ([_who_agrees(rows.dropna(subset=_DEVICES))] if _DEVICES in rows else [])
+
+
+def _who_agrees(rows: pd.DataFrame) -> str:
+    if rows.empty:
+        return "The CPU and GPU runs share no inputs."
+    shares = rows.groupby("impl")[_DEVICES].mean()
+    groups = {"every case": shares == 1, "some cases": shares.between(0, 1, "neither"), "none": shares == 0}
+    clauses = [
+        f"in {amount} for {words.listing(in_order(shares.index[chosen]))}"
+        for amount, chosen in groups.items()
+        if chosen.any()
+    ]
+    return f"CPU and GPU give the same bits {'; '.join(clauses)}."
 
 
 def _price(page: Canvas, view: View) -> None:

@@ -65,7 +65,9 @@ def _trade(page: Canvas, name: str, race: pd.DataFrame) -> None:
         page.answer(f"No correct implementation of {name} has both a time and a memory figure.")
         return
     if fastest.impl in (leanest.impl, *leanest.level):
-        page.answer(f"Speed costs no memory at {name}: {fastest.impl} is the fastest, and none is leaner.")
+        page.answer(
+            f"Speed costs no memory at {name}: {fastest.impl} is the fastest, and none is over 3% leaner."
+        )
     else:
         quick, lean = (rows[rows["impl"] == pick.impl].set_index("case") for pick in (fastest, leanest))
         memory = races.geomean(quick["peak_bytes"].clip(lower=1) / lean["peak_bytes"].clip(lower=1))

@@ -13,7 +13,7 @@ from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.palette import in_order
 from dashboard.races import Pick
-from dashboard.views.common import View, records
+from dashboard.views.common import View, entered, records
 from suites.cases import PHASES
 from suites.registry import is_ours
 from suites.store import BASELINE, FAILURES
@@ -41,7 +41,8 @@ def show(page: Canvas, view: View) -> None:
             "time_high_s",
         ]
     ]
-    by_race = {str(name): race for name, race in rows.groupby("race", sort=False)}
+    dense_first = rows.sort_values("sparse", key=pd.Series.notna, kind="stable")
+    by_race = {str(name): race for name, race in dense_first.groupby("race", sort=False)}
     fastest = {name: races.pick(race, "time_median_s") for name, race in by_race.items()}
     duels = races.duels(rows)
     page.answer(_who_wins(list(fastest.values())), _our_record(duels))
@@ -64,7 +65,9 @@ def show(page: Canvas, view: View) -> None:
     page.note(
         "Speed-ups over stock torch are geometric means over the race's cases. Within 3% is a tie. "
         "Leanest gives peak memory as a share of stock's. An implementation that skips cases is ranked as if "
-        "stock ran them." + (_SPARSE if rows["sparse"].notna().any() else "")
+        "stock ran them."
+        + (" A step is a forward and its backward." if (rows["phase"] == "step").any() else "")
+        + (_SPARSE if rows["sparse"].notna().any() else "")
     )
     phases = [
         words.spaced(phase)
@@ -114,21 +117,21 @@ def _cell(pick: Pick | None, race: pd.DataFrame, memory: bool = False) -> Cell:
         return Cell("none")
     details = []
     if np.isnan(pick.ratio):
-        details.append("(no stock figure)")
+        details.append("(no baseline)")
     elif pick.impl != BASELINE:
         details.append(words.share_of_stock(pick.ratio) if memory else words.times(1 / pick.ratio))
     if pick.cases < race["case"].nunique():
         details.append(f"in {words.count(pick.cases, 'case')}")
     if level := [impl for impl in pick.level if _family(impl) != _family(pick.impl)]:
-        details.append(f"(ties {level[0]}{f' +{len(level) - 1}' if level[1:] else ''})")
-    return Cell(pick.impl, " ".join(details), "impl")
+        details.append("(tied)")
+    return Cell(pick.impl, " ".join(details), "impl", f"Tied with {words.listing(level)}" if level else "")
 
 
 def _lanes(rows: pd.DataFrame) -> list[Lane]:
     """Dense rows of the sparse cases only repeat other cases, so they are left out."""
     entries: dict[tuple[str, str, str, str], list[tuple[str, float]]] = {}
     has_sparse = rows["impl"].str.endswith("-sparse").any()
-    for row in records(rows):
+    for row in records(entered(rows)):
         sparse = words.plain(row["sparse"])
         if not (sparse and has_sparse) or row["impl"].endswith("-sparse") or row["status"] in FAILURES:
             key = row["suite"], row["phase"], row["impl"], sparse
@@ -142,7 +145,7 @@ def _lanes(rows: pd.DataFrame) -> list[Lane]:
         failed = [status for status in statuses if status in FAILURES]
         mean = np.nan if failed else races.geomean(speedups)
         text = failed[0] if failed else words.spaced(statuses[0]) if not len(speedups) else words.times(mean)
-        text = "no stock" if text == words.MISSING else text
+        text = "no baseline" if text == words.MISSING else text
         name = f"{impl}, {sparse}" if sparse else impl
         result.append(
             Lane(

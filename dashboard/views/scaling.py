@@ -10,11 +10,11 @@ from dashboard.figures import curves
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
 
-# column: its name in a sentence, its axis
+# column: its name, its unit in a sentence, its axis
 _AXES = {
-    "lookups": ("the lookups", Scale("lookups per call", words.number)),
-    "dim": ("the width", Scale("row width (elements)", words.number)),
-    "hottest_share": ("the hottest row's share", Scale("skew: hottest row's share (%)", words.percent)),
+    "lookups": ("lookups", "lookups", Scale("lookups per call", words.number)),
+    "dim": ("width", "elements a row", Scale("row width (elements)", words.number)),
+    "hottest_share": ("skew", "on the hottest row", Scale("skew: hottest row's share (%)", words.percent)),
 }
 _FIXED = (
     *("rows", "dtype", "index_dtype", "mode", "layout", "device_name"),
@@ -30,7 +30,7 @@ def show(page: Canvas, name: str, race: pd.DataFrame) -> None:
     impl = best.impl if best else timed["impl"].iloc[0]
     plots: list[Plot] = []
     clauses, unswept = [], []
-    for column, (noun, scale) in _AXES.items():
+    for column, (axis, noun, scale) in _AXES.items():
         points = sweep(timed, column)
         if points["x"].nunique() < 2:
             continue
@@ -41,9 +41,11 @@ def show(page: Canvas, name: str, race: pd.DataFrame) -> None:
             Plot(points, scale, Scale("" if plots else "median time per call", words.seconds), title)
         )
         if growth := _growth(points[points["impl"] == impl]):
-            clauses.append(f"{words.times(growth[0])} {noun} takes {words.times(growth[1])} the time")
+            low, high, factor = growth
+            span = f"{scale.format(low)} to {scale.format(high)} {noun}"
+            clauses.append(f"going from {span} takes {words.times(factor)} the time")
         else:
-            unswept.append(noun)
+            unswept.append(axis)
     if not plots:
         page.answer(f"These cases of {name} all have one shape. The default and full presets vary it.")
         return
@@ -75,8 +77,12 @@ def sweep(timed: pd.DataFrame, column: str) -> pd.DataFrame:
     return points[points["x"] > 0]
 
 
-def _growth(points: pd.DataFrame) -> tuple[float, float] | None:
-    """How far x and y grow along the widest series."""
+def _growth(points: pd.DataFrame) -> tuple[float, float, float] | None:
+    """The ends of the widest series, and how far its time grows between them."""
     ends = [(line.iloc[0], line.iloc[-1]) for _, line in points.sort_values("x").groupby("series")]
-    widest = max(((last["x"] / first["x"], last["y"] / first["y"]) for first, last in ends), default=(1, 1))
-    return widest if widest[0] > 1.2 else None
+    spans = [
+        (first["x"], last["x"], last["y"] / first["y"])
+        for first, last in ends
+        if last["x"] > 1.2 * first["x"]
+    ]
+    return max(spans, key=lambda span: span[1] / span[0], default=None)

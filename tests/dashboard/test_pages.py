@@ -10,7 +10,7 @@ from tests.dashboard.helpers import BACKWARD, figures_in, markup_of, ops, row, s
 ANSWERS = [
     ({"page": "time"}, "embedlab-index-add is the fastest at embedding backward: 5× stock's speed"),
     ({"page": "time", "time": "Samples"}, "typically spans 10% of its time"),
-    ({"page": "time", "time": "Scaling"}, "10× the lookups takes 10× the time"),
+    ({"page": "time", "time": "Scaling"}, "from 4,096 to 40,960 lookups takes 10× the time"),
     ({"page": "time", "time": "Floor"}, "embedlab reaches 15.8%"),
     ({"page": "memory"}, "embedlab is the leanest at embedding backward: 50% of stock's peak"),
     ({"page": "memory", "memory": "Time against memory"}, "1.25× the speed of the second, in 2× the memory"),
@@ -42,7 +42,7 @@ def test_overview_names_winners_losses_and_failures(visit, results):
     assert "win 1, tie 0 and lose 2" in text
     assert "embedding backward 2 embedlab-index-add 5× embedlab 4× embedlab 50%" in text
     assert "gather/small/forward/float32/int64 embedlab 2 ms torch 1 ms 2×" in text
-    for line in ("wrong my-kernel", "off by one", "crashed fbgemm", "unsupported torch", "(no stock figure)"):
+    for line in ("wrong my-kernel", "off by one", "crashed fbgemm", "unsupported torch", "(no baseline)"):
         assert line in text
 
 
@@ -101,7 +101,7 @@ def test_unlike_runs_are_not_pooled(visit, tmp_path, change):
 def test_cpu_against_gpu(visit, tmp_path):
     write(tmp_path, "gpu", [row("torch", digest="other"), row("embedlab")], device="cuda:0")
     write(tmp_path, "cpu", [row("torch"), row("embedlab")], day=1)
-    assert "agree: 0 of 1 for torch and 1 of 1 for embedlab" in shown(visit(tmp_path, page="determinism"))
+    assert "in every case for embedlab; in none for torch" in shown(visit(tmp_path, page="determinism"))
 
 
 def test_a_stored_comparison(visit, results):
