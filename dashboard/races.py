@@ -13,6 +13,7 @@ from suites.store import BASELINE, FAILURES, speedups
 
 OPS = ("embedding", "embedding_bag", "gather")
 OURS = "embedlab"
+UNORDERED = "embedlab-index-add"  # promises no order, so its bits may repeat by luck
 LEVEL = 1.03  # closer than this is a tie: one process's own bias is as large
 _MEASURES = ("time_median_s", "time_low_s", "time_high_s", "peak_bytes")
 
@@ -32,14 +33,17 @@ def enrich(run: pd.DataFrame) -> pd.DataFrame:
         values.where(run["impl"] == BASELINE).groupby(case).transform("first") for values in (time, peak)
     )
     sparse = run["sparse"].map(lambda stop: f", sparse ({stop})" if isinstance(stop, str) else "").astype(str)
+    race = run["suite"] + " " + run["phase"].map(words.spaced) + sparse
+    # Filtering out the cases where the bits changed must not make an implementation deterministic.
+    varied = (ok & run["deterministic"].eq(False)).groupby([race, run["impl"]]).transform("any")
     added = {
         "ok": ok,
-        "race": run["suite"] + " " + run["phase"].map(words.spaced) + sparse,
+        "race": race,
         "speedup": speedups(run),
         "memory_ratio": peak.clip(lower=1) / stock_peak.clip(lower=1),
         "floor_share": run["floor_s"] / time,
         "unit_s": stock_time.fillna(time.groupby(case).transform("min")),
-        "repeatable": ok & run["deterministic"].eq(True),
+        "repeatable": ok & run["deterministic"].eq(True) & ~varied & (run["impl"] != UNORDERED),
     }
     return pd.concat([run.drop(columns=list(added), errors="ignore"), pd.DataFrame(added)], axis=1)
 
@@ -120,8 +124,11 @@ def duels(run: pd.DataFrame) -> pd.DataFrame:
 
 def price_of_determinism(rows: pd.DataFrame) -> pd.DataFrame:
     """In each case that has both: the fastest row whose bits repeat, and the fastest whose bits do not."""
-    timed = rows.loc[rows["ok"], ["case", "race", "impl", "deterministic", "time_median_s"]]
+    timed = rows.loc[rows["ok"], ["case", "race", "impl", "deterministic", "repeatable", "time_median_s"]]
     timed = timed.dropna().sort_values("time_median_s")
-    steady, loose = (timed[timed["deterministic"].eq(flag)].drop_duplicates("case") for flag in (True, False))
+    steady, loose = (
+        timed[kind].drop_duplicates("case")
+        for kind in (timed["repeatable"], timed["deterministic"].eq(False))
+    )
     pairs = steady.merge(loose, on=["case", "race"], suffixes=("", "_loose"))
     return pairs.assign(price=pairs["time_median_s"] / pairs["time_median_s_loose"])

@@ -20,7 +20,7 @@ from dashboard.views.common import FIRST_COMMAND, View, describe_run, open_run
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _PAGE_STYLE = """
 :root { color-scheme: light dark; }
-body { max-width: 1100px; margin: 2rem auto; padding: 0 1rem; font: 16px/1.4 system-ui, sans-serif; }
+body { max-width: 1200px; margin: 2rem auto; padding: 0 1rem; font: 16px/1.4 system-ui, sans-serif; }
 @media (prefers-color-scheme: dark) { body { background: #171614; color: #fafafa; } }
 body > *, section > * { margin-block: 0.7rem !important; }
 h2 { border-bottom: 1px solid #8886; padding-top: 2rem; }

@@ -71,7 +71,7 @@ def _who_repeats(rows: pd.DataFrame) -> list[str]:
         return ["No row was checked for determinism."]
     totals, varying = (
         checked["impl"].value_counts(),
-        checked.loc[~checked["repeatable"], "impl"].value_counts(),
+        checked.loc[checked["deterministic"].eq(False), "impl"].value_counts(),
     )
     steady = [impl for impl in in_order(totals.index) if impl not in varying]
     shares = [

@@ -1,4 +1,7 @@
+import pytest
+
 from dashboard.catalog import scan
+from tests.dashboard.browser import ROOT
 from tests.dashboard.helpers import row, write
 
 
@@ -16,3 +19,11 @@ def test_a_run_in_progress_is_read_again_as_it_grows(tmp_path):
     for impls in (["torch"], ["torch", "embedlab"]):
         write(tmp_path, "run", [row(impl) for impl in impls])
         assert scan(tmp_path).runs["run"].rows()["impl"].tolist() == impls
+
+
+@pytest.mark.skipif(not (ROOT / "results" / "reference").is_dir(), reason="this copy has no reference runs")
+def test_the_committed_runs_open_with_the_default_preset_first():
+    catalog = scan(ROOT / "results" / "reference")
+    assert not catalog.skipped
+    assert next(iter(catalog.runs.values())).workload == "default"
+    assert all(run.rows()["ok"].any() for run in catalog.runs.values())

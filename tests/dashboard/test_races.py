@@ -76,3 +76,13 @@ def test_a_line_joins_only_cases_that_differ_along_its_axis():
     hot = {"workload": "hot", "hottest_share": 1.0}
     series = sweep(run(*(row("torch", **shape) for shape in ({}, more, wider, hot))), "lookups")["series"]
     assert series[0] == series[1] and series.nunique() == 3
+
+
+def test_lucky_repeats_are_not_determinism():
+    rows = run(
+        row("torch", 9),
+        row("embedlab-index-add"),
+        row("other"),
+        row("other", workload="b", deterministic=False),
+    )
+    assert races.pick(rows[rows["workload"] == "small"], "time_median_s", deterministic=True).impl == "torch"
