@@ -29,45 +29,58 @@ template <class Element, class Index>
 EMBEDLAB_INLINE void gather_run(Element* __restrict to, const Element* from, const Index* index,
                                 int64_t count, int64_t index_stride, int64_t along, int64_t across,
                                 PickCheck check) {
-  EMBEDLAB_UNROLL_BY(8)
+  EMBEDLAB_UNROLL_BY(4)
   for (int64_t k = 0; k < count; ++k) {
     const int64_t row = check(index[k * index_stride]);
     to[k] = __builtin_expect(row < 0, 0) ? Element{} : from[row * along + k * across];
   }
 }
 
+// One pick from each line, as when a loss takes each token's target. A short loop keeps many misses in
+// flight.
+template <class Element, class Index>
+void gather_column(Host& host, const Cube& source, const Picks& picks, const Index* index, PickCheck check,
+                   Element* out) {
+  for_ranges(host, picks.outer, kLine, [=](int64_t begin, int64_t end) {
+    gather_run(out + begin, static_cast<const Element*>(source.data) + begin * source.outer_stride,
+               index + begin * picks.outer_stride, end - begin, picks.outer_stride, source.along_stride,
+               source.outer_stride, check);
+  });
+}
+
 // With one inner element, each outer slice reads from one line of the source.
 template <class Element, class Index>
 void gather_lines(Host& host, const Cube& source, const Picks& shared, const Index* index, PickCheck check,
                   Element* out) {
-  for_ranges(
-      host, shared.outer * shared.count, 16, [&, picks = shared, source, check](int64_t begin, int64_t end) {
-        const bool unit = picks.along_stride == 1 && source.along_stride == 1;
-        // A line that most picks will touch is cheaper to stream in ahead than to miss on piecemeal.
-        const int64_t line_bytes = picks.rows * sizeof(Element);
-        const bool dense = unit && line_bytes <= 128 << 10 && line_bytes <= picks.count * kLine / 2;
-        constexpr int64_t kStep = 64;
-        const int64_t step_bytes = ceil_div(line_bytes, ceil_div(picks.count, kStep));
+  for_ranges(host, shared.outer * shared.count, shared.count < 16 ? kLine : 16,
+             [&, picks = shared, source, check](int64_t begin, int64_t end) {
+               const bool unit = picks.along_stride == 1 && source.along_stride == 1;
+               // A line that most picks will touch is cheaper to stream in ahead than to miss on piecemeal.
+               const int64_t line_bytes = picks.rows * sizeof(Element);
+               const bool dense = unit && line_bytes <= 128 << 10 && line_bytes <= picks.count * kLine / 2;
+               constexpr int64_t kStep = 64;
+               const int64_t step_bytes = ceil_div(line_bytes, ceil_div(picks.count, kStep));
 
-        for (int64_t o = begin / picks.count, j = begin % picks.count; begin < end; ++o, j = 0) {
-          const Element* from = static_cast<const Element*>(source.data) + o * source.outer_stride;
-          const Index* at = index + o * picks.outer_stride + j * picks.along_stride;
-          const int64_t count = std::min(picks.count - j, end - begin);
-          if (dense) {
-            uintptr_t coming = uintptr_t(from) + source.outer_stride * sizeof(Element);
-            for (int64_t k = 0; k < count; k += kStep, coming += step_bytes) {
-              prefetch_span(coming, step_bytes);
-              prefetch_span(uintptr_t(at + k) + 2048, kStep * sizeof(Index));
-              gather_run(out + begin + k, from, at + k, std::min(kStep, count - k), 1, 1, 0, check);
-            }
-          } else if (unit) {
-            gather_run(out + begin, from, at, count, 1, 1, 0, check);
-          } else {
-            gather_run(out + begin, from, at, count, picks.along_stride, source.along_stride, 0, check);
-          }
-          begin += count;
-        }
-      });
+               for (int64_t o = begin / picks.count, j = begin % picks.count; begin < end; ++o, j = 0) {
+                 const Element* from = static_cast<const Element*>(source.data) + o * source.outer_stride;
+                 const Index* at = index + o * picks.outer_stride + j * picks.along_stride;
+                 const int64_t count = std::min(picks.count - j, end - begin);
+                 if (dense) {
+                   uintptr_t coming = uintptr_t(from) + source.outer_stride * sizeof(Element);
+                   for (int64_t k = 0; k < count; k += kStep, coming += step_bytes) {
+                     prefetch_span(coming, step_bytes);
+                     prefetch_span(uintptr_t(at + k) + 2048, kStep * sizeof(Index));
+                     gather_run(out + begin + k, from, at + k, std::min(kStep, count - k), 1, 1, 0, check);
+                   }
+                 } else if (unit) {
+                   gather_run(out + begin, from, at, count, 1, 1, 0, check);
+                 } else {
+                   gather_run(out + begin, from, at, count, picks.along_stride, source.along_stride, 0,
+                              check);
+                 }
+                 begin += count;
+               }
+             });
 }
 
 template <class Element, class Index>
@@ -139,11 +152,12 @@ void Kernels::gather(Host& host, const Cube& source, const Picks& picks, void* o
     copy_rows(host, PickedRows{source, picks, check}, picks.outer * picks.count,
               picks.inner * source.element_size, out);
   } else {
-    host.stage("embedlab::gather");
+    host.stage("embedlab::pick");
     with_size(source.element_size, [&]<class Element>(Element) {
       with_indices(picks.index, [&](const auto* index) {
         Element* const to = static_cast<Element*>(out);
-        if (picks.inner == 1) gather_lines(host, source, picks, index, check, to);
+        if (picks.inner == 1 && picks.count == 1) gather_column(host, source, picks, index, check, to);
+        else if (picks.inner == 1) gather_lines(host, source, picks, index, check, to);
         else if (worth_packing(source, picks)) gather_strips(host, source, picks, index, check, to);
         else gather_across(host, source, picks, index, check, to);
       });

@@ -9,6 +9,7 @@ namespace {
 // `Index` is a typed pointer in the plain case, where every instruction counts, and Indices otherwise.
 template <class T, class Index>
 struct TableTerms {
+  static constexpr bool kRepeats = true;
   const T* table;
   int64_t stride;
   Index index;

@@ -29,7 +29,7 @@ void max_of_bags(const Matrix table, const Entries entries, const Bags bags, int
     if constexpr (kWidth == 1) return row;
     else return Rows{} + Lane(row);
   };
-  const int64_t cols = table.cols, distance = std::max<int64_t>(rows_ahead(cols * sizeof(T)), 8);
+  const int64_t cols = table.cols, distance = cols * sizeof(T) <= 512 ? 32 : 16;
 
   for (int64_t b = first; b < stop; ++b) {
     int64_t begin = bags.start(b, entries.count);

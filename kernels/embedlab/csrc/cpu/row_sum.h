@@ -1,7 +1,8 @@
 // Sums one segment of rows in the shared order, a register tile of columns at a time.
 //
 // `Terms` says what the rows are. terms.at(i).add_to<Lanes>(sum, col) adds term i's columns to `sum`, and
-// terms.address(i) is where its row starts, for prefetching. terms.count bounds i.
+// terms.address(i) is where its row starts, for prefetching. terms.count bounds i, and Terms::kRepeats says
+// whether the same rows tend to come again.
 //
 // A width that is no multiple of the vector ends in a vector that overlaps the one before. Both compute the
 // same bits. Partial sums keep that last vector in a slot of its own, so they are `padded_cols` long.
@@ -44,16 +45,19 @@ class RowSum {
   using A = Acc<T>;
   using Value = typename Lanes::Value;
   static constexpr int kWidth = Lanes::kWidth, kTile = kWidth > 1 ? 8 : 4;
-  // Rows wider than a tile are read this many at a time from end to end, which DRAM serves better than
-  // slices.
-  static constexpr int kWideGroup = 8;
 
  public:
-  RowSum(int64_t cols, bool streaming)
+  // Wide rows are read a few at a time from end to end, which DRAM serves better than slices of many. Where
+  // rows repeat, most are cached already, so prefetching must look further ahead to keep as many misses in
+  // flight.
+  RowSum(int64_t cols, bool streaming, bool rows_repeat)
       : cols_(cols),
         vectors_(ceil_div(cols, kWidth)),
-        group_(vectors_ <= 2 * kTile ? kChunk : kWideGroup),
-        ahead_(std::max<int64_t>(rows_ahead(cols * sizeof(T)), kWideGroup)),
+        group_(vectors_ <= 2 * kTile ? kChunk
+               : rows_repeat         ? 16
+                                     : 8),
+        ahead_(rows_repeat ? (cols * sizeof(T) <= 512 ? 32 : 16)
+                           : std::max<int64_t>(rows_ahead(cols * sizeof(T)), 8)),
         streaming_(streaming && cols % kWidth == 0) {}
 
   int64_t padded_cols() const { return vectors_ * kWidth; }
@@ -73,14 +77,11 @@ class RowSum {
 
   // Leaves one chunk's sum in `partial`, or with a target, finishes it there.
   template <class Terms>
-  __attribute__((noinline)) void chunk(const Terms& terms, int64_t begin, int64_t end, A* partial,
-                                       Target<T> target = {}) const {
-    const RowSum local = *this;
-    const Terms local_terms = terms;
+  void chunk(const Terms& terms, int64_t begin, int64_t end, A* partial, Target<T> target = {}) const {
     for (int64_t at = begin; at < end; at += group_) {
       const int64_t stop = std::min(end, at + group_);
-      local.add_group(local_terms, at, stop, at == begin ? nullptr : partial,
-                      stop == end && target.row ? nullptr : partial, target);
+      add_group(terms, at, stop, at == begin ? nullptr : partial,
+                stop == end && target.row ? nullptr : partial, target);
     }
   }
 
@@ -128,8 +129,9 @@ class RowSum {
 
   // Adds terms to the partial sum `from`, or to +0, and leaves the result in `to`, or finishes it.
   template <class Terms>
-  EMBEDLAB_INLINE void add_group(const Terms& terms, int64_t begin, int64_t end, const A* from, A* to,
-                                 Target<T> target) const {
+  __attribute__((noinline)) void add_group(const Terms& given, int64_t begin, int64_t end, const A* from,
+                                           A* to, Target<T> target) const {
+    const Terms terms = given;  // a copy that the stores below cannot alias
     const int64_t ahead = std::min(ahead_, terms.count - end);
     for_tiles<kTile>(vectors_, [&](auto size, int64_t first) EMBEDLAB_LAMBDA {
       constexpr int kSize = size;

@@ -19,7 +19,7 @@ Sorted sort_elements(Host& host, const Picks& shared) {
     for (int64_t i = begin; i < end; ++i) {
       const int64_t row =
           check(picks.index[o * picks.outer_stride + j * picks.along_stride + c * picks.inner_stride]);
-      words[i] = uint64_t(row < 0 ? keys : (o * picks.rows + row) * picks.inner + c) << shift | j;
+      words[i - begin] = uint64_t(row < 0 ? keys : (o * picks.rows + row) * picks.inner + c) << shift | j;
       if (++c < picks.inner) continue;
       c = 0;
       if (++j == picks.count) j = 0, ++o;
@@ -39,7 +39,8 @@ Sorted sort_rows(Host& host, const Picks& picks) {
         const PickCheck check{guard.check(), picks.skip_empty};
         for (int64_t i = begin; i < end; ++i) {
           const int64_t row = check(row_pick(picks, i));
-          words[i] = uint64_t(row < 0 ? keys : row_offset(picks, i, picks.rows, 0) + row) << shift | i;
+          words[i - begin] =
+              uint64_t(row < 0 ? keys : row_offset(picks, i, picks.rows, 0) + row) << shift | i;
         }
       });
   guard.raise_if_failed(host);
@@ -76,13 +77,44 @@ struct ElementSums {
   }
 };
 
+// Writes the output once, in order. A piece with sums in it is put together first, so that it too can stream.
+template <class T>
+void write_sparsely(Host& host, const ElementSums<T>& shared, int64_t size, T* out) {
+  host.stage("embedlab::reduce");
+  constexpr int64_t kPiece = 2048 / sizeof(T);
+  const bool streaming = worth_streaming(size * sizeof(T));
+  const int64_t pieces = ceil_div(size, kPiece);
+  if (pieces == 0) return;
+  for_ranges(
+      host, pieces, 2048 + shared.sorted.count * kLine / pieces,
+      [=, sums = shared](int64_t first, int64_t last) {
+        alignas(kLine) T piece[kPiece] = {};
+        const int64_t stop = std::min(size, last * kPiece);
+        int64_t done = first * kPiece;
+        for (int64_t p = sums.sorted.lower_bound(done), p_stop = sums.sorted.lower_bound(stop); p < p_stop;) {
+          const int64_t base = sums.sorted.key(p) / kPiece * kPiece, count = std::min(kPiece, size - base);
+          zero(out + done, (base - done) * sizeof(T), streaming);
+          for (int64_t end; p < p_stop && sums.sorted.key(p) < base + count; p = end) {
+            piece[sums.sorted.key(p) - base] = sums.of_run(p, end = sums.sorted.run_end(p));
+          }
+          if (count < kPiece) memcpy(out + base, piece, count * sizeof(T));
+          for (int64_t k = 0; count == kPiece && k < kPiece; k += sizeof(Block) / sizeof(T)) {
+            write(out + base + k, read<Block>(piece + k), streaming);
+            write(piece + k, Block{});
+          }
+          done = base + count;
+        }
+        zero(out + done, (stop - done) * sizeof(T), streaming);
+      });
+}
+
 // Strips cost a pass over accumulators the size of the output, and give a whole strip to one worker.
 bool suits_strips(Host& host, const Cube& grad, const Picks& picks) {
   const int64_t width = strip_width(picks, grad.element_size), strips = Strips(picks, width).count;
   const int64_t threads = workers_for(host, element_count(picks) * 16),
                 slot_bytes = grad.element_size == 8 ? 9 : 5;
   const int64_t accumulators = std::min(threads, strips) * picks.rows * width * slot_bytes;
-  return picks.rows <= 32 * picks.count && accumulators <= 20 * element_count(picks) && strips * 4 >= threads;
+  return picks.rows <= 32 * picks.count && accumulators <= 20 * element_count(picks) && strips * 6 >= threads;
 }
 
 }  // namespace
@@ -109,13 +141,7 @@ void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* ou
       });
       return guard.raise_if_failed(host);
     }
-    const ElementSums<T> sums{grad, picks, sort_elements(host, picks)};
-    zero_in_parallel(host, out, out_bytes);
-    host.stage("embedlab::reduce");
-    for_runs(host, sums.sorted, kLine, [sums, to](int64_t key, int64_t begin, int64_t end) {
-      prefetch(to + sums.sorted.key(std::min(begin + 32, sums.sorted.count - 1)));
-      to[key] = sums.of_run(begin, end);
-    });
+    write_sparsely(host, ElementSums<T>{grad, picks, sort_elements(host, picks)}, out_bytes / sizeof(T), to);
   });
 }
 

@@ -31,6 +31,11 @@ class ChunkedSums {
     if (__builtin_expect(++counts_[slot] == kChunk, 0)) spill(slot);
   }
 
+  EMBEDLAB_INLINE void prefetch_slot(uint64_t slot) const {
+    prefetch(uintptr_t(sums_) + slot * sizeof(A));
+    prefetch(uintptr_t(counts_) + slot);
+  }
+
   // Leaves the finished sums in `sums`.
   void finish() {
     while (end_ != spills_) {
@@ -93,6 +98,7 @@ void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Ind
 
   for_tasks(host, workers, tasks, [&, picks = shared, grad, check, width](int64_t task, int worker) {
     A* const sums = all_sums[worker];
+    const uint64_t bound = picks.rows;
     if (task == worker) std::fill_n(sums, slots, A(0));  // its first task; `drain` clears them from then on
     for (int64_t s = share(strips.count, task, tasks), stop = share(strips.count, task + 1, tasks); s < stop;
          ++s) {
@@ -104,11 +110,25 @@ void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Ind
           static_cast<const T*>(grad.data) + strip.outer * grad.outer_stride + strip.col * grad.inner_stride;
       const auto add_run = [&](int64_t count, int64_t index_stride, int64_t grad_stride, int64_t along,
                                int64_t across) EMBEDLAB_LAMBDA {
-        EMBEDLAB_UNROLL_BY(4)
-        for (int64_t k = 0; k < count; ++k) {
+        int64_t k = 0;
+        // Four terms are read ahead of their stores, so that no load waits for a store's address.
+        for (; k + 4 <= count; k += 4) {
+          uint64_t rows[4];
+          A terms[4];
+          EMBEDLAB_UNROLL
+          for (int u = 0; u < 4; ++u) {
+            rows[u] = int64_t(at[(k + u) * index_stride]);
+            terms[u] = widen(from[(k + u) * grad_stride]);
+          }
+          if (__builtin_expect(rows[0] >= bound || rows[1] >= bound || rows[2] >= bound || rows[3] >= bound,
+                               0))
+            break;
+          EMBEDLAB_UNROLL
+          for (int u = 0; u < 4; ++u) strip_sums.add(rows[u] * along + (k + u) * across, terms[u]);
+        }
+        for (; k < count; ++k) {
           const int64_t row = check(at[k * index_stride]);
-          if (__builtin_expect(row >= 0, 1))
-            strip_sums.add(row * along + k * across, widen(from[k * grad_stride]));
+          if (row >= 0) strip_sums.add(row * along + k * across, widen(from[k * grad_stride]));
         }
       };
       if (width > 1) {
@@ -122,9 +142,12 @@ void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Ind
         }
       } else if (picks.along_stride == 1 && grad.along_stride == 1) {
         constexpr int64_t kStep = 32;
+        const bool uncached = slots * sizeof(A) > 512 << 10;
         for (int64_t j = 0; j < picks.count; j += kStep, at += kStep, from += kStep) {
           prefetch_span(uintptr_t(at) + 2048, kStep * sizeof(Index));
           prefetch_span(uintptr_t(from) + 1024, kStep * sizeof(T));
+          for (int64_t k = kStep; uncached && j + 2 * kStep <= picks.count && k < 2 * kStep; ++k)
+            strip_sums.prefetch_slot(at[k]);
           add_run(std::min(kStep, picks.count - j), 1, 1, 1, 0);
         }
       } else {

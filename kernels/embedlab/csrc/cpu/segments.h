@@ -34,7 +34,7 @@ void sum_segments_in(Host& host, const Plan& plan, int64_t cols, const Terms& te
     int64_t first_chunk;
     Target<T> target;
   };
-  const RowSum<T, Lanes> rows(cols, plan.streaming);
+  const RowSum<T, Lanes> rows(cols, plan.streaming, Terms::kRepeats);
 
   // Any segment of `shared_length` terms holds a multiple of that, so probing the multiples finds them all.
   const int64_t shared_length =
@@ -54,14 +54,14 @@ void sum_segments_in(Host& host, const Plan& plan, int64_t cols, const Terms& te
 
   for_tasks(host, plan.workers, plan.tasks + chunk_tasks, [&](int64_t task, int worker) {
     if (task < plan.tasks) {
-      // Copies, so that the compiler can keep them in registers across the output's stores.
-      segments.walk(task, [rows, terms, shared_length, &shared, workspace = workspaces[worker]](
-                              int64_t begin, int64_t end, Target<T> target) EMBEDLAB_LAMBDA {
-        if (end - begin < shared_length) return rows.segment(terms, begin, end, workspace, target);
-        for (Shared& segment : shared) {
-          if (segment.begin == begin) segment.target = target;
-        }
-      });
+      segments.walk(task, [&, workspace = workspaces[worker]](int64_t begin, int64_t end, Target<T> target)
+                              EMBEDLAB_LAMBDA {
+                                if (end - begin < shared_length)
+                                  return rows.segment(terms, begin, end, workspace, target);
+                                for (Shared& segment : shared) {
+                                  if (segment.begin == begin) segment.target = target;
+                                }
+                              });
       return;
     }
     const int64_t part = task - plan.tasks;

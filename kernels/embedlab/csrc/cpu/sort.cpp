@@ -1,30 +1,128 @@
 #include "cpu/sort.h"
 
 #include <utility>
+#include <vector>
 
 #include "cpu/kernels.h"
+#include "cpu/memory.h"
 
 namespace embedlab::cpu {
 namespace {
 
-constexpr int kMaxDigitBits = 11;     // the lines being filled, one a bucket, should stay within the L2 cache
-constexpr int64_t kFewWords = 96;     // below this, a comparison sort beats clearing and scanning histograms
-constexpr int64_t kFillBlock = 2048;  // words are counted while they are still in the L1 cache
+constexpr int kMaxDigitBits = 11;
+constexpr int64_t kFewWords = 48;       // up to here, a comparison sort beats clearing a histogram
+constexpr int64_t kBlockWords = 16384;  // a block and its copy fit in the L2 cache
+constexpr int64_t kBucketWords = 4096;  // a bucket and its copy stay close to the L1 cache
+constexpr int64_t kMaxBlocks = 256;
 
-struct Digit {
-  int shift;
-  uint64_t mask;
-};
-
-void count_digits(const uint64_t* words, int64_t count, Digit digit, int64_t* __restrict histogram) {
-  EMBEDLAB_UNROLL_BY(4)
-  for (int64_t i = 0; i < count; ++i) ++histogram[words[i] >> digit.shift & digit.mask];
+// Moves words to `to` in the order of `bits` bits at `shift`, and leaves each digit's end in `ends`. Digits
+// are read four at a time, ahead of the stores, so that no load waits for a store's address.
+void counting_pass(const uint64_t* from, int64_t count, int shift, int bits, int64_t* ends, uint64_t* to) {
+  const uint64_t mask = (uint64_t(1) << bits) - 1;
+  const int64_t whole = count / 4 * 4;
+  std::fill_n(ends, mask + 1, 0);
+  for (int64_t i = 0; i < whole; i += 4) {
+    uint64_t digits[4];
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < 4; ++k) digits[k] = from[i + k] >> shift & mask;
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < 4; ++k) ++ends[digits[k]];
+  }
+  for (int64_t i = whole; i < count; ++i) ++ends[from[i] >> shift & mask];
+  int64_t start = 0;
+  for (uint64_t digit = 0; digit <= mask; ++digit) start += std::exchange(ends[digit], start);
+  for (int64_t i = 0; i < whole; i += 4) {
+    uint64_t words[4];
+    int64_t places[4];
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < 4; ++k) words[k] = from[i + k];
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < 4; ++k) places[k] = ends[words[k] >> shift & mask]++;
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < 4; ++k) to[places[k]] = words[k];
+  }
+  for (int64_t i = whole; i < count; ++i) to[ends[from[i] >> shift & mask]++] = from[i];
 }
 
-void distribute(const uint64_t* words, int64_t count, Digit digit, int64_t* __restrict cursor,
-                uint64_t* __restrict to) {
-  EMBEDLAB_UNROLL_BY(4)
-  for (int64_t i = 0; i < count; ++i) to[cursor[words[i] >> digit.shift & digit.mask]++] = words[i];
+int passes_for(int64_t count, int bits) {
+  return count <= kFewWords ? 0 : int(ceil_div(bits, std::min(bits_for(count), kMaxDigitBits)));
+}
+
+// Sorts by the `bits` bits at `shift`, going back and forth between two buffers. Returns the one it ends in.
+uint64_t* sort_locally(uint64_t* words, uint64_t* other, int64_t count, int shift, int bits) {
+  if (count <= kFewWords) std::sort(words, words + count);
+  const int passes = passes_for(count, bits), digit_bits = passes ? int(ceil_div(bits, passes)) : 0;
+  int64_t ends[1 << kMaxDigitBits];
+  for (int pass = 0; pass < passes; ++pass, std::swap(words, other)) {
+    counting_pass(words, count, shift + pass * digit_bits, digit_bits, ends, other);
+  }
+  return words;
+}
+
+// Cores may sit on different dies, where a cache line that two of them write costs more than DRAM. So workers
+// never scatter into shared memory. Each splits its own blocks by the keys' top bits; then each collects
+// whole buckets from all the blocks, reading in order, and finishes them in its own cache.
+void sort_in_buckets(Host& host, int64_t count, int shift, int key_bits, const FillWords& fill,
+                     uint64_t* split, uint64_t* sorted) {
+  const int workers = workers_for(host, count * 8);
+  const int64_t blocks = std::min(ceil_div(ceil_div(count, kBlockWords), workers) * workers,
+                                  std::max<int64_t>(kMaxBlocks, workers));
+  const int top_bits = std::min({key_bits, bits_for(count / kBucketWords), kMaxDigitBits}),
+            low_bits = key_bits - top_bits;
+  const int64_t buckets = int64_t(1) << top_bits;
+  const PerWorker<int64_t> ends(host, int(blocks), buckets);
+
+  for_workers(host, workers, [&](int worker) {
+    const int64_t first = share(blocks, worker, workers);
+    uint64_t* const staged = sorted + share(count, first, blocks);
+    for (int64_t block = first; block < share(blocks, worker + 1, workers); ++block) {
+      const int64_t begin = share(count, block, blocks), end = share(count, block + 1, blocks);
+      fill(staged, begin, end, shift);
+      counting_pass(staged, end - begin, shift + low_bits, top_bits, ends[int(block)], split + begin);
+    }
+  });
+
+  std::vector<int64_t> starts(buckets + 1);
+  for (int block = 0; block < blocks; ++block) {
+    for (int64_t bucket = 0; bucket < buckets; ++bucket) starts[bucket + 1] += ends[block][bucket];
+  }
+  const auto size = [&](int64_t bucket) { return starts[bucket + 1] - starts[bucket]; };
+  const auto finish = [&](int64_t bucket, uint64_t* words, uint64_t* other) {
+    const uint64_t* result = sort_locally(words, other, size(bucket), shift, low_bits);
+    if (result != sorted + starts[bucket]) std::copy_n(result, size(bucket), sorted + starts[bucket]);
+  };
+  // A bucket too large for a worker's buffer waits until `split` is free to serve as one.
+  const int64_t capacity = low_bits ? std::min(4 * kBlockWords, count / (4 * workers)) : 0;
+  const PerWorker<uint64_t> buffers(host, workers, capacity);
+  std::vector<int64_t> oversized;
+  for (int64_t bucket = 0; low_bits && bucket < buckets; ++bucket) {
+    if (size(bucket) > capacity) oversized.push_back(bucket);
+  }
+
+  for_workers(host, workers, [&](int worker) {
+    const auto first_bucket = [&](int w) {
+      return first_where(0, buckets,
+                         [&](int64_t b) { return starts[b] + size(b) / 2 >= share(count, w, workers); });
+    };
+    for (int64_t bucket = first_bucket(worker), stop = first_bucket(worker + 1); bucket < stop; ++bucket) {
+      const bool now = size(bucket) <= capacity;
+      uint64_t *words = sorted + starts[bucket], *other = buffers[worker];
+      if (now && passes_for(size(bucket), low_bits) % 2) std::swap(words, other);
+      uint64_t* to = words;
+      for (int block = 0; block < blocks; ++block) {
+        const uint64_t* from = split + share(count, block, blocks);
+        to = std::copy(from + (bucket ? ends[block][bucket - 1] : 0), from + ends[block][bucket], to);
+        prefetch_span(from + ends[block][bucket], 4 * kLine);
+      }
+      if (now) finish(bucket, words, other);
+    }
+  });
+  if (oversized.empty()) return;
+  for_tasks(host, std::min<int>(workers, oversized.size()), oversized.size(), [&](int64_t task, int) {
+    const int64_t bucket = oversized[task];
+    uint64_t* const words = sorted + starts[bucket];
+    if (!std::is_sorted(words, words + size(bucket))) finish(bucket, words, split + starts[bucket]);
+  });
 }
 
 }  // namespace
@@ -33,45 +131,18 @@ Sorted sort_words(Host& host, int64_t count, int64_t keys, bool drops, int64_t p
                   const FillWords& fill) {
   host.stage("embedlab::sort");
   const int shift = bits_for(payloads), key_bits = bits_for(keys + drops);
-  if (shift + key_bits > 64)
-    throw std::length_error("embedlab: the table's size times the lookups must be below 2^64");
-  uint64_t* words = host.scratch_array<uint64_t>(2 * count);
-  uint64_t* other = words + count;
-
-  if (count <= kFewWords || key_bits == 0) {
-    fill(words, 0, count, shift);
-    if (key_bits > 0) std::sort(words, words + count);
+  if (shift + key_bits > 63)
+    throw std::length_error("embedlab: the table's size times the lookups must be below 2^61");
+  uint64_t* const first = host.scratch_array<uint64_t>(2 * count);
+  uint64_t* const second = first + count;
+  uint64_t* words = first;
+  if (count <= kBlockWords) {
+    fill(first, 0, count, shift);
+    words = sort_locally(first, second, count, shift, key_bits);
   } else {
-    const int workers = workers_for(host, count * 16);
-    const int widest = std::clamp(bits_for(count / workers) - 2, 4, kMaxDigitBits);
-    const int passes = int(ceil_div(key_bits, widest)), digit_bits = int(ceil_div(key_bits, passes));
-    const int64_t buckets = int64_t(1) << digit_bits;
-    const PerWorker<int64_t> histograms(host, workers, buckets);
-
-    for (int pass = 0; pass < passes; ++pass, std::swap(words, other)) {
-      const Digit digit{shift + pass * digit_bits, uint64_t(buckets - 1)};
-      for_workers(host, workers, [&](int worker) {
-        std::fill_n(histograms[worker], buckets, 0);
-        for (int64_t at = share(count, worker, workers), end = share(count, worker + 1, workers); at < end;
-             at += kFillBlock) {
-          const int64_t block = std::min(kFillBlock, end - at);
-          if (pass == 0) fill(words, at, at + block, shift);
-          count_digits(words + at, block, digit, histograms[worker]);
-        }
-      });
-      int64_t start = 0;
-      for (int64_t bucket = 0; bucket < buckets; ++bucket) {
-        for (int worker = 0; worker < workers; ++worker)
-          start += std::exchange(histograms[worker][bucket], start);
-      }
-      for_workers(host, workers, [&](int worker) {
-        const int64_t begin = share(count, worker, workers);
-        distribute(words + begin, share(count, worker + 1, workers) - begin, digit, histograms[worker],
-                   other);
-      });
-    }
+    sort_in_buckets(host, count, shift, key_bits, fill, second, first);
   }
-  Sorted sorted{words, count, shift, reinterpret_cast<int64_t*>(other)};
+  Sorted sorted{words, count, shift, reinterpret_cast<int64_t*>(words == first ? second : first)};
   if (drops) sorted.count = sorted.lower_bound(keys);
   return sorted;
 }
@@ -85,7 +156,7 @@ Sorted sort_entries(Host& host, const Entries& entries, const Bags* bags) {
       const auto put = [=, check = guard.check(), padding = entries.padding, dropped = entries.rows](
                            int64_t i, int64_t source) {
         const int64_t row = check(index[i]);
-        words[i] = uint64_t(row == padding ? dropped : row) << shift | source;
+        words[i - begin] = uint64_t(row == padding ? dropped : row) << shift | source;
       };
       for_entries(sources, entries.count, begin, end, put);
     });

@@ -45,7 +45,8 @@ struct Sorted {
   }
 };
 
-// Writes key << shift | payload to words[i] for i in [begin, end). Payloads must not decrease within a key.
+// Writes key << shift | payload to words[i - begin] for i in [begin, end). Payloads must not decrease within
+// a key.
 using FillWords = std::function<void(uint64_t* words, int64_t begin, int64_t end, int shift)>;
 
 // Keys lie in [0, keys). With `drops`, a key may also be `keys` itself, and such words are left out.

@@ -10,6 +10,7 @@ namespace {
 // The payload is the gradient's row.
 template <class T>
 struct GradTerms : Sorted {
+  static constexpr bool kRepeats = false;
   const T* grad;
   int64_t stride;
 
@@ -106,8 +107,8 @@ template <class T>
 const Acc<T>* resolve_positions(Host& host, Sorted& sorted, const Entries& entries, const Bags& bags) {
   // With empty bags, a bag's number can need more bits than a position.
   const int shift = std::max(sorted.shift, bits_for(bags.count));
-  if (shift + bits_for(entries.rows) > 64)
-    throw std::length_error("embedlab: the table's size times the bags must be below 2^64");
+  if (shift + bits_for(entries.rows) > 63)
+    throw std::length_error("embedlab: the table's size times the bags must be below 2^61");
   int64_t* const bag = sorted.spare;
   for_ranges(host, entries.count, 8, [&](int64_t begin, int64_t end) {
     for_entries(bags, entries.count, begin, end, [bag](int64_t i, int64_t b) { bag[i] = b; });
