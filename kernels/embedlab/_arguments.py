@@ -63,8 +63,8 @@ def padding_row(padding_idx: int, weight: Tensor, error: type[Exception]) -> int
     index, rows = integer(padding_idx, "padding_idx"), weight.size(0)
     if not -rows <= index < rows:
         raise error(
-            f"padding_idx must be within the number of embeddings, {-rows} through {rows - 1}, but got {index} "
-            "(Padding_idx must be within num_embeddings)"
+            f"padding_idx must be within the number of embeddings, {-rows} through {rows - 1}, "
+            f"but got {index} (Padding_idx must be within num_embeddings)"
         )
     return index + rows if index < 0 else index
 
@@ -105,6 +105,6 @@ def check_sample_weights(weights: Tensor, input: Tensor, weight: Tensor, mode: s
         raise NotImplementedError(f"per_sample_weights is only supported for mode='sum' (got mode='{mode}')")
     if weights.dtype != weight.dtype or weights.device != weight.device:
         raise RuntimeError(
-            f"Expected per_sample_weights to have the same type as weight, {weight.dtype} on {weight.device}, "
-            f"but got {weights.dtype} on {weights.device}"
+            "Expected per_sample_weights to have the same type as weight, "
+            f"{weight.dtype} on {weight.device}, but got {weights.dtype} on {weights.device}"
         )

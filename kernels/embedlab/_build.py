@@ -29,7 +29,7 @@ _SOURCE_SUFFIXES = {".h", ".cuh", ".cpp", ".cu"}
 
 @dataclass(frozen=True)
 class Library:
-    """One shared library. `.cu` sources go to nvcc when it has `nvcc_flags`, all others to the C++ compiler."""
+    """One shared library. Given `nvcc_flags`, nvcc compiles its `.cu` sources; else the C++ compiler does."""
 
     name: str
     description: str  # completes "building ..."

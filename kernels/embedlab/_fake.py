@@ -1,12 +1,30 @@
 """The shape and dtype of each primitive's result, for torch.compile, torch.export and the meta device."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.library import register_fake
 
 from embedlab._flags import ARGMAX, BAGS, LAST_OFFSET, SPARSE
+
+
+def _rule(name: str) -> Callable[[Callable[..., Any]], Any]:
+    def register(rule: Callable[..., Any]) -> Any:
+        # One meta argument is enough to land here, and a real result would then be uninitialised memory.
+        def checked(*args: Any) -> Any:
+            devices = [str(arg.device) for arg in args if isinstance(arg, Tensor)]
+            if len(set(devices)) > 1:
+                raise RuntimeError(
+                    "Expected all tensors to be on the same device, but input, weight and the other "
+                    f"arguments are spread over {' and '.join(sorted(set(devices)))}"
+                )
+            return rule(*args)
+
+        return register_fake(f"embedlab::{name}", checked)
+
+    return register
 
 
 def _bags(indices: Tensor, offsets: Tensor | None, flags: int) -> int:
@@ -18,7 +36,7 @@ def _dense_only(flags: int) -> None:
         raise NotImplementedError("embedlab's sparse gradients cannot be traced: they need real tensors")
 
 
-@register_fake("embedlab::pool")
+@_rule("pool")
 def _pool(
     table: Tensor,
     weights: Tensor | None,
@@ -33,7 +51,7 @@ def _pool(
     return table.new_empty((*leading, table.size(1)))
 
 
-@register_fake("embedlab::pool_max")
+@_rule("pool_max")
 def _pool_max(
     table: Tensor, indices: Tensor, offsets: Tensor | None, clip: Tensor | None, padding: int, flags: int
 ) -> tuple[Tensor, Tensor]:
@@ -42,7 +60,7 @@ def _pool_max(
     return table.new_empty((bags, cols)), table.new_empty((bags if flags & ARGMAX else 0, cols), dtype=dtype)
 
 
-@register_fake("embedlab::spread")
+@_rule("spread")
 def _spread(
     grad: Tensor,
     weights: Tensor | None,
@@ -56,27 +74,27 @@ def _spread(
     return grad.new_empty((rows, grad.size(-1)))
 
 
-@register_fake("embedlab::dot")
+@_rule("dot")
 def _dot(table: Tensor, grad: Tensor, indices: Tensor, *_: object) -> Tensor:
     return table.new_empty(indices.shape)
 
 
-@register_fake("embedlab::clip_factors")
+@_rule("clip_factors")
 def _clip_factors(table: Tensor, indices: Tensor, *_: object) -> Tensor:
     return table.new_empty(indices.shape, dtype=torch.promote_types(table.dtype, torch.float32))
 
 
-@register_fake("embedlab::renorm_")
+@_rule("renorm_")
 def _renorm(*_: object) -> None:
     return None
 
 
-@register_fake("embedlab::gather")
+@_rule("gather")
 def _gather(source: Tensor, dim: int, index: Tensor, flags: int) -> Tensor:
     return source.new_empty(index.shape)
 
 
-@register_fake("embedlab::scatter")
+@_rule("scatter")
 def _scatter(grad: Tensor, dim: int, index: Tensor, size: Sequence[int], flags: int) -> Tensor:
     _dense_only(flags)
     return grad.new_empty(size)

@@ -29,11 +29,11 @@ def cpu_library() -> Library:
     native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
     sources = sorted((CSRC / "cpu").glob("*.cpp"))
     flags = ["-O2", native, "-fno-math-errno", "-fno-strict-aliasing", "-Wno-psabi"]
-    return Library("cpu", "the CPU kernels, about half a minute", sources, cxx_flags=flags)
+    return Library("cpu", "the CPU kernels, about a minute", sources, cxx_flags=flags)
 
 
 def load(device_type: str = "cpu") -> None:
-    """Build, if the cache lacks them, and load the kernels for "cpu" or "cuda". The ops call this themselves."""
+    """Load the kernels for "cpu" or "cuda", building them if need be. The ops call this themselves."""
     if device_type in _loaded:
         return
     with _lock:

@@ -105,8 +105,9 @@ def convert(
 ) -> Model:
     """Switch every `nn.Embedding` and `nn.EmbeddingBag` in `model` to embedlab's kernels, and return `model`.
 
-    Each module stays the same object, so parameters, tied weights, hooks and optimizers carry over. `coalesce`
-    applies to the sparse modules. A subclass may compute something else, so it is left alone, with a warning.
+    Each module stays the same object, so parameters, tied weights, hooks and optimizers carry over.
+    `coalesce` applies to the sparse modules. A subclass may compute something else, so it is left alone,
+    with a warning.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"argument 'model' must be torch.nn.Module, not {type(model).__name__}")

@@ -7,7 +7,7 @@ from embedlab import _build, _native
 
 @pytest.fixture(params=["cpu", "emulated", "cuda"])
 def device(request):
-    """Runs a test on the CPU kernels, on the CUDA source executed on the CPU, and on a GPU if there is one."""
+    """Runs a test on the CPU kernels, on the CUDA source executed on the CPU, and on any GPU."""
     if request.param == "cuda":
         if not torch.cuda.is_available():
             pytest.skip("needs a GPU")

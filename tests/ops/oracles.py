@@ -1,4 +1,4 @@
-"""Two oracles that use none of the ops under test: float64 one-hot products, and the summation order in NumPy."""
+"""Oracles that use none of the ops under test: float64 one-hot products, and the summation order."""
 
 import itertools
 
