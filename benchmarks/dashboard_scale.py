@@ -86,7 +86,7 @@ def visit(browser: Any, folder: Path) -> Iterator[tuple[str, float]]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3, help="fresh servers (default: %(default)s)")
+    parser.add_argument("--repeats", type=int, default=2, help="fresh servers (default: %(default)s)")
     repeats = parser.parse_args().repeats
     seconds = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, browsing() as browser:

@@ -1,6 +1,7 @@
 """python -m dashboard [RESULTS_DIR]"""
 
 import argparse
+import gc
 import threading
 from importlib import import_module
 from pathlib import Path
@@ -27,9 +28,11 @@ def main() -> None:
     flags += [f"--server.port={args.port}"] if args.port else []
     flags += ["--server.headless=true"] if args.no_browser else []
     stay_offline()
-    # Import the pages now and index the folder while the browser starts, in place of on the first visit.
-    import_module("dashboard.live.site")
+    # Index the folder and import the pages side by side, before the first visit needs them.
     threading.Thread(target=scan, args=(args.results,), daemon=True).start()
+    for module in ("dashboard.live.site", "matplotlib.backends.backend_svg"):
+        import_module(module)
+    gc.freeze()  # or each full collection walks every imported module in the middle of a page
     app = Path(__file__).with_name("app.py")
     cli.main(["run", str(app), *flags, "--", str(args.results)], prog_name="streamlit")
 
