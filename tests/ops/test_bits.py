@@ -26,7 +26,9 @@ def settings(device, set_threads):
     return each
 
 
-@pytest.mark.parametrize(("dtype", "dim"), [*((d, 20) for d in FLOATS), (F32, 1), (F32, 3), (BF16, 200)])
+@pytest.mark.parametrize(
+    ("dtype", "dim"), [*((d, 20) for d in FLOATS), (F32, 1), (F32, 3), (BF16, 200), (F32, 16), (BF16, 8)]
+)
 def test_embedding_backward(settings, dtype, dim):
     index, upstream = skewed(300, 10_000), values(10_000, dim, dtype=dtype)
     assert index.bincount().max() > 4096
@@ -43,26 +45,50 @@ def test_embedding_backward(settings, dtype, dim):
         assert_same_bits(sparse.values(), want[index.unique().cpu()])
 
 
+@pytest.mark.parametrize("rows", [2, 700, 3_000_000])
+def test_sorts_long_enough_to_go_by_buckets(set_threads, rows):
+    index = torch.where(torch.arange(90_000) % 3 == 0, skewed(rows, 90_000), skewed(rows, 90_000, seed=1))
+    index[::40] = torch.arange(2250) * 1237 % rows
+    weight, upstream = torch.zeros(rows, 2, requires_grad=True), values(90_000, 2)
+    want = oracles.ordered_scatter(upstream, index, rows)
+    want[padding := int(index[1])] = 0
+    for threads in (1, 2, 5):
+        set_threads(threads)
+        assert_same_bits(grad(embedlab.embedding(index, weight, padding), weight, upstream), want)
+
+
+@pytest.mark.parametrize(("count", "dim"), [(64, 8), (64, 9), (640, 8)])
+def test_one_chunk_keeps_a_negative_zero_and_more_do_not(device, count, dim):
+    """A weighted term that underflows is the only way to a sum of -0."""
+    index = torch.cat([torch.zeros(count), torch.ones(100)]).long()[None]
+    weight, scale = torch.zeros(100, dim, requires_grad=True), torch.full(index.shape, -1e-30)
+    out = embedlab.embedding_bag(index, weight, mode="sum", per_sample_weights=scale)
+    assert_same_bits(
+        grad(out, weight, torch.full_like(out, 1e-30))[0, 0], torch.tensor(-0.0 if count == 64 else 0.0)
+    )
+
+
 def test_the_oracle_notices_another_order():
     terms = oracles.accumulators(values(5000, 8))
     assert (oracles.ordered_sum(terms) != np.add.accumulate(terms)[-1]).any()
 
 
 @pytest.mark.parametrize("count", [64**3, 64**3 + 1])
-def test_three_levels_of_chunks(set_threads, count):
-    index, upstream = torch.zeros(count, dtype=torch.int32), values(count, 9)
-    weight, want = values(1, 9).requires_grad_(), oracles.ordered_scatter(upstream, index, 1)
+@pytest.mark.parametrize(("rows", "dim"), [(1, 9), (200, 8)])
+def test_three_levels_of_chunks(set_threads, count, rows, dim):
+    index, upstream = torch.zeros(count, dtype=torch.int32), values(count, dim)
+    weight, want = values(rows, dim).requires_grad_(), oracles.ordered_scatter(upstream, index, rows)
     for threads in (1, 2, 5):
         set_threads(threads)
         assert_same_bits(grad(embedlab.embedding(index, weight), weight, upstream), want)
-        picked = embedlab.gather(weight, 0, index[:, None].repeat(1, 9))
+        picked = embedlab.gather(weight, 0, index[:, None].repeat(1, dim))
         assert_same_bits(grad(picked, weight, upstream), want)
 
 
 @pytest.mark.parametrize("option", ["sum", "mean", "weights", "padding", "frequency"])
-@pytest.mark.parametrize(("dtype", "dim"), [(F32, 20), (F16, 5), (BF16, 136)])
+@pytest.mark.parametrize(("dtype", "dim"), [(F32, 20), (F16, 5), (BF16, 136), (F32, 24), (F16, 16)])
 def test_bags(settings, dtype, dim, option):
-    index, weight = skewed(50, EDGES[-1]), values(50, dim, dtype=dtype).requires_grad_()
+    index, weight = skewed(150, EDGES[-1]), values(150, dim, dtype=dtype).requires_grad_()
     upstream = values(len(EDGES) - 1, dim, dtype=dtype, seed=1)
     scale = values(EDGES[-1], dtype=dtype, seed=2) if option == "weights" else None
     padding = int(index.bincount().argsort()[-2]) if option == "padding" else None
@@ -76,7 +102,7 @@ def test_bags(settings, dtype, dim, option):
     sums = np.stack([oracles.ordered_sum(rows[b], None if weights is None else weights[b]) for b in bags])
     bag_of = np.repeat(np.arange(len(bags)), np.diff(EDGES))
     weights = (1 / counts)[bag_of] if mean else weights
-    want = oracles.ordered_scatter(upstream[bag_of], index, 50, weights, option == "frequency")
+    want = oracles.ordered_scatter(upstream[bag_of], index, 150, weights, option == "frequency")
     if padding is not None:
         want[padding] = 0
 

@@ -6,7 +6,7 @@
 namespace embedlab::cpu {
 namespace {
 
-// `Index` is a typed pointer in the plain case, where every instruction counts, and Indices otherwise.
+// `Index` is a typed pointer in the common cases, where every instruction counts, and Indices otherwise.
 template <class T, class Index>
 struct TableTerms {
   static constexpr bool kRepeats = true;
@@ -20,6 +20,15 @@ struct TableTerms {
     return uintptr_t(table) + uint64_t(index[i]) * (stride * sizeof(T));
   }
   EMBEDLAB_INLINE PlainTerm<T> at(int64_t i) const { return {table + check(index[i]) * stride}; }
+};
+
+template <class T, class Index>
+struct ScaledTableTerms : TableTerms<T, Index> {
+  const T* weights;
+
+  EMBEDLAB_INLINE WeightedTerm<T> at(int64_t i) const {
+    return {TableTerms<T, Index>::at(i).row, widen(weights[i])};
+  }
 };
 
 // Padding becomes -0 times a row of zeros. That changes no sum, not even a -0, and needs no branch to
@@ -107,9 +116,13 @@ void Kernels::pool(Host& host, const Matrix& table, const Entries& entries, cons
     };
     if (table.col_stride != 1 || entries.clip) {
       sum(ViewTerms<T>{terms_by(entries.indices), entries, table});
-    } else if (entries.weights || entries.frequencies || entries.padding >= 0) {
+    } else if (entries.frequencies || entries.padding >= 0) {
       const T* zeros = static_cast<const T*>(memset(host.scratch(row_bytes), 0, row_bytes));
       sum(WeightedTableTerms<T>{terms_by(entries.indices), entries, zeros});
+    } else if (entries.weights) {
+      with_indices(entries.indices, [&]<class Index>(Index index) {
+        sum(ScaledTableTerms<T, Index>{terms_by(index), static_cast<const T*>(entries.weights)});
+      });
     } else {
       with_indices(entries.indices, [&](const auto* index) { sum(terms_by(index)); });
     }

@@ -44,7 +44,7 @@ template <class T, class Lanes>
 class RowSum {
   using A = Acc<T>;
   using Value = typename Lanes::Value;
-  static constexpr int kWidth = Lanes::kWidth, kTile = kWidth > 1 ? 8 : 4;
+  static constexpr int kWidth = Lanes::kWidth, kTile = kWidth > 1 ? 8 : 2;
 
  public:
   // Wide rows are read a few at a time from end to end, which DRAM serves better than slices of many. Where

@@ -130,6 +130,8 @@ const Acc<T>* resolve_positions(Host& host, Sorted& sorted, const Entries& entri
 void spread_entries(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,
                     bool by_frequency, void* out, bool coalesced) {
   check_offsets(host, bags, entries.count);
+  if (!coalesced && !by_frequency && suits_direct(host, grad, entries))
+    return spread_directly(host, grad, entries, bags, out);
   Sorted sorted = sort_entries(host, entries, entries.weights ? nullptr : &bags);
   Weights weights;
   with_dtype(grad.dtype, [&]<class T>(T) {

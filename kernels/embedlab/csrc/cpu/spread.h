@@ -1,4 +1,4 @@
-// What the row scatters share with the elementwise ones, for an index that picks whole rows.
+// The two ways to sum rows into a dense table, with the same bits.
 #pragma once
 
 #include "cpu/sort.h"
@@ -7,5 +7,8 @@ namespace embedlab::cpu {
 
 // out[key] = the sum of grad[payload] over the key's words, for every key below `rows`.
 void spread_sorted(Host&, const Matrix& grad, const Sorted&, int64_t rows, void* out);
+
+bool suits_direct(Host&, const Matrix& grad, const Entries&);
+void spread_directly(Host&, const Matrix& grad, const Entries&, const Bags&, void* out);
 
 }  // namespace embedlab::cpu

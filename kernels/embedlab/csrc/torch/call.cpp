@@ -4,7 +4,6 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <ATen/ops/_sparse_coo_tensor_with_dims_and_tensors.h>
-#include <ATen/ops/empty.h>
 #include <torch/csrc/stable/c/shim.h>
 
 #ifdef __linux__
@@ -45,8 +44,11 @@ Call::Call(const Tensor& on, Op op, int64_t gather_dim)
 }
 
 Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {
-  if (!device_.is_cpu()) return at::empty(shape, at::TensorOptions(dtype).device(device_));
-  // Unlike at::empty, this does not fill the memory under the deterministic flag. Kernels write all of it.
+  // Unlike at::empty, these do not fill the memory under the deterministic flag. Kernels write all of it.
+  if (device_.is_cuda()) {
+    return at::detail::empty_generic(shape, at::detail::getCUDAHooks().getCUDADeviceAllocator(),
+                                     c10::DispatchKeySet(c10::DispatchKey::CUDA), dtype, std::nullopt);
+  }
   Tensor fresh = at::detail::empty_cpu(shape, dtype);
   ask_for_huge_pages(fresh);
   return fresh;
