@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import signal
 import struct
 import sys
 from contextlib import suppress
@@ -33,6 +34,8 @@ def serve(connection: Connection, shared: mmap.mmap) -> None:
 def main() -> None:
     with suppress(OSError):  # when memory runs out, the kernel should end this process and no other
         Path("/proc/self/oom_score_adj").write_text("1000")
+    # A scheduler signals every process of a job. Dying before the runner hears would be recorded as a crash.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     socket, pulse = map(int, sys.argv[1:])
     os.set_inheritable(socket, False)
     with suppress(EOFError):
