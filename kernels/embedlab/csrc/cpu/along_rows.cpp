@@ -41,6 +41,38 @@ EMBEDLAB_INLINE Acc<T> dot_product(const RowView<T>& a, const RowView<T>& b, int
   return merge_lanes(lanes) + Acc<T>(0);
 }
 
+// The same for contiguous rows of whole vectors, which is most of them.
+template <class T>
+EMBEDLAB_INLINE Acc<T> dot_product(const T* a, const T* b, int64_t cols) {
+  using Lanes = Simd<T>;
+  typename Lanes::Value lanes[kLanes / Lanes::kWidth] = {};
+  for (int64_t c = 0; c < cols; c += kLanes) {
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < kLanes / Lanes::kWidth; ++k) {
+      const int64_t col = c + k * Lanes::kWidth;
+      if (col < cols) lanes[k] = Lanes::fma(Lanes::load(a + col), Lanes::load(b + col), lanes[k]);
+    }
+  }
+  return merge_lanes(lanes) + Acc<T>(0);
+}
+
+template <class T, bool Plain>
+void dot_range(const Matrix table, const Matrix grad, const Entries entries, const Bags bags, int64_t begin,
+               int64_t end, IndexGuard::Check check, T* out) {
+  const int64_t row_bytes = table.cols * sizeof(T), ahead = row_bytes <= 512 ? 32 : 8;
+  for_entries(bags, entries.count, begin, end, [&](int64_t i, int64_t b) EMBEDLAB_LAMBDA {
+    const uint64_t coming = entries.indices[std::min(i + ahead, end - 1)];
+    prefetch_span(uintptr_t(table.data) + coming * table.row_stride * sizeof(T), row_bytes);
+    const int64_t row = check(entries.indices[i]);
+    const RowView<T> from = view_row<T>(table, row, entries.clip, i);
+    const RowView<T> upstream{static_cast<const T*>(grad.data) + b * grad.row_stride, 1, 1};
+    Acc<T> sum =
+        Plain ? dot_product(from.data, upstream.data, table.cols) : dot_product(from, upstream, table.cols);
+    if (entries.frequencies) sum /= Acc<T>(entries.frequencies[i]);
+    out[i] = narrow<T>(row == entries.padding ? 0 : sum);
+  });
+}
+
 // The merged lanes of a 1-norm or a 2-norm.
 template <class T, int P>
 double power_sum(const RowView<T>& row, int64_t cols) {
@@ -112,21 +144,13 @@ void Kernels::dot(Host& host, const Matrix& table, const Matrix& grad, const Ent
     return zero_in_parallel(host, out, entries.count * table.element_size);
   host.stage("embedlab::dot");
   IndexGuard guard(entries.rows);
-  const int64_t row_bytes = table.cols * table.element_size, ahead = rows_ahead(row_bytes);
   with_dtype(table.dtype, [&]<class T>(T) {
-    for_ranges(host, entries.count, std::max<int64_t>(row_bytes, kLine), [&](int64_t begin, int64_t end) {
-      for_entries(bags, entries.count, begin, end, [=, check = guard.check()](int64_t i, int64_t b) {
-        const uint64_t coming = entries.indices[std::min(i + ahead, end - 1)];
-        prefetch_span(uintptr_t(table.data) + coming * table.row_stride * sizeof(T), row_bytes);
-        const int64_t row = check(entries.indices[i]);
-        const RowView<T> upstream{static_cast<const T*>(grad.data) + b * grad.row_stride, 1, 1};
-        Acc<T> sum = row == entries.padding
-                         ? 0
-                         : dot_product(view_row<T>(table, row, entries.clip, i), upstream, table.cols);
-        if (entries.frequencies) sum /= Acc<T>(entries.frequencies[i]);
-        static_cast<T*>(out)[i] = narrow<T>(sum);
-      });
-    });
+    const bool plain = table.col_stride == 1 && !entries.clip && table.cols % Simd<T>::kWidth == 0;
+    for_ranges(host, entries.count, std::max<int64_t>(table.cols * sizeof(T), kLine),
+               [&](int64_t begin, int64_t end) {
+                 (plain ? dot_range<T, true> : dot_range<T, false>)(table, grad, entries, bags, begin, end,
+                                                                    guard.check(), static_cast<T*>(out));
+               });
   });
   guard.raise_if_failed(host);
 }

@@ -59,6 +59,32 @@ class ChunkedSums {
   Spill *spills_, *end_;
 };
 
+// Adds from[k * grad_stride] to the slot index[k * index_stride] * along + k * across, for k below `count`.
+template <class T, class Index>
+EMBEDLAB_INLINE void add_terms(ChunkedSums<Acc<T>>& sums, const Index* index, const T* from, PickCheck check,
+                               int64_t count, int64_t index_stride, int64_t grad_stride, int64_t along,
+                               int64_t across) {
+  int64_t k = 0;
+  // Four rows are read ahead of the stores, so that no store's address waits for a load behind another store.
+  for (; k + 4 <= count; k += 4) {
+    uint64_t rows[4];
+    bool valid = true;
+    EMBEDLAB_UNROLL
+    for (int u = 0; u < 4; ++u) {
+      rows[u] = int64_t(index[(k + u) * index_stride]);
+      valid = valid && rows[u] < check.check.bound;
+    }
+    if (__builtin_expect(!valid, 0)) break;
+    EMBEDLAB_UNROLL
+    for (int u = 0; u < 4; ++u)
+      sums.add(rows[u] * along + (k + u) * across, widen(from[(k + u) * grad_stride]));
+  }
+  for (; k < count; ++k) {
+    const int64_t row = check(index[k * index_stride]);
+    if (row >= 0) sums.add(row * along + k * across, widen(from[k * grad_stride]));
+  }
+}
+
 // Rounds `count` sums into `to` and clears them for the next strip.
 template <class T>
 EMBEDLAB_INLINE void drain(T* to, Acc<T>* sums, int64_t count, bool streaming) {
@@ -98,7 +124,6 @@ void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Ind
 
   for_tasks(host, workers, tasks, [&, picks = shared, grad, check, width](int64_t task, int worker) {
     A* const sums = all_sums[worker];
-    const uint64_t bound = picks.rows;
     if (task == worker) std::fill_n(sums, slots, A(0));  // its first task; `drain` clears them from then on
     for (int64_t s = share(strips.count, task, tasks), stop = share(strips.count, task + 1, tasks); s < stop;
          ++s) {
@@ -108,29 +133,8 @@ void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Ind
       const Index* at = index + strip.outer * picks.outer_stride + strip.col * picks.inner_stride;
       const T* from =
           static_cast<const T*>(grad.data) + strip.outer * grad.outer_stride + strip.col * grad.inner_stride;
-      const auto add_run = [&](int64_t count, int64_t index_stride, int64_t grad_stride, int64_t along,
-                               int64_t across) EMBEDLAB_LAMBDA {
-        int64_t k = 0;
-        // Four terms are read ahead of their stores, so that no load waits for a store's address.
-        for (; k + 4 <= count; k += 4) {
-          uint64_t rows[4];
-          A terms[4];
-          EMBEDLAB_UNROLL
-          for (int u = 0; u < 4; ++u) {
-            rows[u] = int64_t(at[(k + u) * index_stride]);
-            terms[u] = widen(from[(k + u) * grad_stride]);
-          }
-          if (__builtin_expect(rows[0] >= bound || rows[1] >= bound || rows[2] >= bound || rows[3] >= bound,
-                               0))
-            break;
-          EMBEDLAB_UNROLL
-          for (int u = 0; u < 4; ++u) strip_sums.add(rows[u] * along + (k + u) * across, terms[u]);
-        }
-        for (; k < count; ++k) {
-          const int64_t row = check(at[k * index_stride]);
-          if (row >= 0) strip_sums.add(row * along + k * across, widen(from[k * grad_stride]));
-        }
-      };
+      const auto add_run = [&](auto... shape)
+                               EMBEDLAB_LAMBDA { add_terms(strip_sums, at, from, check, shape...); };
       if (width > 1) {
         const bool unit = picks.inner_stride == 1 && grad.inner_stride == 1;
         for (int64_t j = 0; j < picks.count; ++j, at += picks.along_stride, from += grad.along_stride) {

@@ -4,6 +4,31 @@
 #include "cpu/memory.h"
 
 namespace embedlab::cpu {
+namespace {
+
+template <class T, class Lanes>
+void expand(const Matrix grad, const Entries entries, const Bags bags, const Acc<T>* means,
+            const int64_t* kept, int64_t begin, int64_t end, bool streaming, T* out) {
+  const int64_t cols = grad.cols;
+  int64_t b = bag_of(bags, entries.count, kept ? kept[begin] : begin),
+          bag_end = bags.start(b + 1, entries.count);
+  for (int64_t k = begin; k < end; ++k) {
+    const int64_t i = kept ? kept[k] : k;
+    while (bag_end <= i) bag_end = bags.start(++b + 1, entries.count);
+    const Acc<T> weight = means             ? means[b]
+                          : entries.weights ? widen(static_cast<const T*>(entries.weights)[i])
+                                            : 1;
+    const T* from = static_cast<const T*>(grad.data) + b * grad.row_stride;
+    for (int64_t c = 0; c < cols; c += Lanes::kWidth) {
+      const int64_t col = std::min(c, cols - Lanes::kWidth);
+      auto term = Lanes::load(from + col) * weight;
+      if (entries.frequencies) term /= Acc<T>(entries.frequencies[i]);
+      Lanes::store(out + k * cols + col, term, streaming);
+    }
+  }
+}
+
+}  // namespace
 
 void Kernels::spread_terms(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,
                            const int64_t* kept, int64_t count, void* out) const {
@@ -15,22 +40,8 @@ void Kernels::spread_terms(Host& host, const Matrix& grad, const Entries& entrie
     const Acc<T>* means = mean_weights<T>(host, entries, bags);
     with_lanes<T>(cols, [&]<class Lanes>(Lanes) {
       const bool streaming = worth_streaming(count * row_bytes) && cols % Lanes::kWidth == 0;
-      for_ranges(host, count, row_bytes, [&, cols, streaming](int64_t begin, int64_t end) {
-        for (int64_t k = begin, b = bag_of(bags, entries.count, kept ? kept[begin] : begin); k < end; ++k) {
-          const int64_t i = kept ? kept[k] : k;
-          while (bags.start(b + 1, entries.count) <= i) ++b;
-          const Acc<T> weight = means             ? means[b]
-                                : entries.weights ? widen(static_cast<const T*>(entries.weights)[i])
-                                                  : 1;
-          const Acc<T> divisor = entries.frequencies ? Acc<T>(entries.frequencies[i]) : 1;
-          const T* from = static_cast<const T*>(grad.data) + b * grad.row_stride;
-          T* to = static_cast<T*>(out) + k * cols;
-          for (int64_t c = 0; c < cols; c += Lanes::kWidth) {
-            const int64_t col = std::min(c, cols - Lanes::kWidth);
-            const auto term = Lanes::load(from + col) * weight;
-            Lanes::store(to + col, divisor == 1 ? term : term / divisor, streaming);
-          }
-        }
+      for_ranges(host, count, row_bytes, [=](int64_t begin, int64_t end) {
+        expand<T, Lanes>(grad, entries, bags, means, kept, begin, end, streaming, static_cast<T*>(out));
       });
     });
   });
