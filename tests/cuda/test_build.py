@@ -99,7 +99,7 @@ def test_only_index_add_has_float_atomics_and_they_are_vectors(machine_code):
     pattern = re.compile(r"(?:RED|ATOM)\w*\..*?\b(B?F\d\d(?:x\d)?)\b")
     kinds = {name: {m[1] for op in code if (m := pattern.match(op))} for name, code in machine_code.items()}
     assert all("atomic_sum" in name for name, found in kinds.items() if found)
-    assert {"F32x4", "F16x8", "BF16x8"} <= set().union(*kinds.values())
+    assert {"F32x4", "F16x8", "BF16x8", "F16x2", "BF16x2"} <= set().union(*kinds.values())
 
 
 def test_asserts_survive_ndebug(built, machine_code):

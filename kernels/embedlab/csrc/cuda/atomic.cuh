@@ -47,7 +47,16 @@ EMBEDLAB_KERNEL void atomic_sum_kernel(Transpose problem, Cells cells, uint32_t 
   for (int u = 0; u < kAtomicsEach; ++u) {
     if (uint32_t(cell.item) + u * apart >= targets.entries || targets.bounds.is_skipped(rows[u])) continue;
     const auto term = x[u].elements();
-    atomic_add(out + targets.target(points[u], rows[u]) * terms.grad.cols + cell.vector * N, term.at);
+    const int64_t at = targets.target(points[u], rows[u]) * terms.grad.cols + cell.vector * N;
+    if constexpr (sizeof(T) * N == 2) {
+      // A lone 16-bit atomic is a compare-and-swap loop. A pair is not, and adding -0 changes no neighbour.
+      if ((at | 1) < targets.count * terms.grad.cols) {
+        const T nothing{0x8000}, pair[2] = {at & 1 ? nothing : term.at[0], at & 1 ? term.at[0] : nothing};
+        atomic_add(out + (at & ~int64_t(1)), pair);
+        continue;
+      }
+    }
+    atomic_add(out + at, term.at);
   }
 }
 

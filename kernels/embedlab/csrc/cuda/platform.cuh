@@ -89,6 +89,17 @@ __device__ __forceinline__ void atomic_add(T* target, const T (&x)[N]) {
       asm volatile("red.global.add.noftz.v4.bf16x2 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(w.x),
                    "r"(w.y), "r"(w.z), "r"(w.w));
     }
+  } else if constexpr (sizeof(T) == 2 && N > 1) {
+    const size_t address = __cvta_generic_to_global(target);
+#pragma unroll
+    for (int k = 0; k < N; k += 2) {
+      const uint32_t pair = x[k].bits | uint32_t(x[k + 1].bits) << 16;
+      if constexpr (std::is_same_v<T, Half>) {
+        asm volatile("red.global.add.noftz.f16x2 [%0], %1;" ::"l"(address + 2 * k), "r"(pair));
+      } else {
+        asm volatile("red.global.add.noftz.bf16x2 [%0], %1;" ::"l"(address + 2 * k), "r"(pair));
+      }
+    }
   } else
 #endif
       if constexpr (sizeof(T) == 2) {
