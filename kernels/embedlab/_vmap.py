@@ -20,6 +20,8 @@ def _samples(size: int, dims: Dims, args: Sequence[Any]) -> list[list[Any]]:
 
 
 def _loop(op: Callable[..., Any], info: Any, dims: Dims, *args: Any) -> tuple[Any, Any]:
+    if dims[0] is not None:  # the samples' gradients will be stacked
+        args = (*args[:-1], _dense(args[-1]))
     if info.batch_size == 0:
         return _empty_batch(op, dims, args)
     results = [op(*sample) for sample in _samples(info.batch_size, dims, args)]

@@ -106,8 +106,8 @@ def convert(
     """Switch every `nn.Embedding` and `nn.EmbeddingBag` in `model` to embedlab's kernels, and return `model`.
 
     Each module stays the same object, so parameters, tied weights, hooks and optimizers carry over.
-    `coalesce` applies to the sparse modules. A subclass may compute something else, so it is left alone,
-    with a warning.
+    `coalesce` applies to the sparse modules. A subclass, or a module whose `forward` was replaced, may
+    compute something else, so it is left alone, with a warning.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"argument 'model' must be torch.nn.Module, not {type(model).__name__}")
@@ -115,7 +115,7 @@ def convert(
     _arguments.switch(inplace, "inplace")
     left = []
     for name, module in model.named_modules():
-        if type(module) in _REPLACEMENTS:
+        if type(module) in _REPLACEMENTS and "forward" not in vars(module):
             module.__class__ = _REPLACEMENTS[type(module)]
         if isinstance(module, _Extras):
             module._configure(algorithm, coalesce and module.sparse, inplace)
@@ -123,6 +123,6 @@ def convert(
             left.append(f"{name or 'the model'} ({type(module).__name__})")
     if left:
         warnings.warn(
-            f"embedlab.convert left these subclasses on stock kernels: {', '.join(left)}", stacklevel=2
+            f"embedlab.convert left these modules on stock kernels: {', '.join(left)}", stacklevel=2
         )
     return model

@@ -69,6 +69,14 @@ def test_convert_names_the_subclasses_it_leaves():
     assert type(model.scaled) is Scaled
 
 
+def test_convert_names_a_module_whose_forward_was_replaced():
+    module = nn.Embedding(2, 2)
+    module.forward = module.forward  # as libraries that wrap a model do
+    with pytest.warns(UserWarning, match="the model"):
+        embedlab.convert(module)
+    assert type(module) is nn.Embedding
+
+
 def test_a_gradient_penalty_on_a_padded_3d_batch():
     torch.manual_seed(0)
     stock = nn.Sequential(nn.Embedding(20, 8, padding_idx=0), nn.Tanh(), nn.Linear(8, 1)).double()

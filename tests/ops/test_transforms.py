@@ -83,6 +83,20 @@ def test_func_transforms_with_sparse_gradients(coalesce):
             )
 
 
+def test_vmap_over_tables_with_sparse_gradients():
+    tables = torch.ones(2, 3, 1, requires_grad=True)
+    out = torch.vmap(lambda w, i: embedlab.embedding(i, w, sparse=True))(tables, tensor([[2, 2], [0, 1]]))
+    assert grad(out, tables)[..., 0].tolist() == [[0, 0, 2], [1, 1, 0]]
+
+
+def test_func_grad_with_max_norm_in_place():
+    weight = torch.full((2, 1), 4.0)
+    gradient = torch.func.grad(lambda w: embedlab.embedding(tensor([1]), w, max_norm=1.0).square().sum())(
+        weight
+    )
+    torch.testing.assert_close((weight.flatten(), gradient.flatten()), (tensor([4.0, 1]), tensor([0.0, 2])))
+
+
 def everything(weight, index):
     return sum(loss_of(lookup)(weight, index) for lookup in LOOKUPS.values())
 

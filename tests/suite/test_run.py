@@ -114,7 +114,7 @@ def test_cases_are_dealt_whole_to_several_devices(monkeypatch):
         (["--device=cuda:all"], "no GPU, because"),
         (["--device=tpu"], "expected auto"),
         (["--device=cpu,cuda"], "expected auto"),
-        (["--suite=nope"], "choose from embedding"),
+        (["--suite=nope"], "embedding, embedding_bag, gather"),
         (["--impl=nope"], "choose from embedlab"),
         (["--dtype=int8"], "choose from bfloat16"),
         (["-k", "nope"], "no case"),
