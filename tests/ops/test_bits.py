@@ -86,7 +86,9 @@ def test_three_levels_of_chunks(set_threads, count, rows, dim):
 
 
 @pytest.mark.parametrize("option", ["sum", "mean", "weights", "padding", "frequency"])
-@pytest.mark.parametrize(("dtype", "dim"), [(F32, 20), (F16, 5), (BF16, 136), (F32, 24), (F16, 16)])
+@pytest.mark.parametrize(
+    ("dtype", "dim"), [(F32, 20), (F16, 5), (BF16, 136), (F32, 24), (F16, 16), (F32, 261)]
+)
 def test_bags(settings, dtype, dim, option):
     index, weight = skewed(150, EDGES[-1]), values(150, dim, dtype=dtype).requires_grad_()
     upstream = values(len(EDGES) - 1, dim, dtype=dtype, seed=1)
@@ -177,7 +179,7 @@ def test_every_half_precision_value_rounds_as_torch_does(dtype, dim):
         )
 
 
-@pytest.mark.parametrize("dim", [5, 32, 75])
+@pytest.mark.parametrize("dim", [5, 32, 75, 88])
 def test_sample_weight_gradients_follow_the_lane_order(settings, dim):
     index, weight, upstream = skewed(30, 40, 3), values(30, dim), values(40, dim, seed=1)
     rows = oracles.accumulators(weight)[index.cpu().flatten()]

@@ -23,8 +23,12 @@ EMBEDLAB_INLINE auto merge_lanes(Value (&lanes)[Count]) {
     for (int k = 0; k < step; ++k) lanes[k] += lanes[k + step];
   }
   const Value v = lanes[0];
-  if constexpr (Count == 4) return ((v[0] + v[4]) + (v[2] + v[6])) + ((v[1] + v[5]) + (v[3] + v[7]));
-  else return (v[0] + v[2]) + (v[1] + v[3]);
+  if constexpr (Count == 4) {
+    const auto half = Vector<float, 4>{v[0], v[1], v[2], v[3]} + Vector<float, 4>{v[4], v[5], v[6], v[7]};
+    return (half[0] + half[2]) + (half[1] + half[3]);
+  } else {
+    return (v[0] + v[2]) + (v[1] + v[3]);
+  }
 }
 
 template <class T>
@@ -41,33 +45,41 @@ EMBEDLAB_INLINE Acc<T> dot_product(const RowView<T>& a, const RowView<T>& b, int
   return merge_lanes(lanes) + Acc<T>(0);
 }
 
-// The same for contiguous rows of whole vectors, which is most of them.
+// The same for contiguous rows of whole vectors, which is most of them. It prefetches the row at `coming`.
 template <class T>
-EMBEDLAB_INLINE Acc<T> dot_product(const T* a, const T* b, int64_t cols) {
+EMBEDLAB_INLINE Acc<T> dot_product(const T* a, const T* b, int64_t cols, uintptr_t coming) {
   using Lanes = Simd<T>;
   typename Lanes::Value lanes[kLanes / Lanes::kWidth] = {};
-  for (int64_t c = 0; c < cols; c += kLanes) {
+  const auto fold = [&](int64_t count) EMBEDLAB_LAMBDA {
     EMBEDLAB_UNROLL
     for (int k = 0; k < kLanes / Lanes::kWidth; ++k) {
-      const int64_t col = c + k * Lanes::kWidth;
-      if (col < cols) lanes[k] = Lanes::fma(Lanes::load(a + col), Lanes::load(b + col), lanes[k]);
+      const int col = k * Lanes::kWidth;
+      if (col < count) lanes[k] = Lanes::fma(Lanes::load(a + col), Lanes::load(b + col), lanes[k]);
     }
+  };
+  for (; cols >= kLanes; cols -= kLanes, a += kLanes, b += kLanes, coming += kLanes * sizeof(T)) {
+    EMBEDLAB_UNROLL
+    for (size_t byte = 0; byte < kLanes * sizeof(T); byte += kLine) prefetch(coming + byte);
+    fold(kLanes);
   }
+  if (cols) prefetch_span(coming, cols * sizeof(T)), fold(cols);
   return merge_lanes(lanes) + Acc<T>(0);
 }
 
 template <class T, bool Plain>
 void dot_range(const Matrix table, const Matrix grad, const Entries entries, const Bags bags, int64_t begin,
                int64_t end, IndexGuard::Check check, T* out) {
-  const int64_t row_bytes = table.cols * sizeof(T), ahead = row_bytes <= 512 ? 32 : 8;
-  for_entries(bags, entries.count, begin, end, [&](int64_t i, int64_t b) EMBEDLAB_LAMBDA {
-    const uint64_t coming = entries.indices[std::min(i + ahead, end - 1)];
-    prefetch_span(uintptr_t(table.data) + coming * table.row_stride * sizeof(T), row_bytes);
+  const int64_t row_bytes = table.cols * sizeof(T),
+                ahead = row_bytes <= 512 ? repeating_rows_ahead(row_bytes) : 8;
+  for_entries(bags, entries.count, begin, end, [=](int64_t i, int64_t b) EMBEDLAB_LAMBDA {
+    const uintptr_t coming = uintptr_t(table.data) + uint64_t(entries.indices[std::min(i + ahead, end - 1)]) *
+                                                         table.row_stride * sizeof(T);
+    if (!Plain) prefetch_span(coming, row_bytes);
     const int64_t row = check(entries.indices[i]);
     const RowView<T> from = view_row<T>(table, row, entries.clip, i);
     const RowView<T> upstream{static_cast<const T*>(grad.data) + b * grad.row_stride, 1, 1};
-    Acc<T> sum =
-        Plain ? dot_product(from.data, upstream.data, table.cols) : dot_product(from, upstream, table.cols);
+    Acc<T> sum = Plain ? dot_product(from.data, upstream.data, table.cols, coming)
+                       : dot_product(from, upstream, table.cols);
     if (entries.frequencies) sum /= Acc<T>(entries.frequencies[i]);
     out[i] = narrow<T>(row == entries.padding ? 0 : sum);
   });
@@ -128,11 +140,6 @@ void for_distinct_rows(Host& host, const Matrix& table, const Sorted& sorted, Vi
     prefetch_span(uintptr_t(table.data) + coming * table.row_stride * table.element_size, row_bytes);
     visit(row, begin, end);
   });
-}
-
-Sorted sort_with_padding(Host& host, Entries entries) {
-  entries.padding = -1;
-  return sort_entries(host, entries, nullptr);
 }
 
 }  // namespace

@@ -10,8 +10,6 @@ EMBEDLAB_EXPORT const embedlab::Backend* embedlab_cpu_backend() {
 }
 
 // The sweeps are bodies for torch_parallel_for, over pages of `data`.
-constexpr int64_t kPage = 4096;
-
 EMBEDLAB_EXPORT void embedlab_probe_read(int64_t begin, int64_t end, void* data) {
   // Several streams at once keep more lines in flight than one does, as the kernels' prefetches do.
   constexpr int kStreams = 4;

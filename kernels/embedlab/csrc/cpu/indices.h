@@ -61,12 +61,14 @@ inline bool has_elements(Host& host, const Entries& entries, int64_t cols) {
 }
 
 inline void check_offsets(Host& host, const Bags& bags, int64_t entries) {
-  int64_t previous = 0;
-  for (int64_t b = 0; b < bags.offset_count; ++b) {
-    const int64_t offset = bags.offsets[b];
-    if (offset < previous || offset > (b ? entries : 0)) host.bad_offset(b, offset);
-    previous = offset;
-  }
+  with_indices(bags.offsets, [&, count = bags.offset_count](const auto* offsets) {
+    if (count == 0) return;
+    if (offsets[0] != 0) host.bad_offset(0, offsets[0]);
+    EMBEDLAB_UNROLL_BY(4)
+    for (int64_t b = 1; b < count; ++b) {
+      if (offsets[b] < offsets[b - 1] || offsets[b] > entries) host.bad_offset(b, offsets[b]);
+    }
+  });
 }
 
 inline int64_t bag_of(const Bags& bags, int64_t entries, int64_t i) {

@@ -17,6 +17,27 @@ inline int64_t rows_ahead(int64_t row_bytes) {
   return std::clamp<int64_t>(4096 / std::max<int64_t>(row_bytes, 1), 2, 32);
 }
 
+// Where rows repeat, most are cached already, so it takes a longer look to keep as many misses in flight.
+inline int64_t repeating_rows_ahead(int64_t row_bytes) {
+  return std::clamp<int64_t>(6144 / std::max<int64_t>(row_bytes, 1), 16, 128);
+}
+
+// What to prefetch while reading a tile: the tile at byte `offset` of the row that comes `rows` later.
+struct Lookahead {
+  int64_t rows, offset;
+};
+
+// For the tile at byte `offset` of a `group` of rows, which `left` more rows follow. Narrow rows look
+// `distance` rows ahead. Wide ones are streams: they look further along themselves, and on into the next
+// group.
+EMBEDLAB_INLINE Lookahead look_ahead(int64_t row_bytes, int64_t offset, int64_t distance, int64_t group,
+                                     int64_t left) {
+  constexpr int64_t kLead = 512;
+  if (row_bytes < 2 * kLead || group < 4 || group > 64) return {std::min(distance, left), offset};
+  if (offset + kLead < row_bytes) return {0, offset + kLead};
+  return {std::min(group, left), offset + kLead - row_bytes};
+}
+
 EMBEDLAB_INLINE void prefetch_span(uintptr_t begin, int64_t bytes) {
   for (uintptr_t line = begin & -uintptr_t(kLine); line < begin + bytes; line += kLine) prefetch(line);
 }

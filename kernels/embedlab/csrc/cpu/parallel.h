@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <vector>
 
 #include "common/backend.h"
 #include "cpu/simd.h"
@@ -37,13 +38,24 @@ void for_workers(Host& host, int workers, Body body) {
   else host.run_workers(workers, run, &body);
 }
 
-// Calls body(task, worker) once for each task. Workers take the next task as they finish one.
+// Calls body(task, worker) once for each task. A worker does its own share in order, which keeps neighbouring
+// tasks in one cache, and then helps with what is left of the others'.
 template <class Body>
 void for_tasks(Host& host, int workers, int64_t tasks, Body body) {
-  std::atomic<int64_t> next = workers;
+  struct alignas(2 * kLine) Counter {
+    std::atomic<int64_t> taken = 0;
+  };
+  std::vector<Counter> counters(workers > 1 && tasks > workers ? workers : 0);
   for_workers(host, workers, [&](int worker) {
-    for (int64_t task = worker; task < tasks; task = next.fetch_add(1, std::memory_order_relaxed))
-      body(task, worker);
+    int64_t taken = 0;
+    for (int turn = 0; turn < std::max<int>(counters.size(), 1);) {
+      const int owner = (worker + turn) % workers;
+      const int64_t task =
+          share(tasks, owner, workers) +
+          (counters.empty() ? taken++ : counters[owner].taken.fetch_add(1, std::memory_order_relaxed));
+      if (task < share(tasks, owner + 1, workers)) body(task, worker);
+      else ++turn;
+    }
   });
 }
 
@@ -67,12 +79,13 @@ int64_t first_where(int64_t low, int64_t high, Predicate reached) {
   return low;
 }
 
-// One private array for each worker, on cache lines of its own.
+// One private array for each worker. They lie a page apart, or a core's prefetcher would run past the end of
+// one and keep taking the next one's lines away from the core that writes them.
 template <class Element>
 class PerWorker {
  public:
   PerWorker(Host& host, int workers, int64_t count)
-      : stride_(ceil_div(count * sizeof(Element), kLine) * kLine),
+      : stride_(ceil_div(count * sizeof(Element), kLine) * kLine + (workers > 1 ? kPage : 0)),
         data_(count ? host.scratch_array<char>(stride_ * workers) : nullptr) {}
 
   Element* operator[](int worker) const { return reinterpret_cast<Element*>(data_ + worker * stride_); }

@@ -35,6 +35,36 @@ EMBEDLAB_INLINE int64_t row_pick(const Picks& picks, int64_t i) {
   return picks.index[row_offset(picks, i, picks.outer_stride, picks.along_stride)];
 }
 
+// For each pick i in [begin, end), words[i - begin] = word(the output element that it names or -1, its
+// position along the axis, its offset in `grad`).
+template <class Word>
+void list_elements(const Picks picks, const Cube grad, const PickCheck check, int64_t begin, int64_t end,
+                   uint64_t* words, const Word word) {
+  with_indices(picks.index, [&](const auto* index) EMBEDLAB_LAMBDA {
+    // A run goes along the innermost axis that has more than one element.
+    const auto list_runs = [&](auto across) EMBEDLAB_LAMBDA {
+      const int64_t index_step = across ? picks.inner_stride : picks.along_stride,
+                    grad_step = across ? grad.inner_stride : grad.along_stride;
+      for (int64_t i = begin; i < end;) {
+        const int64_t line = i / picks.inner, c = i % picks.inner, o = line / picks.count,
+                      j = line % picks.count;
+        const int64_t count = std::min(end - i, across ? picks.inner - c : picks.count - j);
+        const auto* at = index + o * picks.outer_stride + j * picks.along_stride + c * picks.inner_stride;
+        const int64_t first = o * picks.rows * picks.inner + c,
+                      offset = o * grad.outer_stride + j * grad.along_stride + c * grad.inner_stride;
+        EMBEDLAB_UNROLL_BY(2)
+        for (int64_t k = 0; k < count; ++k) {
+          const int64_t row = check(at[k * index_step]);
+          const int64_t element = across ? first + row * picks.inner + k : first + row;
+          *words++ = word(row < 0 ? -1 : element, across ? j : j + k, offset + k * grad_step);
+        }
+        i += count;
+      }
+    };
+    picks.inner > 1 ? list_runs(std::true_type{}) : list_runs(std::false_type{});
+  });
+}
+
 // A strip is the columns [col, col + width) of one outer slice. No two strips share an output element.
 struct Strip {
   int64_t outer, col, width;

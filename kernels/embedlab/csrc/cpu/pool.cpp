@@ -58,6 +58,8 @@ struct ViewTerms : TableTerms<T, Indices> {
     Acc<T> weight;
     bool padding;
 
+    EMBEDLAB_INLINE Term from(int64_t col) const { return {row.from(col), weight, padding}; }
+
     template <class Lanes, class Value>
     EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
       return padding ? sum : Lanes::fma(Lanes::splat(weight), row.template load<Lanes>(col), sum);

@@ -10,6 +10,8 @@ template <class T>
 struct DirectRow {
   const T* data;
 
+  EMBEDLAB_INLINE DirectRow from(int64_t col) const { return {opaque(data + col)}; }
+
   template <class Lanes>
   EMBEDLAB_INLINE typename Lanes::Value load(int64_t col) const {
     return Lanes::load(data + col);
@@ -19,67 +21,90 @@ struct DirectRow {
 // `Arg` is the argmax's element type, or void if it is not wanted. row_at(row, entry) gives a row to load
 // from.
 template <class T, class Lanes, class Arg, class RowAt>
-void max_of_bags(const Matrix table, const Entries entries, const Bags bags, int64_t first, int64_t stop,
-                 const IndexGuard::Check check, RowAt row_at, T* out, Arg* argmax) {
-  constexpr int kWidth = Lanes::kWidth;
-  constexpr bool kTracks = !std::is_void_v<Arg>;
+struct BagMax {
+  static constexpr int kWidth = Lanes::kWidth;
+  static constexpr bool kTracks = !std::is_void_v<Arg>;
   using Lane = std::conditional_t<sizeof(Acc<T>) == 8, int64_t, int32_t>;  // as wide as a comparison's result
   using Rows = std::conditional_t<kWidth == 1, int64_t, Vector<Lane, kWidth>>;
-  const auto splat_row = [](int64_t row) EMBEDLAB_LAMBDA {
+
+  Matrix table;
+  Entries entries;
+  IndexGuard::Check check;
+  RowAt row_at;
+  T* out;
+  Arg* argmax;
+
+  void of_bags(const Bags& bags, int64_t first, int64_t stop) const {
+    const int64_t cols = table.cols, distance = repeating_rows_ahead(cols * sizeof(T));
+    for (int64_t b = first; b < stop; ++b) {
+      int64_t begin = bags.start(b, entries.count);
+      const int64_t end = bags.start(b + 1, entries.count);
+      while (begin < end && check(entries.indices[begin]) == entries.padding) ++begin;
+      if (begin == end) {
+        std::fill_n(out + b * cols, cols, T{});
+        if constexpr (kTracks) std::fill_n(argmax + b * cols, cols, -1);
+        continue;
+      }
+      for_tiles<kTracks ? 4 : 8>(ceil_div(cols, kWidth), [&](auto size, int64_t tile) EMBEDLAB_LAMBDA {
+        of_tile<size>(b, begin, end, tile, distance);
+      });
+    }
+  }
+
+  static EMBEDLAB_INLINE Rows splat_row(int64_t row) {
     if constexpr (kWidth == 1) return row;
     else return Rows{} + Lane(row);
-  };
-  const int64_t cols = table.cols, distance = cols * sizeof(T) <= 512 ? 32 : 16;
+  }
 
-  for (int64_t b = first; b < stop; ++b) {
-    int64_t begin = bags.start(b, entries.count);
-    const int64_t end = bags.start(b + 1, entries.count), ahead = std::min(distance, entries.count - end);
-    while (begin < end && check(entries.indices[begin]) == entries.padding) ++begin;
-    if (begin == end) {
-      std::fill_n(out + b * cols, cols, T{});
-      if constexpr (kTracks) std::fill_n(argmax + b * cols, cols, -1);
-      continue;
-    }
+  // Entry `begin` is not padding.
+  template <int Size>
+  __attribute__((noinline)) void of_tile(int64_t b, int64_t begin, int64_t end, int64_t tile,
+                                         int64_t distance) const {
+    const int64_t cols = table.cols, start = std::min(tile * kWidth, cols - kWidth),
+                  last = std::min((tile + Size - 1) * kWidth, cols - kWidth) - start;
+    const auto col = [&](int k) EMBEDLAB_LAMBDA { return Size == 1 || k + 1 < Size ? k * kWidth : last; };
+    const Lookahead ahead =
+        look_ahead(cols * sizeof(T), start * sizeof(T), distance, end - begin, entries.count - end);
+    const uintptr_t base = uintptr_t(table.data) + ahead.offset, stride = table.row_stride * sizeof(T);
     const int64_t leader = check(entries.indices[begin]);
-    for_tiles<kTracks ? 4 : 8>(ceil_div(cols, kWidth), [&](auto size, int64_t tile) EMBEDLAB_LAMBDA {
-      constexpr int kSize = size;
-      const auto col = [&](int k) EMBEDLAB_LAMBDA {
-        return k + 1 < kSize ? (tile + k) * kWidth : std::min((tile + k) * kWidth, cols - kWidth);
-      };
-      typename Lanes::Value best[kSize];
-      Rows winners[kSize];
-      EMBEDLAB_UNROLL
-      for (int k = 0; k < kSize; ++k) {
-        best[k] = row_at(leader, begin).template load<Lanes>(col(k));
-        winners[k] = splat_row(leader);
-      }
+    typename Lanes::Value best[Size];
+    Rows winners[Size];
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < Size; ++k) {
+      best[k] = row_at(leader, begin).from(start).template load<Lanes>(col(k));
+      winners[k] = splat_row(leader);
+    }
+    const auto scan = [&, check = check, row_at = row_at, padding = entries.padding](
+                          auto index, auto padded) EMBEDLAB_LAMBDA {
       for (int64_t i = begin; i < end; ++i) {
-        const uintptr_t coming =
-            uintptr_t(table.data) +
-            (uint64_t(entries.indices[i + ahead]) * table.row_stride + col(0)) * sizeof(T);
+        const uintptr_t coming = base + uint64_t(index[i + ahead.rows]) * stride;
         EMBEDLAB_UNROLL
-        for (size_t byte = 0; byte < kSize * kWidth * sizeof(T); byte += kLine) prefetch(coming + byte);
+        for (size_t byte = 0; byte < Size * kWidth * sizeof(T); byte += kLine) prefetch(coming + byte);
         // Padding repeats the bag's first row, which cannot win again. That spares an unpredictable branch.
-        const int64_t named = check(entries.indices[i]), padding = -int64_t(named == entries.padding);
-        const int64_t row = named + ((leader - named) & padding);
-        const auto from = row_at(row, i + ((begin - i) & padding));
+        const int64_t named = check(index[i]), skip = padded ? -int64_t(named == padding) : 0;
+        const int64_t row = named + ((leader - named) & skip);
+        const auto from = row_at(row, i + ((begin - i) & skip)).from(start);
         EMBEDLAB_UNROLL
-        for (int k = 0; k < kSize; ++k) {
+        for (int k = 0; k < Size; ++k) {
           const auto value = from.template load<Lanes>(col(k));
           if constexpr (kTracks) winners[k] = value > best[k] ? splat_row(row) : winners[k];
           best[k] = value > best[k] ? value : best[k];
         }
       }
-      EMBEDLAB_UNROLL
-      for (int k = 0; k < kSize; ++k) {
-        Lanes::store(out + b * cols + col(k), best[k]);
-        if constexpr (kTracks && kWidth == 1) argmax[b * cols + col(k)] = Arg(winners[k]);
-        else if constexpr (kTracks)
-          write(argmax + b * cols + col(k), __builtin_convertvector(winners[k], Vector<Arg, kWidth>));
-      }
-    });
+    };
+    constexpr bool kDirect = std::is_same_v<decltype(row_at(0, 0)), DirectRow<T>>;
+    if (!kDirect || entries.padding >= 0) scan(entries.indices, std::true_type{});
+    else scan(entries.indices, std::false_type{});
+    const int64_t at = b * cols + start;
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < Size; ++k) {
+      Lanes::store(out + at + col(k), best[k]);
+      if constexpr (kTracks && kWidth == 1) argmax[at + col(k)] = Arg(winners[k]);
+      else if constexpr (kTracks)
+        write(argmax + at + col(k), __builtin_convertvector(winners[k], Vector<Arg, kWidth>));
+    }
   }
-}
+};
 
 }  // namespace
 
@@ -101,10 +126,11 @@ void Kernels::pool_max(Host& host, const Matrix& table, const Entries& entries, 
       return view_row<T>(table, row, clip, i);
     };
     for_tasks(host, workers, tasks, [&](int64_t task, int) {
-      const auto run = [&]<class Lanes>(Lanes, auto row_at, auto* winners) {
-        max_of_bags<T, Lanes>(table, entries, bags, first_bag(bags, entries.count, task, tasks),
-                              first_bag(bags, entries.count, task + 1, tasks), guard.check(), row_at,
-                              static_cast<T*>(out), winners);
+      const auto run = [&]<class Lanes, class RowAt, class Arg>(Lanes, RowAt row_at, Arg* winners) {
+        const BagMax<T, Lanes, Arg, RowAt> max{table,  entries, guard.check(), row_at, static_cast<T*>(out),
+                                               winners};
+        max.of_bags(bags, first_bag(bags, entries.count, task, tasks),
+                    first_bag(bags, entries.count, task + 1, tasks));
       };
       const auto run_narrow = [&](auto lanes, auto row_at) {
         if (argmax.data) run(lanes, row_at, static_cast<int32_t*>(argmax.data));

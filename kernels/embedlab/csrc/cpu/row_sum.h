@@ -1,12 +1,14 @@
 // Sums one segment of rows in the shared order, a register tile of columns at a time.
 //
-// `Terms` says what the rows are. terms.at(i).add_to<Lanes>(sum, col) adds term i's columns to `sum`, and
-// terms.address(i) is where its row starts, for prefetching. terms.count bounds i, and Terms::kRepeats says
-// whether the same rows tend to come again.
+// `Terms` says what the rows are. terms.at(i).from(start).add_to<Lanes>(sum, col) adds a vector of term i to
+// `sum`, and terms.address(i) is where its row starts, for prefetching. terms.count bounds i, and
+// Terms::kRepeats says whether the same rows tend to come again.
 //
 // A width that is no multiple of the vector ends in a vector that overlaps the one before. Both compute the
 // same bits. Partial sums keep that last vector in a slot of its own, so they are `padded_cols` long.
 #pragma once
+
+#include <numeric>
 
 #include "cpu/memory.h"
 
@@ -15,6 +17,8 @@ namespace embedlab::cpu {
 template <class T>
 struct PlainTerm {
   const T* row;
+
+  EMBEDLAB_INLINE PlainTerm from(int64_t col) const { return {opaque(row + col)}; }
 
   template <class Lanes, class Value>
   EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
@@ -26,6 +30,8 @@ template <class T>
 struct WeightedTerm {
   const T* row;
   Acc<T> weight;
+
+  EMBEDLAB_INLINE WeightedTerm from(int64_t col) const { return {opaque(row + col), weight}; }
 
   template <class Lanes, class Value>
   EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
@@ -47,17 +53,12 @@ class RowSum {
   static constexpr int kWidth = Lanes::kWidth, kTile = kWidth > 1 ? 8 : 2;
 
  public:
-  // Wide rows are read a few at a time from end to end, which DRAM serves better than slices of many. Where
-  // rows repeat, most are cached already, so prefetching must look further ahead to keep as many misses in
-  // flight.
   RowSum(int64_t cols, bool streaming, bool rows_repeat)
       : cols_(cols),
         vectors_(ceil_div(cols, kWidth)),
-        group_(vectors_ <= 2 * kTile ? kChunk
-               : rows_repeat         ? 16
-                                     : 8),
-        ahead_(rows_repeat ? (cols * sizeof(T) <= 512 ? 32 : 16)
-                           : std::max<int64_t>(rows_ahead(cols * sizeof(T)), 8)),
+        group_(group_for(rows_repeat)),
+        ahead_(rows_repeat ? repeating_rows_ahead(row_bytes())
+                           : std::max<int64_t>(rows_ahead(row_bytes()), 8)),
         streaming_(streaming && cols % kWidth == 0) {}
 
   int64_t padded_cols() const { return vectors_ * kWidth; }
@@ -71,7 +72,7 @@ class RowSum {
   template <class Terms>
   EMBEDLAB_INLINE void segment(const Terms& terms, int64_t begin, int64_t end, A* workspace,
                                Target<T> target) const {
-    if (end - begin <= group_) add_group(terms, begin, end, nullptr, nullptr, target);
+    if (end - begin <= group_) add_group(terms, begin, end, {nullptr, nullptr, target});
     else long_segment(terms, begin, end, workspace, target);
   }
 
@@ -80,8 +81,8 @@ class RowSum {
   void chunk(const Terms& terms, int64_t begin, int64_t end, A* partial, Target<T> target = {}) const {
     for (int64_t at = begin; at < end; at += group_) {
       const int64_t stop = std::min(end, at + group_);
-      add_group(terms, at, stop, at == begin ? nullptr : partial,
-                stop == end && target.row ? nullptr : partial, target);
+      add_group(terms, at, stop,
+                {at == begin ? nullptr : partial, stop == end && target.row ? nullptr : partial, target});
     }
   }
 
@@ -105,11 +106,20 @@ class RowSum {
   }
 
  private:
+  EMBEDLAB_INLINE int64_t row_bytes() const { return cols_ * sizeof(T); }
+
+  // Wide rows are read a group at a time from end to end, which DRAM serves better than slices of many. Rows
+  // a multiple of a page long all fall in the same L1 sets, which hold 8 lines.
+  int64_t group_for(bool rows_repeat) const {
+    if (vectors_ <= 2 * kTile) return kChunk;
+    return rows_repeat ? std::min<int64_t>(8 * kPage / std::gcd<int64_t>(row_bytes(), kPage), 32) : 8;
+  }
+
   static int levels(int64_t chunks) { return int(ceil_div(bits_for(chunks), bits_for(kChunk))); }
   EMBEDLAB_INLINE int64_t column(int64_t vector) const { return std::min(vector * kWidth, cols_ - kWidth); }
 
   void add_into(A* sum, const A* term) const {
-    for (int64_t c = 0; c < padded_cols(); c += kWidth)
+    for (int64_t c = 0, stop = padded_cols(); c < stop; c += kWidth)
       write(sum + c, read<Value>(sum + c) + read<Value>(term + c));
   }
 
@@ -127,35 +137,56 @@ class RowSum {
     });
   }
 
-  // Adds terms to the partial sum `from`, or to +0, and leaves the result in `to`, or finishes it.
+  // Terms are added to the partial sum `from`, or to +0. The result is left in `to`, or finished.
+  struct Ends {
+    const A* from;
+    A* to;
+    Target<T> target;
+  };
+
   template <class Terms>
-  __attribute__((noinline)) void add_group(const Terms& given, int64_t begin, int64_t end, const A* from,
-                                           A* to, Target<T> target) const {
+  EMBEDLAB_INLINE void add_group(const Terms& terms, int64_t begin, int64_t end, const Ends& ends) const {
+    for_tiles<kTile>(vectors_, [&](auto size, int64_t first)
+                                   EMBEDLAB_LAMBDA { add_tile<size>(terms, begin, end, first, ends); });
+  }
+
+  // A function of its own, so that its loop has all the registers.
+  template <int Size, class Terms>
+  __attribute__((noinline)) void add_tile(const Terms& given, int64_t begin, int64_t end, int64_t first,
+                                          const Ends& ends) const {
     const Terms terms = given;  // a copy that the stores below cannot alias
-    const int64_t ahead = std::min(ahead_, terms.count - end);
-    for_tiles<kTile>(vectors_, [&](auto size, int64_t first) EMBEDLAB_LAMBDA {
-      constexpr int kSize = size;
-      const int64_t start = kSize == 1 ? column(first) : first * kWidth, last = column(first + kSize - 1);
-      const auto col = [&](int k) EMBEDLAB_LAMBDA { return k + 1 < kSize ? start + k * kWidth : last; };
-      Value sums[kSize];
+    const int64_t start = column(first), last = column(first + Size - 1) - start;
+    const Lookahead ahead =
+        Terms::kRepeats ? look_ahead(row_bytes(), start * sizeof(T), ahead_, end - begin, terms.count - end)
+                        : Lookahead{std::min(ahead_, terms.count - end), start * int64_t(sizeof(T))};
+    const auto col = [&](int k) EMBEDLAB_LAMBDA { return Size == 1 || k + 1 < Size ? k * kWidth : last; };
+    Value sums[Size] = {};
+    if (ends.from) {
       EMBEDLAB_UNROLL
-      for (int k = 0; k < kSize; ++k) sums[k] = from ? read<Value>(from + (first + k) * kWidth) : Value{};
-      for (int64_t i = begin; i < end; ++i) {
-        const uintptr_t coming = terms.address(i + ahead) + start * sizeof(T);
-        EMBEDLAB_UNROLL
-        for (size_t byte = 0; byte < kSize * kWidth * sizeof(T); byte += kLine) prefetch(coming + byte);
-        const auto term = terms.at(i);
-        EMBEDLAB_UNROLL
-        for (int k = 0; k < kSize; ++k) sums[k] = term.template add_to<Lanes>(sums[k], col(k));
-      }
-      if (to) {
-        EMBEDLAB_UNROLL
-        for (int k = 0; k < kSize; ++k) write(to + (first + k) * kWidth, sums[k]);
-      } else {
-        EMBEDLAB_UNROLL
-        for (int k = 0; k < kSize; ++k) finish(sums[k], col(k), target);
-      }
-    });
+      for (int k = 0; k < Size; ++k) sums[k] = read<Value>(ends.from + (first + k) * kWidth);
+    }
+    for (int64_t i = begin; i < end; ++i) {
+      const uintptr_t coming = terms.address(i + ahead.rows) + ahead.offset;
+      EMBEDLAB_UNROLL
+      for (size_t byte = 0; byte < Size * kWidth * sizeof(T); byte += kLine) prefetch(coming + byte);
+      const auto term = terms.at(i).from(start);
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) sums[k] = term.template add_to<Lanes>(sums[k], col(k));
+    }
+    if (A* const to = ends.to) {
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) write(to + (first + k) * kWidth, sums[k]);
+      return;
+    }
+    if (ends.target.divisor != 1) {
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) sums[k] /= A(ends.target.divisor);
+    }
+    const auto store = [&, to = ends.target.row + start](bool streaming) EMBEDLAB_LAMBDA {
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) Lanes::store(to + col(k), sums[k], streaming);
+    };
+    streaming_ ? store(true) : store(false);
   }
 
   int64_t cols_, vectors_, group_, ahead_;

@@ -1,31 +1,24 @@
-// The deterministic elementwise scatter: by whole rows, by strips, or, when few elements are touched, by
-// sorting.
+// The deterministic elementwise scatter: by whole rows, by strips, by tiles, or, when few elements are
+// touched, by sorting.
+#include "cpu/scatter.h"
+
 #include "cpu/kernels.h"
-#include "cpu/scatter_strips.h"
+#include "cpu/memory.h"
 #include "cpu/spread.h"
 
 namespace embedlab::cpu {
 namespace {
 
 // Keys are output elements, and payloads positions along the axis.
-Sorted sort_elements(Host& host, const Picks& shared) {
-  IndexGuard guard(shared.rows);
-  const int64_t keys = shared.outer * shared.rows * shared.inner;
-  const auto fill = [&, picks = shared](uint64_t* words, int64_t begin, int64_t end, int shift) {
-    if (begin == end) return;
-    const PickCheck check{guard.check(), picks.skip_empty};
-    int64_t c = begin % picks.inner, j = begin / picks.inner % picks.count,
-            o = begin / picks.inner / picks.count;
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t row =
-          check(picks.index[o * picks.outer_stride + j * picks.along_stride + c * picks.inner_stride]);
-      words[i - begin] = uint64_t(row < 0 ? keys : (o * picks.rows + row) * picks.inner + c) << shift | j;
-      if (++c < picks.inner) continue;
-      c = 0;
-      if (++j == picks.count) j = 0, ++o;
-    }
+Sorted sort_elements(Host& host, const Picks& picks) {
+  IndexGuard guard(picks.rows);
+  const int64_t keys = picks.outer * picks.rows * picks.inner;
+  const auto fill = [&](uint64_t* words, int64_t begin, int64_t end, int shift) {
+    const auto word = [=](int64_t element, int64_t j, int64_t)
+                          EMBEDLAB_LAMBDA { return uint64_t(element < 0 ? keys : element) << shift | j; };
+    list_elements(picks, Cube{}, {guard.check(), picks.skip_empty}, begin, end, words, word);
   };
-  const Sorted sorted = sort_words(host, element_count(shared), keys, true, shared.count, fill);
+  const Sorted sorted = sort_words(host, element_count(picks), keys, true, picks.count, fill);
   guard.raise_if_failed(host);
   return sorted;
 }
@@ -108,15 +101,6 @@ void write_sparsely(Host& host, const ElementSums<T>& shared, int64_t size, T* o
       });
 }
 
-// Strips cost a pass over accumulators the size of the output, and give a whole strip to one worker.
-bool suits_strips(Host& host, const Cube& grad, const Picks& picks) {
-  const int64_t width = strip_width(picks, grad.element_size), strips = Strips(picks, width).count;
-  const int64_t threads = workers_for(host, element_count(picks) * 16),
-                slot_bytes = grad.element_size == 8 ? 9 : 5;
-  const int64_t accumulators = std::min(threads, strips) * picks.rows * width * slot_bytes;
-  return picks.rows <= 32 * picks.count && accumulators <= 20 * element_count(picks) && strips * 6 >= threads;
-}
-
 }  // namespace
 
 void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* out) const {
@@ -132,16 +116,12 @@ void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* ou
                       1};
     return spread_sorted(host, rows, sort_rows(host, picks), picks.outer * picks.rows, out);
   }
+  const bool strips = suits_strips(host, grad, picks), tiles = suits_tiles(host, grad, picks);
+  if (strips && (!tiles || strips_are_best(host, grad, picks))) return scatter_strips(host, grad, picks, out);
+  if (tiles) return scatter_tiles(host, grad, picks, out);
   with_dtype(grad.dtype, [&]<class T>(T) {
-    T* const to = static_cast<T*>(out);
-    if (picks.rows > 0 && suits_strips(host, grad, picks)) {
-      IndexGuard guard(picks.rows);
-      with_indices(picks.index, [&](const auto* index) {
-        scatter_strips(host, grad, picks, index, {guard.check(), picks.skip_empty}, to);
-      });
-      return guard.raise_if_failed(host);
-    }
-    write_sparsely(host, ElementSums<T>{grad, picks, sort_elements(host, picks)}, out_bytes / sizeof(T), to);
+    write_sparsely(host, ElementSums<T>{grad, picks, sort_elements(host, picks)}, out_bytes / sizeof(T),
+                   static_cast<T*>(out));
   });
 }
 

@@ -18,7 +18,7 @@
 
 namespace embedlab::cpu {
 
-constexpr int kLine = 64;
+constexpr int kLine = 64, kPage = 4096;
 
 template <class Element, int Count>
 struct VectorOf {
@@ -39,10 +39,15 @@ EMBEDLAB_INLINE Value read(const void* from) {
 template <class Value>
 EMBEDLAB_INLINE void write(void* to, Value value, [[maybe_unused]] bool streaming = false) {
 #ifdef EMBEDLAB_AVX2
-  if constexpr (sizeof value == 32) {
-    if (streaming) return _mm256_stream_si256(static_cast<__m256i*>(to), __m256i(value));
-  } else if constexpr (sizeof value == 16) {
-    if (streaming) return _mm_stream_si128(static_cast<__m128i*>(to), __m128i(value));
+  if constexpr (sizeof value == 32 || sizeof value == 16) {
+    if (streaming) {
+      if constexpr (sizeof value == 32) _mm256_stream_si256(static_cast<__m256i*>(to), __m256i(value));
+      else _mm_stream_si128(static_cast<__m128i*>(to), __m128i(value));
+      // Keeps the compiler from reordering such writes: a line that is filled in bits and pieces goes out
+      // slowly.
+      asm volatile("" ::: "memory");
+      return;
+    }
   }
 #endif
   memcpy(to, &value, sizeof value);
@@ -61,6 +66,14 @@ EMBEDLAB_INLINE void prefetch(uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));
 }
 EMBEDLAB_INLINE void prefetch(const void* address) { __builtin_prefetch(address); }
+
+// Hides where a pointer came from. The compiler then reaches a tile's vectors by constant offsets from it,
+// instead of spending a register and an addition on each.
+template <class T>
+EMBEDLAB_INLINE T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
 
 template <class T>
 struct Simd {
@@ -143,16 +156,18 @@ struct RowView {
   int64_t col_stride;
   Acc<T> factor;
 
+  EMBEDLAB_INLINE RowView from(int64_t col) const { return {data + col * col_stride, col_stride, factor}; }
+
   template <class Lanes>
   EMBEDLAB_INLINE typename Lanes::Value load(int64_t col) const {
     T staged[Lanes::kWidth];
-    const T* from = data + col;
+    const T* at = data + col;
     if (__builtin_expect(col_stride != 1, 0)) {
       for (int k = 0; k < Lanes::kWidth; ++k) staged[k] = data[(col + k) * col_stride];
-      from = staged;
+      at = staged;
     }
-    if (factor == 1) return Lanes::load(from);
-    Lanes::store(staged, Lanes::load(from) * factor);
+    if (factor == 1) return Lanes::load(at);
+    Lanes::store(staged, Lanes::load(at) * factor);
     return Lanes::load(staged);
   }
 };

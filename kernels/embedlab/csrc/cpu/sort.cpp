@@ -4,45 +4,13 @@
 #include <vector>
 
 #include "cpu/kernels.h"
-#include "cpu/memory.h"
+#include "cpu/partition.h"
 
 namespace embedlab::cpu {
 namespace {
 
-constexpr int kMaxDigitBits = 11;
 constexpr int64_t kFewWords = 48;       // up to here, a comparison sort beats clearing a histogram
-constexpr int64_t kBlockWords = 16384;  // a block and its copy fit in the L2 cache
 constexpr int64_t kBucketWords = 4096;  // a bucket and its copy stay close to the L1 cache
-constexpr int64_t kMaxBlocks = 256;
-
-// Moves words to `to` in the order of `bits` bits at `shift`, and leaves each digit's end in `ends`. Digits
-// are read four at a time, ahead of the stores, so that no load waits for a store's address.
-void counting_pass(const uint64_t* from, int64_t count, int shift, int bits, int64_t* ends, uint64_t* to) {
-  const uint64_t mask = (uint64_t(1) << bits) - 1;
-  const int64_t whole = count / 4 * 4;
-  std::fill_n(ends, mask + 1, 0);
-  for (int64_t i = 0; i < whole; i += 4) {
-    uint64_t digits[4];
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < 4; ++k) digits[k] = from[i + k] >> shift & mask;
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < 4; ++k) ++ends[digits[k]];
-  }
-  for (int64_t i = whole; i < count; ++i) ++ends[from[i] >> shift & mask];
-  int64_t start = 0;
-  for (uint64_t digit = 0; digit <= mask; ++digit) start += std::exchange(ends[digit], start);
-  for (int64_t i = 0; i < whole; i += 4) {
-    uint64_t words[4];
-    int64_t places[4];
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < 4; ++k) words[k] = from[i + k];
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < 4; ++k) places[k] = ends[words[k] >> shift & mask]++;
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < 4; ++k) to[places[k]] = words[k];
-  }
-  for (int64_t i = whole; i < count; ++i) to[ends[from[i] >> shift & mask]++] = from[i];
-}
 
 int passes_for(int64_t count, int bits) {
   return count <= kFewWords ? 0 : int(ceil_div(bits, std::min(bits_for(count), kMaxDigitBits)));
@@ -54,42 +22,27 @@ uint64_t* sort_locally(uint64_t* words, uint64_t* other, int64_t count, int shif
   const int passes = passes_for(count, bits), digit_bits = passes ? int(ceil_div(bits, passes)) : 0;
   int64_t ends[1 << kMaxDigitBits];
   for (int pass = 0; pass < passes; ++pass, std::swap(words, other)) {
-    counting_pass(words, count, shift + pass * digit_bits, digit_bits, ends, other);
+    counting_pass(words, count, {shift + pass * digit_bits, digit_bits}, ends, other);
   }
   return words;
 }
 
-// Cores may sit on different dies, where a cache line that two of them write costs more than DRAM. So workers
-// never scatter into shared memory. Each splits its own blocks by the keys' top bits; then each collects
-// whole buckets from all the blocks, reading in order, and finishes them in its own cache.
+// Splits the words by their keys' top bits. Each worker then collects whole buckets and sorts them in its
+// cache.
 void sort_in_buckets(Host& host, int64_t count, int shift, int key_bits, const FillWords& fill,
                      uint64_t* split, uint64_t* sorted) {
   const int workers = workers_for(host, count * 8);
-  const int64_t blocks = std::min(ceil_div(ceil_div(count, kBlockWords), workers) * workers,
-                                  std::max<int64_t>(kMaxBlocks, workers));
   const int top_bits = std::min({key_bits, bits_for(count / kBucketWords), kMaxDigitBits}),
             low_bits = key_bits - top_bits;
-  const int64_t buckets = int64_t(1) << top_bits;
-  const PerWorker<int64_t> ends(host, int(blocks), buckets);
-
-  for_workers(host, workers, [&](int worker) {
-    const int64_t first = share(blocks, worker, workers);
-    uint64_t* const staged = sorted + share(count, first, blocks);
-    for (int64_t block = first; block < share(blocks, worker + 1, workers); ++block) {
-      const int64_t begin = share(count, block, blocks), end = share(count, block + 1, blocks);
-      fill(staged, begin, end, shift);
-      counting_pass(staged, end - begin, shift + low_bits, top_bits, ends[int(block)], split + begin);
-    }
-  });
-
-  std::vector<int64_t> starts(buckets + 1);
-  for (int block = 0; block < blocks; ++block) {
-    for (int64_t bucket = 0; bucket < buckets; ++bucket) starts[bucket + 1] += ends[block][bucket];
-  }
-  const auto size = [&](int64_t bucket) { return starts[bucket + 1] - starts[bucket]; };
+  const Partition partition(
+      host, workers, count, {shift + low_bits, top_bits},
+      [&](uint64_t* words, int64_t begin, int64_t end) { fill(words, begin, end, shift); }, split, sorted);
+  const int64_t buckets = partition.buckets();
+  const auto size = [&](int64_t bucket) { return partition.size(bucket); };
   const auto finish = [&](int64_t bucket, uint64_t* words, uint64_t* other) {
     const uint64_t* result = sort_locally(words, other, size(bucket), shift, low_bits);
-    if (result != sorted + starts[bucket]) std::copy_n(result, size(bucket), sorted + starts[bucket]);
+    if (result != sorted + partition.start(bucket))
+      std::copy_n(result, size(bucket), sorted + partition.start(bucket));
   };
   // A bucket too large for a worker's buffer waits until `split` is free to serve as one.
   const int64_t capacity = low_bits ? std::min(4 * kBlockWords, count / (4 * workers)) : 0;
@@ -101,27 +54,25 @@ void sort_in_buckets(Host& host, int64_t count, int shift, int key_bits, const F
 
   for_workers(host, workers, [&](int worker) {
     const auto first_bucket = [&](int w) {
-      return first_where(0, buckets,
-                         [&](int64_t b) { return starts[b] + size(b) / 2 >= share(count, w, workers); });
+      return first_where(0, buckets, [&](int64_t b) {
+        return partition.start(b) + size(b) / 2 >= share(count, w, workers);
+      });
     };
     for (int64_t bucket = first_bucket(worker), stop = first_bucket(worker + 1); bucket < stop; ++bucket) {
       const bool now = size(bucket) <= capacity;
-      uint64_t *words = sorted + starts[bucket], *other = buffers[worker];
+      uint64_t *words = sorted + partition.start(bucket), *other = buffers[worker];
       if (now && passes_for(size(bucket), low_bits) % 2) std::swap(words, other);
       uint64_t* to = words;
-      for (int block = 0; block < blocks; ++block) {
-        const uint64_t* from = split + share(count, block, blocks);
-        to = std::copy(from + (bucket ? ends[block][bucket - 1] : 0), from + ends[block][bucket], to);
-        prefetch_span(from + ends[block][bucket], 4 * kLine);
-      }
+      partition.for_pieces(
+          bucket, [&](const uint64_t* begin, const uint64_t* end) { to = std::copy(begin, end, to); });
       if (now) finish(bucket, words, other);
     }
   });
   if (oversized.empty()) return;
   for_tasks(host, std::min<int>(workers, oversized.size()), oversized.size(), [&](int64_t task, int) {
     const int64_t bucket = oversized[task];
-    uint64_t* const words = sorted + starts[bucket];
-    if (!std::is_sorted(words, words + size(bucket))) finish(bucket, words, split + starts[bucket]);
+    uint64_t* const words = sorted + partition.start(bucket);
+    if (!std::is_sorted(words, words + size(bucket))) finish(bucket, words, split + partition.start(bucket));
   });
 }
 
@@ -177,10 +128,13 @@ const int64_t* rank_runs(Host& host, const Sorted& sorted, int workers, int64_t 
   return ranks;
 }
 
-void Kernels::count_frequencies(Host& host, const Entries& given, int64_t* out) const {
-  Entries entries = given;
+Sorted sort_with_padding(Host& host, Entries entries) {
   entries.padding = -1;
-  const Sorted sorted = sort_entries(host, entries, nullptr);
+  return sort_entries(host, entries, nullptr);
+}
+
+void Kernels::count_frequencies(Host& host, const Entries& entries, int64_t* out) const {
+  const Sorted sorted = sort_with_padding(host, entries);
   for_runs(host, sorted, 16, [&](int64_t, int64_t begin, int64_t end) {
     for (int64_t p = begin; p < end; ++p) out[sorted.payload(p)] = end - begin;
   });

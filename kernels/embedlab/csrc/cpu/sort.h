@@ -55,6 +55,8 @@ Sorted sort_words(Host&, int64_t count, int64_t keys, bool drops, int64_t payloa
 // Checks the entries' indices and sorts them by row, without padding. The payload is the entry's bag, or its
 // position where `bags` is null.
 Sorted sort_entries(Host&, const Entries&, const Bags* bags);
+// The same by position, with padding as a row like any other.
+Sorted sort_with_padding(Host&, Entries);
 
 // Calls visit(key, begin, end) for each run, in parallel. `word_bytes` is about what one word makes it move.
 template <class Visit>

@@ -118,7 +118,8 @@ const Acc<T>* resolve_positions(Host& host, Sorted& sorted, const Entries& entri
     uint64_t* const words = const_cast<uint64_t*>(sorted.words);
     const T* const given = static_cast<const T*>(entries.weights);
     for (int64_t p = begin; p < end; ++p) {
-      const int64_t i = sorted.payload(p);
+      const int64_t i = sorted.payload(p), coming = sorted.payload(std::min(p + 32, end - 1));
+      prefetch(given + coming), prefetch(bag + coming);
       weights[p] = widen(given[i]);
       words[p] = uint64_t(sorted.key(p)) << shift | bag[i];
     }

@@ -1,7 +1,7 @@
 // The backward without a sort, for narrow tables that fit in the cache and are hit often.
 //
 // Each worker owns a range of rows, reads all the indices, and adds its own terms in source order. As in
-// scatter_strips.h, a row's sum moves to a list when a term finds its chunk full, and that list is the next
+// chunked_sums.h, a row's sum moves to a list when a term finds its chunk full, and that list is the next
 // level.
 #include "cpu/memory.h"
 #include "cpu/spread.h"

@@ -19,11 +19,20 @@ void expand(const Matrix grad, const Entries entries, const Bags bags, const Acc
                           : entries.weights ? widen(static_cast<const T*>(entries.weights)[i])
                                             : 1;
     const T* from = static_cast<const T*>(grad.data) + b * grad.row_stride;
-    for (int64_t c = 0; c < cols; c += Lanes::kWidth) {
-      const int64_t col = std::min(c, cols - Lanes::kWidth);
-      auto term = Lanes::load(from + col) * weight;
-      if (entries.frequencies) term /= Acc<T>(entries.frequencies[i]);
-      Lanes::store(out + k * cols + col, term, streaming);
+    T* const to = out + k * cols;
+    const auto write_row = [&](bool stream, auto scale) EMBEDLAB_LAMBDA {
+      const int64_t last = cols - Lanes::kWidth;
+      EMBEDLAB_UNROLL_BY(4)
+      for (int64_t c = 0; c < last; c += Lanes::kWidth)
+        Lanes::store(to + c, scale(Lanes::load(from + c)), stream);
+      Lanes::store(to + last, scale(Lanes::load(from + last)), stream);
+    };
+    const auto weighted = [weight](auto value) EMBEDLAB_LAMBDA { return value * weight; };
+    if (entries.frequencies) {
+      write_row(streaming,
+                [&, count = Acc<T>(entries.frequencies[i])](auto value) { return weighted(value) / count; });
+    } else {
+      streaming ? write_row(true, weighted) : write_row(false, weighted);
     }
   }
 }
@@ -34,6 +43,7 @@ void Kernels::spread_terms(Host& host, const Matrix& grad, const Entries& entrie
                            const int64_t* kept, int64_t count, void* out) const {
   check_offsets(host, bags, entries.count);
   check_indices(host, entries);
+  if (grad.cols == 0) return;
   host.stage("embedlab::expand");
   const int64_t cols = grad.cols, row_bytes = cols * grad.element_size;
   with_dtype(grad.dtype, [&]<class T>(T) {

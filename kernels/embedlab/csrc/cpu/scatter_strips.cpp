@@ -1,63 +1,10 @@
 // The elementwise scatter without a sort, for outputs whose strips fit in the cache.
-//
-// One worker adds a strip's terms in source order, straight into accumulators, and counts them. When an
-// element's count reaches kChunk, its sum moves to a list. That list then holds the terms of the next level,
-// in order.
-#pragma once
-
-#include <utility>
-
-#include "cpu/memory.h"
-#include "cpu/picks.h"
+// One worker adds a strip's terms in source order, straight into accumulators.
+#include "cpu/chunked_sums.h"
+#include "cpu/scatter.h"
 
 namespace embedlab::cpu {
-
-template <class A>
-class ChunkedSums {
- public:
-  struct Spill {
-    int64_t slot;
-    A sum;
-  };
-  // Each full chunk spills once, and may bring its element's last chunk along.
-  static int64_t spill_capacity(int64_t terms) { return 2 * (terms / kChunk); }
-
-  // `sums` and `counts` start as zeros.
-  ChunkedSums(A* sums, uint8_t* counts, Spill* spills)
-      : sums_(sums), counts_(counts), spills_(spills), end_(spills) {}
-
-  EMBEDLAB_INLINE void add(int64_t slot, A term) {
-    sums_[slot] += term;
-    if (__builtin_expect(++counts_[slot] == kChunk, 0)) spill(slot);
-  }
-
-  EMBEDLAB_INLINE void prefetch_slot(uint64_t slot) const {
-    prefetch(uintptr_t(sums_) + slot * sizeof(A));
-    prefetch(uintptr_t(counts_) + slot);
-  }
-
-  // Leaves the finished sums in `sums`.
-  void finish() {
-    while (end_ != spills_) {
-      for (const Spill *full = spills_, *stop = end_; full != stop; ++full) {
-        if (counts_[full->slot]) spill(full->slot);
-      }
-      // The next level's spills overwrite entries that have been read already.
-      for (const Spill *term = spills_, *stop = std::exchange(end_, spills_); term != stop; ++term)
-        add(term->slot, term->sum);
-    }
-  }
-
- private:
-  EMBEDLAB_INLINE void spill(int64_t slot) {
-    *end_++ = {slot, std::exchange(sums_[slot], A(0))};
-    counts_[slot] = 0;
-  }
-
-  A* sums_;
-  uint8_t* counts_;
-  Spill *spills_, *end_;
-};
+namespace {
 
 // Adds from[k * grad_stride] to the slot index[k * index_stride] * along + k * across, for k below `count`.
 template <class T, class Index>
@@ -85,25 +32,13 @@ EMBEDLAB_INLINE void add_terms(ChunkedSums<Acc<T>>& sums, const Index* index, co
   }
 }
 
-// Rounds `count` sums into `to` and clears them for the next strip.
-template <class T>
-EMBEDLAB_INLINE void drain(T* to, Acc<T>* sums, int64_t count, bool streaming) {
-  using Lanes = Simd<T>;
-  int64_t c = 0;
-  for (; c + Lanes::kWidth <= count; c += Lanes::kWidth) {
-    Lanes::store(to + c, read<typename Lanes::Value>(sums + c), streaming);
-    write(sums + c, typename Lanes::Value{});
-  }
-  for (; c < count; ++c) to[c] = narrow<T>(std::exchange(sums[c], Acc<T>(0)));
-}
-
-inline int64_t strip_width(const Picks& picks, int element_size) {
+int64_t strip_width(const Picks& picks, int element_size) {
   return std::min<int64_t>(picks.inner, kLine / element_size);
 }
 
 template <class T, class Index>
-void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Index* index, PickCheck check,
-                    T* out) {
+void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* index, PickCheck check,
+                T* out) {
   using A = Acc<T>;
   using Sums = ChunkedSums<A>;
   host.stage("embedlab::reduce");
@@ -113,9 +48,7 @@ void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Ind
                 bytes = element_count(shared) * 16 + out_bytes;
   const int workers = int(std::min<int64_t>(workers_for(host, bytes), strips.count));
   const int64_t tasks = std::min(strips.count, tasks_for(workers, bytes));
-  const PerWorker<A> all_sums(host, workers, slots);
-  const PerWorker<uint8_t> all_counts(host, workers, slots);
-  const PerWorker<typename Sums::Spill> all_spills(host, workers, Sums::spill_capacity(shared.count * width));
+  Accumulators<A> all(host, workers, slots, shared.count * width);
   const bool contiguous = width == shared.inner;
   // Strips narrower than the output write one line a row, which the hardware cannot prefetch: stream those
   // sooner.
@@ -123,13 +56,10 @@ void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Ind
                                     : worth_streaming(4 * out_bytes) && shared.inner % width == 0;
 
   for_tasks(host, workers, tasks, [&, picks = shared, grad, check, width](int64_t task, int worker) {
-    A* const sums = all_sums[worker];
-    if (task == worker) std::fill_n(sums, slots, A(0));  // its first task; `drain` clears them from then on
     for (int64_t s = share(strips.count, task, tasks), stop = share(strips.count, task + 1, tasks); s < stop;
          ++s) {
       const Strip strip = strips[s];
-      memset(all_counts[worker], 0, slots);
-      Sums strip_sums(sums, all_counts[worker], all_spills[worker]);
+      Sums strip_sums = all.of(worker);
       const Index* at = index + strip.outer * picks.outer_stride + strip.col * picks.inner_stride;
       const T* from =
           static_cast<const T*>(grad.data) + strip.outer * grad.outer_stride + strip.col * grad.inner_stride;
@@ -158,13 +88,51 @@ void scatter_strips(Host& host, const Cube& grad, const Picks& shared, const Ind
         add_run(picks.count, picks.along_stride, grad.along_stride, 1, 0);
       }
       strip_sums.finish();
+      memset(strip_sums.counts(), 0, slots);
 
+      A* const sums = strip_sums.sums();
       T* const to = out + strip.outer * picks.rows * picks.inner + strip.col;
       if (contiguous) drain(to, sums, slots, streaming);
       for (int64_t row = 0; !contiguous && row < picks.rows; ++row)
         drain(to + row * picks.inner, sums + row * width, strip.width, streaming);
     }
   });
+}
+
+struct Sharing {
+  int64_t strips, threads, strip_bytes;
+
+  Sharing(Host& host, const Cube& grad, const Picks& picks) {
+    const int64_t width = strip_width(picks, grad.element_size);
+    strips = Strips(picks, width).count;
+    threads = workers_for(host, element_count(picks) * 16);
+    strip_bytes = picks.rows * width * (grad.element_size == 8 ? 9 : 5);
+  }
+};
+
+}  // namespace
+
+// Strips cost a pass over accumulators the size of the output, and give a whole strip to one worker.
+bool suits_strips(Host& host, const Cube& grad, const Picks& picks) {
+  const Sharing sharing(host, grad, picks);
+  const int64_t accumulators = std::min(sharing.threads, sharing.strips) * sharing.strip_bytes;
+  return picks.rows > 0 && picks.rows <= 32 * picks.count && accumulators <= 20 * element_count(picks) &&
+         sharing.strips * 6 >= sharing.threads;
+}
+
+bool strips_are_best(Host& host, const Cube& grad, const Picks& picks) {
+  const Sharing sharing(host, grad, picks);
+  return sharing.strip_bytes <= 1 << 20 && sharing.strips * 3 >= sharing.threads;
+}
+
+void scatter_strips(Host& host, const Cube& grad, const Picks& picks, void* out) {
+  IndexGuard guard(picks.rows);
+  with_dtype(grad.dtype, [&]<class T>(T) {
+    with_indices(picks.index, [&](const auto* index) {
+      add_strips(host, grad, picks, index, {guard.check(), picks.skip_empty}, static_cast<T*>(out));
+    });
+  });
+  guard.raise_if_failed(host);
 }
 
 }  // namespace embedlab::cpu
