@@ -14,6 +14,19 @@ EMBEDLAB_INLINE void copy_row(char* to, const char* from, int64_t bytes, uintptr
   write(to + bytes - sizeof(Word), read<Word>(from + bytes - sizeof(Word)));
 }
 
+// The same for a row of more than a cache line, which spreads its prefetches among the copies.
+EMBEDLAB_INLINE void copy_long_row(char* to, const char* from, int64_t bytes, uintptr_t coming) {
+  int64_t at = 0;
+  for (; at + kLine < bytes; at += kLine) {
+    prefetch(coming + at);
+    write(to + at, read<Block>(from + at));
+    write(to + at + sizeof(Block), read<Block>(from + at + sizeof(Block)));
+  }
+  prefetch(coming + at), prefetch(coming + bytes - 1);
+  if (bytes - at > int64_t(sizeof(Block))) write(to + at, read<Block>(from + at));
+  write(to + bytes - sizeof(Block), read<Block>(from + bytes - sizeof(Block)));
+}
+
 // rows.at(i) is the checked source of output row i, or null for zeros. rows.address(i) is the same,
 // unchecked.
 template <class Rows>
@@ -45,10 +58,12 @@ void copy_rows(Host& host, const Rows& shared_rows, int64_t count, int64_t row_b
     if (streaming && row_bytes % 16 == 0) {
       return each([](char* to, const char* from, int64_t bytes, uintptr_t coming) EMBEDLAB_LAMBDA {
         prefetch_span(coming, bytes);
+        EMBEDLAB_UNROLL_BY(4)
         for (int64_t at = 0; at < bytes; at += 16) write(to + at, read<Vector<uint64_t, 2>>(from + at), true);
       });
     }
-    if (row_bytes >= 32) by_words(Block{});
+    if (row_bytes > kLine) each([](auto... args) EMBEDLAB_LAMBDA { copy_long_row(args...); });
+    else if (row_bytes >= 32) by_words(Block{});
     else if (row_bytes >= 16) by_words(Vector<uint64_t, 2>{});
     else if (row_bytes >= 8) by_words(uint64_t{});
     else if (row_bytes >= 4) by_words(uint32_t{});

@@ -27,19 +27,22 @@ struct Lookahead {
   int64_t rows, offset;
 };
 
-// For the tile at byte `offset` of a `group` of rows, which `left` more rows follow. Narrow rows look
+// For the tile at column `col` of a `group` of rows, which `left` more rows follow. Narrow rows look
 // `distance` rows ahead. Wide ones are streams: they look further along themselves, and on into the next
 // group.
-EMBEDLAB_INLINE Lookahead look_ahead(int64_t row_bytes, int64_t offset, int64_t distance, int64_t group,
+template <class T>
+EMBEDLAB_INLINE Lookahead look_ahead(int64_t cols, int64_t col, int64_t distance, int64_t group,
                                      int64_t left) {
-  constexpr int64_t kLead = 512;
-  if (row_bytes < 2 * kLead || group < 4 || group > 64) return {std::min(distance, left), offset};
-  if (offset + kLead < row_bytes) return {0, offset + kLead};
-  return {std::min(group, left), offset + kLead - row_bytes};
+  const int64_t row_bytes = cols * sizeof(T), offset = col * sizeof(T);
+  if (cols < 256 || group < 4 || group > 64) return {std::min(distance, left), offset};
+  const int64_t further = offset + std::min<int64_t>(512, row_bytes / 2);
+  return further < row_bytes ? Lookahead{0, further} : Lookahead{std::min(group, left), further - row_bytes};
 }
 
+// The loop's length does not depend on where the span starts, which no branch predictor could guess.
 EMBEDLAB_INLINE void prefetch_span(uintptr_t begin, int64_t bytes) {
-  for (uintptr_t line = begin & -uintptr_t(kLine); line < begin + bytes; line += kLine) prefetch(line);
+  for (int64_t at = 0; at < bytes - 1; at += kLine) prefetch(begin + at);
+  prefetch(begin + bytes - 1);
 }
 EMBEDLAB_INLINE void prefetch_span(const void* begin, int64_t bytes) {
   prefetch_span(uintptr_t(begin), bytes);

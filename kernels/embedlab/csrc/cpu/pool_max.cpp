@@ -63,8 +63,7 @@ struct BagMax {
     const int64_t cols = table.cols, start = std::min(tile * kWidth, cols - kWidth),
                   last = std::min((tile + Size - 1) * kWidth, cols - kWidth) - start;
     const auto col = [&](int k) EMBEDLAB_LAMBDA { return Size == 1 || k + 1 < Size ? k * kWidth : last; };
-    const Lookahead ahead =
-        look_ahead(cols * sizeof(T), start * sizeof(T), distance, end - begin, entries.count - end);
+    const Lookahead ahead = look_ahead<T>(cols, start, distance, end - begin, entries.count - end);
     const uintptr_t base = uintptr_t(table.data) + ahead.offset, stride = table.row_stride * sizeof(T);
     const int64_t leader = check(entries.indices[begin]);
     typename Lanes::Value best[Size];

@@ -156,9 +156,9 @@ class RowSum {
                                           const Ends& ends) const {
     const Terms terms = given;  // a copy that the stores below cannot alias
     const int64_t start = column(first), last = column(first + Size - 1) - start;
-    const Lookahead ahead =
-        Terms::kRepeats ? look_ahead(row_bytes(), start * sizeof(T), ahead_, end - begin, terms.count - end)
-                        : Lookahead{std::min(ahead_, terms.count - end), start * int64_t(sizeof(T))};
+    const Lookahead ahead = Terms::kRepeats
+                                ? look_ahead<T>(cols_, start, ahead_, end - begin, terms.count - end)
+                                : Lookahead{std::min(ahead_, terms.count - end), start * int64_t(sizeof(T))};
     const auto col = [&](int k) EMBEDLAB_LAMBDA { return Size == 1 || k + 1 < Size ? k * kWidth : last; };
     Value sums[Size] = {};
     if (ends.from) {

@@ -6,7 +6,7 @@
 namespace embedlab::cpu {
 
 bool suits_strips(Host&, const Cube& grad, const Picks&);
-// Whether strips also fit in the cache and keep every worker busy.
+// Whether strips also fit in the cache and keep enough workers busy.
 bool strips_are_best(Host&, const Cube& grad, const Picks&);
 void scatter_strips(Host&, const Cube& grad, const Picks&, void* out);
 

@@ -122,7 +122,9 @@ bool suits_strips(Host& host, const Cube& grad, const Picks& picks) {
 
 bool strips_are_best(Host& host, const Cube& grad, const Picks& picks) {
   const Sharing sharing(host, grad, picks);
-  return sharing.strip_bytes <= 1 << 20 && sharing.strips * 3 >= sharing.threads;
+  if (sharing.strips >= sharing.threads) return sharing.strip_bytes <= 1 << 20;
+  // Tiles cost about three times as much for each term as a strip that stays in the L2 cache.
+  return sharing.strip_bytes <= 512 << 10 && sharing.strips * 3 >= sharing.threads;
 }
 
 void scatter_strips(Host& host, const Cube& grad, const Picks& picks, void* out) {
