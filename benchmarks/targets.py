@@ -6,9 +6,10 @@ Each run gets a column. Runs need `--peers` for the best-peer lines to mean what
 """
 
 import argparse
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from scipy.stats import gmean
@@ -24,9 +25,10 @@ ATOMIC = ["torch", "torch-index-add", "embedlab-index-add"]
 class Target:
     name: str
     cases: str  # a DataFrame.query over `races`
-    against: str  # one of its columns of seconds
+    against: str  # one of its columns
     goal: float
     summary: Callable[[pd.Series], float] = gmean
+    ours: str = "ours"  # the column that `against` is divided by
 
 
 PLAIN = "sparse == '' and not clips and mode != 'max'"
@@ -50,6 +52,15 @@ TARGETS = {
         Target("5 lookups, forward plus backward: worst", "phase == 'step'", "stock", 1, min),
         Target("over 100 us, over the best peer: worst", "ours > 1e-4", "peer", 0.95, min),
         Target("over 64 MB, share of the floor's speed: worst", "floor_bytes > 64e6", "floor_s", 0.8, min),
+        Target("scaling, the floor's growth over ours: worst", "scaled > 0", "scaled", 1, min),
+        Target(
+            "backward's memory, allowed over used: worst",
+            "phase == 'backward' and sparse != 'returned'",
+            "allowed_bytes",
+            1,
+            min,
+            "scratch_bytes",
+        ),
     ],
     "cuda": [
         Target(
@@ -74,6 +85,26 @@ TARGETS = {
 }
 
 
+def allowed_scratch(row: Mapping[Any, Any]) -> float:
+    """Beyond its output: the chunk sums, 24 bytes for each sorted entry, and 4 for each row and thread."""
+    lookups, rows, dim = row["lookups"], row["rows"], row["dim"]
+    if row["mode"] == "max":
+        entries, width = row["bags"] * dim, 1
+    else:
+        elementwise = {"dim0": (lookups * dim, 1), "dim1": (rows * dim, 1), "column": (rows, 1)}
+        entries, width = elementwise.get(row["layout"], (lookups, dim))
+    chunk_sums = 2 * entries / 64 * width * (8 if row["dtype"] == "float64" else 4)
+    return chunk_sums + 24 * entries + 4 * rows * row["threads"]
+
+
+def scaled_seconds(ours: pd.DataFrame) -> pd.Series:
+    """What each variation of `scale-base` may cost: the base's time, grown as the floor grows."""
+    base = ours[ours.workload == "scale-base"].set_index("dtype")
+    varied = ours[ours.workload.isin(["scale-10x-lookups", "scale-10x-rows", "scale-hot-row"])]
+    # Cases of one run share their bandwidths, so the floor's growth does not drift.
+    return varied.floor_s * varied["dtype"].map(base.time_median_s / base.floor_s).astype(float)
+
+
 def races(rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each case: our seconds, and those of whatever we are measured against."""
     rows = rows[rows.suite.isin(OPS) & (rows.status == "ok")]
@@ -93,6 +124,11 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
         atomic=times[ATOMIC].min(axis=1),
         copy=ours.floor_bytes.astype(float) / ours.copy_bytes_per_s,
         floor_bytes=ours.floor_bytes.astype(float),
+        scaled=scaled_seconds(ours),
+        allowed_bytes=[
+            allowed_scratch(row) for row in ours.fillna({"mode": "", "layout": ""}).to_dict("records")
+        ],
+        scratch_bytes=(ours.peak_bytes - ours.output_bytes).astype(float).clip(lower=1),
         sparse=ours["sparse"].fillna(""),
         mode=ours["mode"].fillna(""),
         padded=ours.padding_idx.notna(),
@@ -102,7 +138,7 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
 
 def ratios(table: pd.DataFrame, target: Target) -> pd.Series:
     chosen = table.query(target.cases)
-    return (chosen[target.against] / chosen.ours).dropna()
+    return (chosen[target.against] / chosen[target.ours]).dropna()
 
 
 def report(runs: dict[str, pd.DataFrame], targets: list[Target]) -> Iterator[str]:
@@ -122,7 +158,7 @@ def report(runs: dict[str, pd.DataFrame], targets: list[Target]) -> Iterator[str
         for table in runs.values():
             found = ratios(table, target)
             for case, ratio in found[found < target.goal].sort_values().items():
-                rival = table.peer_name[case] if target.against == "peer" else target.against
+                rival = table.peer_name[str(case)] if target.against == "peer" else target.against
                 yield f"| `{case}` | {rival} | {ratio:.2f} |"
 
 

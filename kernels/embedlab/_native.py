@@ -29,7 +29,7 @@ def cpu_library() -> Library:
     native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
     sources = sorted((CSRC / "cpu").glob("*.cpp"))
     flags = ["-O2", native, "-fno-math-errno", "-fno-strict-aliasing", "-Wno-psabi"]
-    return Library("cpu", "the CPU kernels, about a minute", sources, cxx_flags=flags)
+    return Library("cpu", "the CPU kernels, a minute or two", sources, cxx_flags=flags)
 
 
 def load(device_type: str = "cpu") -> None:

@@ -69,15 +69,11 @@ class ChunkedSums {
 template <class A>
 class Accumulators {
  public:
-  Accumulators(Host& host, int workers, int64_t slots, int64_t terms)
-      : slots_(slots),
-        sums_(host, workers, slots),
-        counts_(host, workers, slots),
-        spills_(host, workers, ChunkedSums<A>::spill_capacity(terms)),
-        cleared_(workers) {}
+  Accumulators(Host& host, int workers, int64_t slots)
+      : slots_(slots), sums_(host, workers, slots), counts_(host, workers, slots), cleared_(workers) {}
 
-  ChunkedSums<A> of(int worker) {
-    ChunkedSums<A> sums(sums_[worker], counts_[worker], spills_[worker]);
+  ChunkedSums<A> of(int worker, typename ChunkedSums<A>::Spill* spills) {
+    ChunkedSums<A> sums(sums_[worker], counts_[worker], spills);
     if (!cleared_[worker]) sums.clear(slots_), cleared_[worker] = true;
     return sums;
   }
@@ -86,7 +82,6 @@ class Accumulators {
   int64_t slots_;
   PerWorker<A> sums_;
   PerWorker<uint8_t> counts_;
-  PerWorker<typename ChunkedSums<A>::Spill> spills_;
   std::vector<char> cleared_;
 };
 

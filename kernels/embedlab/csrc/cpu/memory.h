@@ -17,9 +17,10 @@ inline int64_t rows_ahead(int64_t row_bytes) {
   return std::clamp<int64_t>(4096 / std::max<int64_t>(row_bytes, 1), 2, 32);
 }
 
-// Where rows repeat, most are cached already, so it takes a longer look to keep as many misses in flight.
+// Where narrow rows repeat, most are cached already, so it takes a longer look to keep as many misses in
+// flight.
 inline int64_t repeating_rows_ahead(int64_t row_bytes) {
-  return std::clamp<int64_t>(6144 / std::max<int64_t>(row_bytes, 1), 16, 128);
+  return row_bytes >= 256 ? 16 : 8192 / std::max<int64_t>(row_bytes, kLine);
 }
 
 // What to prefetch while reading a tile: the tile at byte `offset` of the row that comes `rows` later.

@@ -48,7 +48,8 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
                 bytes = element_count(shared) * 16 + out_bytes;
   const int workers = int(std::min<int64_t>(workers_for(host, bytes), strips.count));
   const int64_t tasks = std::min(strips.count, tasks_for(workers, bytes));
-  Accumulators<A> all(host, workers, slots, shared.count * width);
+  Accumulators<A> all(host, workers, slots);
+  const PerWorker<typename Sums::Spill> spills(host, workers, Sums::spill_capacity(shared.count * width));
   const bool contiguous = width == shared.inner;
   // Strips narrower than the output write one line a row, which the hardware cannot prefetch: stream those
   // sooner.
@@ -59,7 +60,7 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
     for (int64_t s = share(strips.count, task, tasks), stop = share(strips.count, task + 1, tasks); s < stop;
          ++s) {
       const Strip strip = strips[s];
-      Sums strip_sums = all.of(worker);
+      Sums strip_sums = all.of(worker, spills[worker]);
       const Index* at = index + strip.outer * picks.outer_stride + strip.col * picks.inner_stride;
       const T* from =
           static_cast<const T*>(grad.data) + strip.outer * grad.outer_stride + strip.col * grad.inner_stride;

@@ -70,16 +70,16 @@ void add_tiles(Host& host, const Partition& partition, const Tiling& tiling, T* 
   using Sums = ChunkedSums<float>;
   host.stage("embedlab::reduce");
   const int64_t slots = tiling.slots(), tiles = tiling.tiles();
-  int64_t largest = 0;
-  for (int64_t tile = 0; tile < tiles; ++tile) largest = std::max(largest, partition.size(tile));
-  Accumulators<float> all(host, tiling.workers, slots, largest);
+  Accumulators<float> all(host, tiling.workers, slots);
+  // Each tile has its own part of one list, so that a hot tile's room is not set aside for every worker.
+  auto* const spills = host.scratch_array<Sums::Spill>(Sums::spill_capacity(partition.start(tiles)));
   const bool streaming = worth_streaming(tiling.size * sizeof(T));
 
   for_tasks(host, tiling.workers, tiles, [&](int64_t tile, int worker) {
     T* const to = out + tile * slots;
     const int64_t count = std::min(slots, tiling.size - tile * slots);
     if (partition.size(tile) == 0) return zero(to, count * sizeof(T), streaming);
-    Sums sums = all.of(worker);
+    Sums sums = all.of(worker, spills + Sums::spill_capacity(partition.start(tile)));
     const auto add = [&, mask = slots - 1](uint64_t word) EMBEDLAB_LAMBDA {
       sums.add(word >> kTermBits & mask, bit_cast<float>(uint32_t(word)));
     };

@@ -136,8 +136,12 @@ bool suits_direct(Host& host, const Matrix& grad, const Entries& entries) {
   const int64_t workers = direct_workers(host, entries),
                 sum_bytes = grad.cols * std::max(grad.element_size, 4);
   const int64_t table_bytes = entries.rows * sum_bytes;
-  // Half-precision sums need a float32 table, which may take no more memory than a sort could.
-  const bool fits = grad.element_size > 2 || table_bytes <= 23 * entries.count + 3 * entries.rows * workers;
+  // Half-precision sums need a float32 table, and each worker lists its own chunk sums. Together with the
+  // counts, they may take no more memory than a sort could.
+  const int64_t spills = ChunkedRows<float>::spill_capacity(entries.count);
+  const int64_t scratch =
+      (grad.element_size > 2 ? 0 : table_bytes) + spills * ((workers - 1) * sum_bytes + workers * 8);
+  const bool fits = scratch <= 23 * entries.count + 3 * entries.rows * workers;
   return fits && sum_bytes > 0 && sum_bytes % 32 == 0 && workers <= 4 && sum_bytes * workers <= 256 &&
          table_bytes <= workers * (4 << 20) && entries.rows >= 64 * workers && entries.count >= entries.rows;
 }

@@ -1,0 +1,1 @@
+"""Where a large CPU case spends the time that the floor does not count."""
