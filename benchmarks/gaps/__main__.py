@@ -75,7 +75,7 @@ def measure(batches: list[Inputs], traffic: tuple[int, int], rounds: int) -> dic
     reads = [replay.kernel_reads(inputs) for inputs in batches]
     for loop in replay.LOOPS:
         readers = cycle([replay.reader(pieces, loop) for pieces in reads])
-        timers[loop] = partial(timed, partial(lambda turns: next(turns)(), readers))
+        timers[loop] = partial(timed, partial(lambda turns: next(turns)(), readers), trials["embedlab"].reset)
 
     samples: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds + 1):

@@ -27,6 +27,7 @@ static void read_pieces(int64_t begin, int64_t end, const Pieces pieces, int64_t
     };
     read_part(0, pieces.bytes - shift, skipped, shift);
     if (shift) read_part(pieces.bytes - shift, pieces.bytes, skipped + 1, shift - pieces.bytes);
+    for (int s = 0; pieces.bytes % kLine && s < Streams; ++s) folded ^= piece(i + s)[pieces.bytes - 1];
   }
   [[maybe_unused]] volatile char used = folded;
 }

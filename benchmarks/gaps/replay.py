@@ -1,4 +1,4 @@
-"""The reads that a case's kernel makes, in its order and with nothing else."""
+"""Splits a forward or a backward in two: its large reads with nothing else, and all but those reads."""
 
 import ctypes
 import functools
@@ -39,32 +39,32 @@ def reader(reads: list[Pieces], loop: str) -> Callable[[], None]:
 
 
 def kernel_reads(inputs: Inputs) -> list[Pieces]:
+    """The reads that `with_cached_reads` takes away. A row backward's are in the order that a sort gives."""
     case, upstream = inputs.case, inputs.upstream
     if case.suite == "gather":
         table, _, index = inputs.args
     else:
         index, table = inputs.args[:2]
     layout = case.options.get("layout", "rows")
-    source = inputs.cotangents[0] if inputs.cotangents else table
-    if layout != "rows":
-        dense = upstream if case.phase == "backward" else None if layout == "column" else source
-        tensors = [index] if dense is None else [index, dense]
-        width = _LINE // table.element_size()
-        return [_strips(t, width) if layout == "dim0" else _whole(t) for t in tensors]
+    source = table if upstream is None else upstream
+    if layout == "dim0":
+        return [_strips(tensor, _LINE // table.element_size()) for tensor in (index, source)]
+    if layout == "dim1":
+        return [_whole(index), _whole(source)]
+    if upstream is not None and (layout == "column" or case.options.get("mode") == "max"):
+        return [_whole(upstream)]
 
-    index = (index[:, 0].contiguous() if case.suite == "gather" else index).long()
-    if case.phase != "backward":
-        norms = [_rows(source, index.unique())] if "max_norm" in case.options else []
-        return [_whole(index), *norms, _rows(source, index)]
-    assert upstream is not None
-    if case.options.get("mode") == "max":
-        return [_whole(upstream), _whole(torch.zeros(upstream.shape, dtype=torch.int32))]  # and the argmax
+    index = (index[:, 0] if case.suite == "gather" else index).long()
+    if layout == "column":
+        return [_rows(table.view(-1), torch.arange(len(table)) * table.shape[1] + index)]
+    if upstream is None:
+        norms = [_rows(table, index.unique())] if "max_norm" in case.options else []
+        return [*norms, _rows(table, index)]
     order = index.argsort(stable=True)
     order = order[index[order] != case.options.get("padding_idx", -1)]
     if case.suite == "embedding_bag":
         order = torch.bucketize(order, inputs.args[2].long(), right=True) - 1
-    dots = [_rows(table, index)] if len(inputs.wrt) > 1 else []
-    return [_whole(index), _rows(upstream, order), *dots]
+    return [_rows(upstream, order)]
 
 
 def with_cached_reads(inputs: Inputs) -> Inputs:
@@ -79,12 +79,8 @@ def with_cached_reads(inputs: Inputs) -> Inputs:
     if case.phase == "forward":
         place = 0 if case.suite == "gather" else 1
         args[place] = one_row(args[place])
-    return replace(
-        inputs,
-        args=tuple(args),
-        upstream=None if inputs.upstream is None else one_row(inputs.upstream),
-        cotangents=tuple(map(one_row, inputs.cotangents)),
-    )
+    upstream = None if inputs.upstream is None else one_row(inputs.upstream)
+    return replace(inputs, args=tuple(args), upstream=upstream)
 
 
 def _rows(tensor: Tensor, order: Tensor) -> Pieces:

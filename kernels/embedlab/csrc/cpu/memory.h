@@ -61,6 +61,7 @@ EMBEDLAB_INLINE void stream_span(char* to, int64_t bytes, BlockAt block_at, Plai
 
 EMBEDLAB_INLINE void zero(void* target, int64_t bytes, bool streaming) {
   char* to = static_cast<char*>(target);
+  if (bytes == 0) return;  // an empty tensor's data is null, which memset may not be given
   if (!streaming) return void(memset(to, 0, bytes));
   stream_span(
       to, bytes, [](int64_t) { return Block{}; },

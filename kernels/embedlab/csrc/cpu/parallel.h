@@ -85,7 +85,7 @@ template <class Element>
 class PerWorker {
  public:
   PerWorker(Host& host, int workers, int64_t count)
-      : stride_(ceil_div(count * sizeof(Element), kLine) * kLine + (workers > 1 ? kPage : 0)),
+      : stride_(ceil_div(count * sizeof(Element), kLine) * kLine + (workers > 1 && count ? kPage : 0)),
         data_(count ? host.scratch_array<char>(stride_ * workers) : nullptr) {}
 
   Element* operator[](int worker) const { return reinterpret_cast<Element*>(data_ + worker * stride_); }
