@@ -15,22 +15,22 @@ from functools import partial
 from itertools import cycle
 from math import nan
 from statistics import median
-from time import perf_counter
 
 import torch
 
 from benchmarks.gaps import replay
+from benchmarks.targets import OPS
 from embedlab import probe
 from suites import registry, selection
 from suites.arguments import non_negative_float, positive_int
 from suites.cases import Case
 from suites.errors import UsageError
 from suites.measure import allocator
+from suites.measure.clocks import CpuClock
 from suites.problem import Inputs
 from suites.trial import Trial, make_batches
 
 CPU = torch.device("cpu")
-OPS = ("embedding", "embedding_bag", "gather")
 COLUMNS = ("Stock", "Ours", "Sweep", "Sort, norms", "Reads", "Without reads", "Sweep / ours", "Parts / ours")
 
 Timer = Callable[[], float]
@@ -38,9 +38,7 @@ Timer = Callable[[], float]
 
 def timed(work: Callable[[], object], before: Callable[[], object] = lambda: None) -> float:
     before()
-    start = perf_counter()
-    work()
-    return perf_counter() - start
+    return CpuClock().seconds(work)
 
 
 def preparation_seconds(trial: Trial) -> float:
