@@ -9,10 +9,9 @@ from argparse import ArgumentParser
 import pytest
 import torch
 
-from suites import plugins, registry, selection
+from suites import devices, plugins, registry, selection
 from suites.errors import UsageError
 from suites.measure import facts
-from suites.runner import devices
 from suites.trial import prepare
 
 MUTATING_ROUNDS = 50
@@ -28,11 +27,11 @@ def pytest_generate_tests(metafunc):
     try:
         device = devices.resolve(args.device)[0]
         plugins.load(args.plugin)
-        races = selection.select(args, device.partition(":")[0])
+        races = selection.select(args, device.type, device_bytes=device.capacity())
     except UsageError as error:
         _refuse(str(error))
     entries = [
-        pytest.param(race.case, impl, device, id=f"{race.case.id}/{impl}")
+        pytest.param(race.case, impl, device.name, id=f"{race.case.id}/{impl}")
         for race in races
         for impl in race.impls
     ]
@@ -44,8 +43,8 @@ def _refuse(message):
 
 
 def test_case(benchmark, case, impl, device):
-    if device != "cpu":
-        torch.cuda.set_device(device)
+    devices.get(device).open()
+    facts.use_full_precision()
     try:
         trial = prepare(case, impl, device)
         found = facts.facts(trial)

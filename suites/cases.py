@@ -82,3 +82,4 @@ class Request:
     preset: str = "default"
     device_type: str = "cpu"
     workload: Workload | None = None  # a trace or custom shape, which replaces the preset's workloads
+    device_bytes: int | None = None  # the memory of the smallest device in use, if it is known

@@ -41,7 +41,7 @@ def _parser() -> argparse.ArgumentParser:
     from suites import plugins, selection
     from suites.arguments import positive_float, positive_int
     from suites.comparison.statistics import DEFAULT_THRESHOLD
-    from suites.measure.allocator import ALLOCATORS
+    from suites.devices.allocator import ALLOCATORS
 
     parser = argparse.ArgumentParser(prog="python -m suites.compare", description=__doc__, allow_abbrev=False)
     add = parser.add_argument

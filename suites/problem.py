@@ -30,6 +30,7 @@ class Inputs:
     cotangents: Results = ()
     reset: Callable[[], object] | None = None  # undoes an in-place op before each call, off the clock
     columns: Row = field(default_factory=dict)  # facts about the input, such as distinct_rows
+    wall_clock: bool = False  # the work is partly the host's, which a GPU's own clock would miss
 
 
 @dataclass(frozen=True)

@@ -57,6 +57,10 @@ class Suite(ABC):
         load = case.workload
         return (load.rows + load.lookups) * load.dim * DTYPE_BYTES[case.dtype]
 
+    def host_footprint(self, case: Case) -> int:
+        """The part of the footprint that stays on the host when a GPU runs the case."""
+        return 0
+
     def metrics(self, trial: Trial) -> Row:
         """Further columns for one correct implementation. Called once, after the timing."""
         return {}

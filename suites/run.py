@@ -8,9 +8,9 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-from suites import registry, slurm, store
+from suites import devices, registry, slurm, store
 from suites.errors import UsageError
-from suites.runner import devices, flags, journal, resume
+from suites.runner import flags, journal, resume
 from suites.runner.terminal import note, say
 
 SUCCESS, KERNEL_FAILED, COULD_NOT_RUN, INTERRUPTED = 0, 1, 2, 130
@@ -39,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _list(args: Namespace) -> int:
     from suites.runner import session
 
-    for race in session.plan(args, devices.resolve(args.device)[0].partition(":")[0]):
+    chosen = devices.resolve(args.device)
+    for race in session.plan(args, chosen[0].type, min(device.capacity() for device in chosen)):
         say(f"{race.case.id}  {','.join(race.impls)}")
     return SUCCESS
 

@@ -30,13 +30,18 @@ def add_arguments(parser: ArgumentParser, preset: str = "default") -> None:
     custom.add_arguments(parser)
 
 
-def select(args: Namespace, device_type: str, say: Callable[[str], object] = lambda text: None) -> list[Race]:
+def select(
+    args: Namespace,
+    device_type: str,
+    say: Callable[[str], object] = lambda text: None,
+    device_bytes: int | None = None,
+) -> list[Race]:
     """The races that the flags ask for, in running order. `say` hears what a trace held. Imports torch."""
     registry.load()
     _check_known("--suite", args.suite, registry.SUITES)
     _check_known("--dtype", args.dtype, DTYPE_BYTES)
     _check_known("--impl", args.impl, {name for s in registry.IMPLEMENTATIONS.values() for name in s})
-    request = Request(args.preset, device_type, custom.workload(args, say))
+    request = Request(args.preset, device_type, custom.workload(args, say), device_bytes)
     cases = {case.id: case for case in _cases(args, request)}
     races = [Race(case, impls) for case in cases.values() if (impls := _impls(args, case))]
     if not races:

@@ -1,6 +1,7 @@
 """`--executor slurm`: run the shards as a job array, resubmit lost ones, and merge them into one run."""
 
 import json
+import math
 import os
 import re
 import shutil
@@ -17,13 +18,15 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from suites import store
+from suites import registry, store
 from suites.arguments import positive_int
-from suites.errors import UsageError
+from suites.cases import Case
+from suites.errors import UsageError, cause_in
 from suites.runner.journal import Journal, check_writable, journals
 from suites.runner.terminal import say
 
 ATTEMPTS = 3  # for a shard that is lost without finishing a further case
+_PROCESSES_GIB = 6  # the runner, its workers and the compilers
 _PLAN, _EXIT_CODE, _OUTPUT = "sweep.json", "exit-code", "output.log"
 _SITE_SETTINGS = ("SLURM_CONF", "SLURM_JWT", "SBATCH_")
 
@@ -33,7 +36,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--executor", choices=("local", "slurm"), default="local", help="where to run (default: local)")
     add("--slurm-shards", type=positive_int, default=4, metavar="N", help="jobs in the array (default: 4)")
     add("--slurm-partition", metavar="NAME", help="(default: the cluster's)")
-    add("--slurm-gpus", metavar="[TYPE:]N", help="GPUs for each job (default: 1 if --device is cuda)")
+    add(
+        "--slurm-gpus",
+        type=_gpus,
+        metavar="[TYPE:]N",
+        help="GPUs for each job (default: 1 if --device is cuda)",
+    )
     add("--slurm-time", type=positive_int, default=60, metavar="MINUTES", help="of each job (default: 60)")
     add(
         "--slurm-option",
@@ -43,6 +51,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="NAME[=VALUE]",
         help="any other sbatch option, such as account=ml, mem=64G or exclusive",
     )
+
+
+def _gpus(text: str) -> str:
+    positive_int(text.rpartition(":")[2])
+    return text
 
 
 def _option(text: str) -> str:
@@ -89,17 +102,18 @@ def _plan(args: Namespace, argv: list[str], home: Path) -> Path:
     from suites.runner import session
 
     gpus = args.slurm_gpus or ("1" if "cuda" in args.device.lower() else None)
-    races = session.plan(
-        args, "cuda" if gpus and args.device != "cpu" else "cpu"
-    )  # typos fail before the queue
+    on_gpus = int(gpus.rpartition(":")[2]) if gpus and args.device != "cpu" else 0
+    races = session.plan(args, "cuda" if on_gpus else "cpu")  # typos fail before the queue
     threads = args.threads or 1
-    options = (option.partition("=") for option in args.slurm_option)
+    options = {name: value or True for name, _, value in (o.partition("=") for o in args.slurm_option)}
+    if not any(name.startswith(("mem", "SBATCH_MEM")) for name in (*options, *os.environ)):
+        options["mem"] = f"{_memory_gib([race.case for race in races], on_gpus)}G"
     sbatch = {
         "partition": args.slurm_partition,
         "gpus_per_node": gpus,
         "time": args.slurm_time,
         "cpus_per_task": threads,
-        "additional_parameters": {name: value or True for name, _, value in options},
+        "additional_parameters": options,
     }
     sweep = Sweep(
         [*argv, f"--threads={threads}"], str(Path.cwd()), min(args.slurm_shards, len(races)), sbatch
@@ -108,6 +122,14 @@ def _plan(args: Namespace, argv: list[str], home: Path) -> Path:
     folder.mkdir()
     (folder / _PLAN).write_text(json.dumps(asdict(sweep), indent=1))
     return folder
+
+
+def _memory_gib(cases: list[Case], gpus: int) -> int:
+    """What a job needs of its node. Slurm's default is often 2 GB a CPU."""
+    suites = registry.SUITES
+    most = max((suites[c.suite].host_footprint if gpus else suites[c.suite].footprint)(c) for c in cases)
+    # Footprints are lower bounds, and the timing worker retains its heap while another one runs.
+    return max(1, gpus) * (_PROCESSES_GIB + math.ceil(2 * most / 2**30))
 
 
 def _unfinished(home: Path) -> Path:
@@ -213,7 +235,7 @@ def _exit_code(shard: Path) -> str | None:
 def _raise_if_refused(shard: Path) -> None:
     """The runner stopped by itself, so another job would only say the same."""
     if _exit_code(shard) in ("1", "2"):
-        last = (shard / _OUTPUT).read_text(errors="replace").strip().rpartition("\n")[2]
+        last = cause_in((shard / _OUTPUT).read_text(errors="replace"))
         raise UsageError(
             f"{shard.name} could not run: {last.removeprefix('error: ')} (see {shard / _OUTPUT})"
         )

@@ -47,19 +47,16 @@ class Trial:
             calls = [self._bind(inputs) for inputs in batches]
             self.works = [self._work(call, inputs) for call, inputs in zip(calls, batches, strict=True)]
         self._finish = calls[0].finish
-        self._turns = cycle(self.works)
-
-    def run(self) -> Any:
-        """The timed work, on the next batch."""
-        return next(self._turns)()
+        turns = cycle(self.works)
+        self.run: Callable[[], Any] = lambda: next(turns)()  # the timed work, on the next batch
+        self.wall_clock = self.inputs.wall_clock
 
     def reset(self) -> None:
         if self.inputs.reset:
             self.inputs.reset()
 
     def synchronize(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
+        torch.get_device_module(self.device).synchronize(self.device)
 
     def result(self) -> Results:
         """What the work gives on the first batch, in stock's layout."""

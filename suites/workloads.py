@@ -31,18 +31,24 @@ SQUARE_SKEWED = replace(SQUARE, name="square-skewed", zipf=1.05)
 LOGITS = Workload("logits", 4_096, 30_000, 4_096, zipf=1.05)
 
 
-def recsys(device_type: str) -> Workload:
-    if device_type == "cuda":
-        return Workload("recsys-large", 10_000_000, 128, 2_097_152, zipf=1.05)
-    return Workload("recsys", 1_000_000, 64, 131_072, zipf=1.05)
+_LARGE_GPU_BYTES = 22e9  # a 24 GB card holds the large table, two gradients and the workers' contexts
 
 
-def recsys_ragged(device_type: str) -> Workload:
-    load = recsys(device_type)
+def recsys(device_type: str, device_bytes: int | None = None) -> Workload:
+    if device_type == "cpu":
+        return Workload("recsys", 1_000_000, 64, 131_072, zipf=1.05)
+    if device_bytes and device_bytes < _LARGE_GPU_BYTES:
+        return Workload("recsys-medium", 4_000_000, 128, 1_048_576, zipf=1.05)
+    return Workload("recsys-large", 10_000_000, 128, 2_097_152, zipf=1.05)
+
+
+def recsys_ragged(device_type: str, device_bytes: int | None = None) -> Workload:
+    load = recsys(device_type, device_bytes)
     return replace(load, name=f"{load.name}-ragged", zipf=1.15, ragged=True)
 
 
-def tables(device_type: str) -> list[Workload]:
+def tables(device_type: str, device_bytes: int | None = None) -> list[Workload]:
     """Every workload of the full preset that looks up rows."""
-    loads = [TINY, GPT2, TOKEN_TYPE, NARROW, NARROW_UNIFORM, recsys(device_type), recsys_ragged(device_type)]
+    large = [make(device_type, device_bytes) for make in (recsys, recsys_ragged)]
+    loads = [TINY, GPT2, TOKEN_TYPE, NARROW, NARROW_UNIFORM, *large]
     return [*loads, LLM] if device_type == "cuda" else loads

@@ -21,12 +21,11 @@ import torch
 from benchmarks.gaps import replay
 from benchmarks.targets import OPS
 from embedlab import probe
-from suites import registry, selection
+from suites import devices, registry, selection
 from suites.arguments import non_negative_float, positive_int
 from suites.cases import Case
+from suites.devices import allocator
 from suites.errors import UsageError
-from suites.measure import allocator
-from suites.measure.clocks import CpuClock
 from suites.problem import Inputs
 from suites.trial import Trial, make_batches
 
@@ -38,7 +37,7 @@ Timer = Callable[[], float]
 
 def timed(work: Callable[[], object], before: Callable[[], object] = lambda: None) -> float:
     before()
-    return CpuClock().seconds(work)
+    return devices.get("cpu").seconds(work)
 
 
 def preparation_seconds(trial: Trial) -> float:

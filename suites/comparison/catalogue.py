@@ -49,7 +49,8 @@ def _listing(side: Side, args: Namespace, device: str) -> set[Key] | None:
         f"--device={device}",
         *(f"--dtype={name}" for name in args.dtype or ()),
     ]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (root, (root / KERNELS).parent)))}
+    paths = [root, (root / KERNELS).parent, *filter(None, [os.environ.get("PYTHONPATH")])]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}
     command = [sys.executable, "-P", "-m", "suites.run", "--list", *flags]
     done = subprocess.run(command, env=environment, capture_output=True, text=True)
     if done.returncode:

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from suites.comparison.errors import ComparisonError
-from suites.measure import allocator as allocators
+from suites.devices import allocator as allocators
 
 START_TIMEOUT_S = 300
 

@@ -6,6 +6,7 @@ from statistics import median
 
 import pandas as pd
 
+from suites import devices
 from suites.comparison import control
 from suites.comparison.catalogue import Changes
 from suites.comparison.launcher import ProcessFailed
@@ -13,53 +14,50 @@ from suites.comparison.pairs import Contest, race
 from suites.comparison.sides import Harness, Side
 from suites.comparison.statistics import Timing
 from suites.comparison.table import Key, tabulate
-from suites.runner import provenance
+from suites.runner import capacity
 from suites.selection import Race
 from suites.store import Row
 
 Rows = dict[Key, Row]
 
+_SHARED_ROOM = 0.8  # of a device's memory, for both sides' tensors; contexts and scratch take the rest
+
 
 def examine(
     harness: Harness, sides: Sequence[Side], races: Sequence[Race], progress: Callable[[str], object]
 ) -> list[Rows]:
-    """Each side's untimed facts. The first processes also build the kernels."""
+    """Each side's untimed facts, one side after the other, so that neither takes the other's memory."""
     progress("building and loading both sides")
-    with harness.processes(sides, building=True) as processes:
-        versions = [process.call("torch_version", timeout=harness.settings.timeout) for process in processes]
-    device_name = provenance.machine(harness.settings.device)["device_name"]
-    about = [{"torch_version": version, "device_name": device_name} for version in versions]
-    rows: list[Rows] = [{}, {}]
+    device_name = devices.get(harness.settings.device).describe()["device_name"]
     entries = [(entry.case, impl) for entry in races for impl in entry.impls]
-    for case, impl in entries:
-        for side, found, machine in zip(sides, rows, about, strict=True):
-            names = {"suite": case.suite, "case": case.id, "impl": impl}
-            found[case.id, impl] = (
-                machine | names | {"label": side.source.label, "commit": side.source.commit}
-            )
+    rows: list[Rows] = []
+    for side in sides:
+        with harness.processes([side], building=True) as (process,):
+            version = process.call("torch_version", timeout=harness.settings.timeout)
+        about = {"torch_version": version, "device_name": device_name}
+        about |= {"label": side.source.label, "commit": side.source.commit}
+        rows.append(
+            {(c.id, impl): about | {"suite": c.suite, "case": c.id, "impl": impl} for c, impl in entries}
+        )
 
     # The second round, in other processes, only asks whether the bits repeat there.
     for method, what in (("facts", "results, bits and memory"), ("digest", "bits in fresh processes")):
         progress(f"checking {what}, {len(entries)} to compare")
-        waiting = entries[::-1]
-        while waiting:
-            with harness.processes(sides) as processes:
-                healthy = True
-                while waiting and healthy:
-                    case, impl = waiting.pop()
-                    asked = [
-                        (process, row)
-                        for process, found in zip(processes, rows, strict=True)
-                        if (row := found[case.id, impl]).get("status", "ok") == "ok"
-                    ]
-                    for process, _ in asked:
-                        process.send(method, case, impl)
-                    for process, row in asked:
+        for side, found in zip(sides, rows, strict=True):
+            waiting = [
+                (c, impl) for c, impl in entries[::-1] if found[c.id, impl].get("status", "ok") == "ok"
+            ]
+            while waiting:
+                with harness.processes([side]) as (process,):
+                    while waiting:
+                        case, impl = waiting.pop()
+                        row = found[case.id, impl]
                         try:
-                            _record(row, process.receive(harness.settings.timeout))
+                            _record(row, process.call(method, case, impl, timeout=harness.settings.timeout))
                         except ProcessFailed as error:
                             row.update(error.row)
-                            healthy &= row["status"] in ("unsupported", "skipped")
+                            if row["status"] not in ("unsupported", "skipped"):
+                                break
     return rows
 
 
@@ -82,8 +80,12 @@ def compare_sides(
     progress: Callable[[str], object],
 ) -> pd.DataFrame:
     base, head = rows = [{key: dict(row) for key, row in found.items()} for found in examined]
+    device = devices.get(harness.settings.device)
+    room, others = _SHARED_ROOM * device.capacity(), device.other_processes(0)
     contests = {
-        key: Contest(entry.case, impl)
+        key: Contest(
+            entry.case, impl, device.exclusive or 2 * capacity.device_bytes(entry.case, device) > room
+        )
         for entry in races
         for impl in entry.impls
         if base[key := (entry.case.id, impl)]["status"] == head[key]["status"] == "ok"
@@ -101,6 +103,13 @@ def compare_sides(
     _apply(changes, base, head, timings)
     used = harness.settings
     notes = [f"Timed with --device {used.device} --threads {used.threads} --allocator {used.allocator}."]
+    if apart := sum(contest.apart for contest in contests.values()):
+        why = "it admits one process at a time" if device.exclusive else "its memory does not hold both"
+        notes.append(
+            f"In {apart} of {len(contests)} rows one side ran after the other on {device.name}: {why}."
+        )
+    if others or device.other_processes(0):
+        notes.append("Caution: another process had the GPU open. Rerun alone.")
     return tabulate(base, head, timings, method="paired", threshold=threshold, notes=[*notes, *changes.notes])
 
 

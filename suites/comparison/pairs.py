@@ -25,11 +25,22 @@ class Contest:
 
     case: Case
     impl: str
+    apart: bool = False  # the sides cannot be on the device together, so one follows the other
     log_ratios: list[float] = field(default_factory=list)  # one for each pair
     seconds: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))  # by side, then pair
     cost_s: float = 0.0
     timing: Timing = field(default_factory=lambda: Timing("inconclusive", "not timed"))
     failure: tuple[int, Row] | None = None  # the side that failed while it was timed, and how
+
+
+@dataclass
+class _Pair:
+    """What one pair of processes measures of a contest."""
+
+    contest: Contest
+    calls: int = 0  # in a turn; the same for both sides, since longer turns run warmer
+    turns: int = 0
+    times: dict[int, list[float]] = field(default_factory=dict)  # by side
 
 
 def race(
@@ -77,46 +88,55 @@ def _affordable(undecided: list[Contest], pair_s: float) -> list[Contest]:
 def _run_pair(harness: Harness, sides: Sequence[Side], contests: Sequence[Contest]) -> None:
     # A random order varies what the heap holds. A case's implementations stay together, to share inputs.
     places = {contest.case.id: random.random() for contest in contests}
-    waiting = sorted(contests, key=lambda contest: places[contest.case.id])
+    pairs = [_Pair(contest) for contest in sorted(contests, key=lambda contest: places[contest.case.id])]
+    _serve(harness, sides, (0, 1), [pair for pair in pairs if not pair.contest.apart])
+    for side in random.sample((0, 1), 2):
+        _serve(harness, sides, (side,), [p for p in pairs if p.contest.apart and not p.contest.failure])
+    for pair in pairs:
+        if not pair.contest.failure:
+            base, head = pair.times[0], pair.times[1]
+            ratios = [math.log(h / b) for b, h in zip(base, head, strict=True)]
+            pair.contest.log_ratios.append(_middle_mean(ratios))
+            for kept, taken in zip(pair.contest.seconds, (base, head), strict=True):
+                kept.append(median(taken))
+
+
+def _serve(harness: Harness, sides: Sequence[Side], present: Sequence[int], waiting: list[_Pair]) -> None:
     while waiting:
-        order = random.sample((0, 1), 2)  # even who is forked first is left to chance
+        order = random.sample(present, len(present))  # even who is forked first is left to chance
         with harness.processes([sides[index] for index in order]) as started:
-            processes = dict(zip(order, started, strict=True))
-            while waiting:
-                contest = waiting.pop()
-                begun = time.monotonic()
-                _take_turns(harness, sides, processes, contest)
-                contest.cost_s += time.monotonic() - begun
-                if contest.failure:
-                    break  # the rest get a new pair
+            processes, healthy = dict(zip(order, started, strict=True)), True
+            while waiting and healthy:  # after a failure the rest get new processes
+                pair, begun = waiting.pop(), time.monotonic()
+                healthy = _take_turns(harness, sides, processes, pair)
+                pair.contest.cost_s += time.monotonic() - begun
 
 
-def _take_turns(
-    harness: Harness, sides: Sequence[Side], processes: dict[int, Process], contest: Contest
-) -> None:
-    timeout = harness.settings.timeout
-    times: tuple[list[float], list[float]] = ([], [])
+def _take_turns(harness: Harness, sides: Sequence[Side], processes: dict[int, Process], pair: _Pair) -> bool:
+    timeout, contest = harness.settings.timeout, pair.contest
     try:
         for side, process in processes.items():
             process.send("prepare", contest.case, contest.impl, sides[side].planted.get(contest.case.id))
         call_s = 0.0
         for side in processes:
-            call_s = max(call_s, processes[side].receive(timeout))
-        calls = math.ceil(TURN_S / call_s)  # the same for both, since longer turns run warmer
-        turns = min(max(round(SHARE_S / (calls * call_s)), FEWEST_TURNS), MOST_TURNS)
+            call_s, pair.times[side] = max(call_s, processes[side].receive(timeout)), []
+        if not pair.turns:
+            pair.calls = math.ceil(TURN_S / call_s)
+            pair.turns = min(max(round(SHARE_S / (pair.calls * call_s)), FEWEST_TURNS), MOST_TURNS)
         with one_core(harness.settings.threads == 1) as cores:
             for side in processes:
                 processes[side].call("pin", cores, timeout=timeout)
-            for _ in range(turns // 2):
-                first, second = random.sample((0, 1), 2)
-                for side in (first, second, second, first):
-                    times[side].append(processes[side].call("turn", calls, timeout=timeout))
+            for _ in range(pair.turns // 2):
+                order = random.sample(list(processes), len(processes))
+                for side in (*order, *reversed(order)):
+                    pair.times[side].append(processes[side].call("turn", pair.calls, timeout=timeout))
     except ProcessFailed as error:
-        contest.failure = (side, error.row)
-        return
-    contest.log_ratios.append(_middle_mean([math.log(h / b) for b, h in zip(*times, strict=True)]))
-    for kept, taken in zip(contest.seconds, times, strict=True):
-        kept.append(median(taken))
+        if error.row["status"] == "out_of_memory" and not contest.apart:  # the other side may have taken it
+            contest.apart = True
+        else:
+            contest.failure = (side, error.row)
+        return False
+    return True
 
 
 def _middle_mean(values: list[float]) -> float:

@@ -5,12 +5,12 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from suites import plugins, registry, selection
+from suites import devices, plugins, registry, selection
 from suites.comparison import control, sources
 from suites.comparison.errors import ComparisonError
 from suites.comparison.sides import Harness, Settings, Side
-from suites.measure import allocator
-from suites.runner import devices, terminal
+from suites.devices import allocator
+from suites.runner import terminal
 from suites.selection import Race
 from suites.store import BASELINE
 
@@ -19,13 +19,13 @@ def device(args: Namespace) -> str:
     first, *others = devices.resolve(args.device)
     if others:
         raise ComparisonError("--device: both sides must take turns on one device")
-    return first
+    return first.name
 
 
 def races(args: Namespace, device: str) -> tuple[list[Race], bool]:
     """What to compare, and whether that needs our kernels."""
     plugins.load(args.plugin)
-    found = selection.select(args, device.partition(":")[0], terminal.say)
+    found = selection.select(args, devices.get(device).type, terminal.say, devices.get(device).capacity())
     if _two_installs(args):
         found += [Race(case, (BASELINE,)) for case in control.CASES.values()]
     elif not (args.impl or args.peers or args.plugin):  # under one torch, only ours can differ
@@ -51,7 +51,7 @@ def set_up(args: Namespace, folder: Path, device: str, needs_kernels: bool) -> t
     settings = Settings(
         device, args.threads, args.allocator, args.plugin, needs_kernels, args.timeout, _two_installs(args)
     )
-    return Harness(folder, settings), sides
+    return Harness(folder, settings, sides[0].python == sides[1].python), sides
 
 
 def _two_installs(args: Namespace) -> bool:

@@ -3,22 +3,18 @@
 import mmap
 import random
 import sys
-import time
-from collections.abc import Callable
-from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
 
-from suites import plugins, registry
+from suites import devices, plugins, registry
 from suites.cases import BATCHES, Case
 from suites.comparison import control  # noqa: F401  (registers the empty op)
 from suites.comparison.cores import allowed_cores, pin
 from suites.comparison.sources import KERNELS
 from suites.measure import bits, facts
-from suites.measure.clocks import clock_for
 from suites.problem import Inputs
 from suites.store.schema import Row
 from suites.trial import Trial, make_batches
@@ -39,11 +35,9 @@ class Session:
         self._cores = allowed_cores()
 
     def load(self, root: Path, settings: "Settings") -> None:
-        self._device = torch.device(settings.device)
         torch.set_num_threads(settings.threads)
-        if self._device.type == "cuda":
-            torch.cuda.set_device(self._device)
-        self._clock, self._wall_clock = clock_for(self._device), settings.wall_clock
+        self._device, self._wall_clock = devices.get(settings.device), settings.wall_clock
+        self._device.open()
         # A fork inherits its parent's addresses, so a side's libraries would land alike in all its pairs.
         self._padding += [mmap.mmap(-1, mmap.PAGESIZE * random.randint(1, 2048)) for _ in range(4)]
         self._shift_heap()
@@ -55,13 +49,14 @@ class Session:
                 raise ImportError(f"embedlab came from {kernels.__file__}, not from this side")
             kernels.load(self._device.type)
         plugins.load(settings.plugins)
+        facts.use_full_precision()
 
     def torch_version(self) -> str:
         return str(torch.__version__)
 
     def facts(self, case: Case, impl: str) -> Row:
         trial = self._enter(case, impl)
-        threads = [torch.get_num_threads() + 1] if self._device.type == "cpu" else []
+        threads = [torch.get_num_threads() + 1] if self._device.varies_with_threads else []
         expected = facts.expect(trial.inputs)
         return {"input_digest": bits.input_digest(trial.inputs)} | facts.examine(trial, expected, threads)
 
@@ -73,7 +68,7 @@ class Session:
         pin(self._cores)
         trial = self._enter(case, impl)
         if planted is not None:
-            trial.run = partial(_slowed, trial.run, trial.synchronize, planted)  # type: ignore[method-assign]
+            self._device.slow_down(trial, planted)
         return min(self._sample(trial, 1) for _ in range(BATCHES))
 
     def turn(self, calls: int) -> float:
@@ -89,40 +84,24 @@ class Session:
         pin(cores)
 
     def _sample(self, trial: Trial, calls: int) -> float:
-        if self._device.type == "cuda":
-            sample = self._clock.sample(trial, 1)
-            return sample.wall_seconds if self._wall_clock else sample.seconds
-        # Not the CPU clock's `sample`: its look at /proc would cool the caches again.
-        with trial.context():
-            trial.reset()
-            start = time.perf_counter()
-            for _ in range(calls):
-                trial.run()
-            return (time.perf_counter() - start) / calls
+        return self._device.sample(trial, calls, watched=False).seconds
 
     def _enter(self, case: Case, impl: str) -> Trial:
         self._trial = None
         if not self._batches or self._batches[0].case.id != case.id:
             self._batches = []
+            self._device.release()
             self._shift_heap()
-            self._batches = make_batches(case, self._device)
-        self._trial = Trial(registry.IMPLEMENTATIONS[case.suite][impl], self._batches, self._device)
+            self._batches = make_batches(case, self._device.name)
+        self._trial = Trial(
+            registry.IMPLEMENTATIONS[case.suite][impl], self._batches, torch.device(self._device.name)
+        )
+        self._trial.wall_clock |= self._wall_clock
         return self._trial
 
     def _shift_heap(self) -> None:
         """Move the next allocations, so that a lucky alignment belongs to one process and not to a side."""
         self._padding += [bytes(random.randint(1, 2**power)) for power in (6, 9, 12, 14, 16)]
-
-
-def _slowed(run: Callable[[], object], synchronize: Callable[[], None], share: float) -> None:
-    """Run the op, then burn `share` of the time that it took. The clock around it is not told."""
-    synchronize()
-    start = time.perf_counter()
-    run()
-    synchronize()
-    end = start + (time.perf_counter() - start) * (1 + share)
-    while time.perf_counter() < end:
-        pass
 
 
 def describe_failure(error: Exception) -> tuple[str, str]:

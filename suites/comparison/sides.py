@@ -36,8 +36,8 @@ class Settings:
 class Harness:
     """Runs this very code for both sides. Only `kernels/embedlab` and the interpreter differ."""
 
-    def __init__(self, folder: Path, settings: Settings) -> None:
-        self.settings = settings
+    def __init__(self, folder: Path, settings: Settings, one_python: bool) -> None:
+        self.settings, self._one_python = settings, one_python
         # A copy in a folder of its own, so that another Python finds it without finding our torch beside it.
         self._folder = folder / "harness"
         shutil.copytree(Path(suites.__file__).parent, self._folder / "suites")
@@ -51,7 +51,7 @@ class Harness:
     def processes(self, sides: Sequence[Side], building: bool = False) -> Iterator[list[Process]]:
         """A fresh process for each side, with that side's kernels loaded."""
         with ExitStack() as stack:
-            if len({side.python for side in sides}) == 1:
+            if self._one_python:
                 self._shared = self._shared or self._parent(sides[0])
                 parents = [self._shared] * len(sides)
             else:
@@ -64,6 +64,7 @@ class Harness:
                     process.receive(None if building else START_TIMEOUT_S)
                 except ProcessFailed as error:
                     cause = f"the {side.name} ({side.source.label}) does not build or load: {error}"
+                    cause += "" if self.settings.device == "cpu" else ". Use --device cpu to run on the CPU."
                     raise ComparisonError(cause) from error
             yield processes
 

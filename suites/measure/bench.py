@@ -10,13 +10,12 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
-import psutil
 import torch
 
-from suites import plugins, registry
+from suites import devices, plugins, registry
 from suites.cases import Case
-from suites.measure import allocator, bits, facts, memory
-from suites.measure.clocks import Sample, clock_for
+from suites.devices import Sample
+from suites.measure import bits, facts
 from suites.measure.floor import Bandwidth, measure_bandwidth
 from suites.measure.settings import SECONDS_PER_IMPL, Settings
 from suites.measure.timing import time_trials
@@ -33,51 +32,49 @@ _LAZY_BYTES = 2**18  # a first call that grows the process by more than this may
 class Bench:
     def __init__(self, settings: Settings, pulse: Pulse) -> None:
         self.settings, self._pulse = settings, pulse
-        self.device = torch.device(settings.device)
+        self.device = devices.get(settings.device)
         self._impls: Sequence[str] = ()
         self._rows: Rows = {}
         torch.set_num_threads(settings.threads)
-        if self.device.type == "cuda":
-            torch.cuda.set_device(self.device)
+        self.device.open()
         registry.load()
         plugins.load(settings.plugins)
+        facts.use_full_precision()
         if settings.kernels:
             import_module("embedlab").load(self.device.type)
         # Autograd's first call imports modules. No implementation should pay for that.
-        leaf = torch.ones(1, requires_grad=True, device=self.device)
+        leaf = torch.ones(1, requires_grad=True, device=self.device.name)
         torch.autograd.grad(leaf * 2, leaf, torch.ones_like(leaf))
         gc.freeze()
 
     def free_bytes(self) -> int:
-        return torch.cuda.mem_get_info(self.device)[0]
+        return self.device.free_bytes()
 
     def bandwidth(self) -> Bandwidth:
-        on_cpu = self.device.type == "cpu"
-        size = 2**30 if not on_cpu else 2**27 if self.settings.preset == "smoke" else 2**29
-        if on_cpu and self.settings.allocator == "retained":
-            allocator.prefault(2 * size)
-        probes = on_cpu and self.settings.kernels
-        return measure_bandwidth(self.device, clock_for(self.device), size, probes)
+        return measure_bandwidth(self.device, self.settings.preset == "smoke", self.settings.kernels)
 
     def race(self, case: Case, impls: Sequence[str], bandwidth: Bandwidth) -> Rows:
         """Check, repeat, weigh and time each implementation."""
         with self._case(impls) as rows:
             suite = registry.SUITES[case.suite]
-            batches = make_batches(case, self.device)
+            batches = make_batches(case, self.device.name)
             common = {**batches[0].columns, "input_digest": bits.input_digest(batches[0])}
             traffic = suite.traffic(batches[0])
             trials = self._examine(batches)
 
-            clock = clock_for(self.device)
-
             def turn(trial: Trial, calls: int) -> Sample | None:
                 with self._running(trial.impl.name, case):
-                    return clock.sample(trial, calls)
+                    return self.device.sample(trial, calls)
                 return None
 
             gc.disable()
-            times = time_trials(trials, clock, turn, SECONDS_PER_IMPL[self.settings.preset] * len(trials))
-            common |= asdict(bandwidth) | clock.state()
+            times = time_trials(
+                trials,
+                self.device.shortest_sample_s,
+                turn,
+                SECONDS_PER_IMPL[self.settings.preset] * len(trials),
+            )
+            common |= asdict(bandwidth) | self.device.state()
             gc.enable()
             for trial in trials:
                 if (name := trial.impl.name) in times:
@@ -91,22 +88,22 @@ class Bench:
     def rerun(self, case: Case, impls: Sequence[str]) -> Rows:
         """In the second process: each implementation's digest, and the process's growth."""
         with self._case(impls) as rows:
-            batches = make_batches(case, self.device, 1)
+            batches = make_batches(case, self.device.name, 1)
             for name in impls:
                 with self._running(name, case):
                     trial = self._trial(name, batches)
-                    results, growth = memory.process_growth(trial)
-                    digest, size = bits.digest(results), memory.output_bytes(results)
+                    results, growth = self.device.process_growth(trial.result)
+                    digest, size = bits.digest(results), bits.output_bytes(results)
                     del results
                     if growth is not None and growth > size + _LAZY_BYTES:
-                        growth = memory.process_growth(trial)[1]
+                        growth = self.device.process_growth(trial.result)[1]
                     rows[name] = {"status": "ok", "digest": digest, "process_peak_bytes": growth}
                     del trial
         return rows
 
     def profile(self, case: Case, impls: Sequence[str], folder: Path) -> Rows:
         with self._case(impls) as rows:
-            batches = make_batches(case, self.device, 1)
+            batches = make_batches(case, self.device.name, 1)
             for name in impls:
                 with self._running(name, case):
                     path = import_module("suites.profiling").profile(self._trial(name, batches), folder)
@@ -119,7 +116,7 @@ class Bench:
         trials: list[Trial] = []
         expected = facts.expect(batches[0])
         passed: facts.Passed = {}
-        threads = self.settings.other_thread_counts
+        threads = sorted({1, 2, 3} - {self.settings.threads})[:2] if self.device.varies_with_threads else []
         for number, name in enumerate(self._impls):
             versions = _versions(batches)
             with self._running(name, case):
@@ -127,14 +124,16 @@ class Bench:
                 self._rows[name] = facts.examine(trial, expected, threads, beat, passed)
             if not batches[0].reset and _versions(batches) != versions:
                 self._rows[name] = {"status": "wrong", "reason": "it writes to its inputs"}
-                batches = make_batches(case, self.device)
+                batches = make_batches(case, self.device.name)
                 trials = [self._trial(other.impl.name, batches) for other in trials]
             if self._rows[name]["status"] == "ok":
                 trials.append(trial)
         return trials
 
     def _trial(self, name: str, batches: Sequence[Inputs]) -> Trial:
-        return Trial(registry.IMPLEMENTATIONS[batches[0].case.suite][name], batches, self.device)
+        return Trial(
+            registry.IMPLEMENTATIONS[batches[0].case.suite][name], batches, torch.device(self.device.name)
+        )
 
     @contextmanager
     def _case(self, impls: Sequence[str]) -> Iterator[Rows]:
@@ -154,8 +153,7 @@ class Bench:
         self._pulse(self._impls.index(name))
         try:
             yield
-            if self.device.type == "cuda":
-                torch.cuda.synchronize(self.device)
+            self.device.synchronize()
         except Exception as error:
             self._rows[name] = facts.failure(error, registry.IMPLEMENTATIONS[case.suite][name].ours)
             self._leave_if_broken(error)
@@ -163,20 +161,15 @@ class Bench:
 
     def _leave_if_broken(self, error: Exception) -> None:
         """After a device-side assert or a stray access, no CUDA call of this process will work again."""
-        if self.device.type == "cuda":
-            try:
-                torch.cuda.synchronize(self.device)
-            except RuntimeError:
-                print(facts.failure(error)["reason"], file=sys.stderr, flush=True)
-                os._exit(1)
+        try:
+            self.device.synchronize()
+        except RuntimeError:
+            print(facts.failure(error)["reason"], file=sys.stderr, flush=True)
+            os._exit(1)
 
     def tidy(self) -> None:
-        """Between requests, leave room for the other workers."""
         gc.collect()
-        if self.device.type == "cuda":
-            torch.cuda.empty_cache()
-        if psutil.Process().memory_info().rss > psutil.virtual_memory().available // 2:
-            allocator.release()
+        self.device.release()
 
 
 def _versions(batches: Sequence[Inputs]) -> list[int]:

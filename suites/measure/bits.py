@@ -19,6 +19,10 @@ def parts(tensors: Iterable[Tensor]) -> Iterator[Tensor]:
         yield from (tensor._indices(), tensor._values()) if tensor.is_sparse else (tensor,)
 
 
+def output_bytes(results: Iterable[Tensor]) -> int:
+    return sum(part.nbytes for part in parts(results))
+
+
 def words(tensor: Tensor) -> Tensor:
     """The tensor's bytes as a flat run of the widest integers that fit."""
     flat = tensor.reshape(-1)
@@ -68,8 +72,6 @@ def difference(first: list[Tensor], results: Iterable[Tensor]) -> str | None:
             ours, theirs = ours.view(torch.uint8), theirs.view(torch.uint8)
         if ours.equal(theirs):
             continue
-        if not theirs.is_cuda:
-            return digest(others)
-        places = (ours != theirs).nonzero().view(-1)  # so that only the changes leave the GPU
+        places = (ours != theirs).nonzero().view(-1)  # so that only the changes leave the device
         changes += [places, theirs[places]]
     return digest(changes) if changes else None

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 
 import torch
 
-from suites.measure import bits, memory
+from suites import devices
+from suites.measure import bits
 from suites.measure.check import Verdict, check, shape_of
 from suites.problem import Expected, Inputs
 from suites.registry import SUITES, Skipped, Unsupported
@@ -18,6 +19,7 @@ REPEATS = 10
 Passed = dict[tuple[str, bool], Verdict]  # by digest and strictness: equal bytes need only one check
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
+_CUDA_BOILERPLATE = re.compile(r"\n(Search for `cuda|CUDA kernel errors might be).*", re.DOTALL)
 _NOT_IMPLEMENTED = re.compile(
     r"not implemented|does not have a deterministic implementation|Long but found Int"
 )
@@ -25,7 +27,7 @@ _NOT_IMPLEMENTED = re.compile(
 
 def failure(error: BaseException, ours: bool = False) -> Row:
     """The status and reason for an exception. Our ops claim every case, so none is excused them."""
-    text = " ".join(str(error).split())[:500]
+    text = " ".join(_CUDA_BOILERPLATE.sub("", str(error)).split())[:500]
     if isinstance(error, Skipped):
         return {"status": "skipped", "reason": text}
     missing = isinstance(error, NotImplementedError) or _NOT_IMPLEMENTED.search(text)
@@ -33,6 +35,11 @@ def failure(error: BaseException, ours: bool = False) -> Row:
         return {"status": "unsupported", "reason": text or "not implemented"}
     full = isinstance(error, MemoryError | torch.OutOfMemoryError) or _OUT_OF_MEMORY.search(text)
     return {"status": "out_of_memory" if full else "crashed", "reason": f"{type(error).__name__}: {text}"}
+
+
+def use_full_precision() -> None:
+    """NVIDIA's containers and plug-ins turn TF32 on, whose products no float32 bound allows."""
+    torch.set_float32_matmul_precision("highest")
 
 
 def expect(inputs: Inputs) -> Sequence[Expected]:
@@ -74,7 +81,7 @@ def examine(
         "reason": None,
         "rel_error": verdict.rel_error,
         "digest": digest,
-        "output_bytes": memory.output_bytes(results),
+        "output_bytes": bits.output_bytes(results),
     }
     first = [part.clone() for part in bits.parts(results)]  # an op may reuse its output buffer
     del results
@@ -106,8 +113,14 @@ def examine(
         "deterministic_threads": not any(others) if others else None,
         "determinism_runs": 1 + len(differences),
         "distinct_results": len({None, *repeats}),
-        "peak_bytes": memory.peak_bytes(trial),
+        "peak_bytes": peak_bytes(trial),
     }
+
+
+def peak_bytes(trial: Trial) -> int | None:
+    with trial.context():
+        trial.reset()
+        return devices.get(str(trial.device)).peak_bytes(trial.works[0])
 
 
 def _poison(expected: Sequence[Expected], dtype: torch.dtype, device: torch.device) -> None:

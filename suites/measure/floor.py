@@ -7,7 +7,7 @@ from importlib import import_module
 
 import torch
 
-from suites.measure.clocks import Clock
+from suites.devices import Device
 from suites.store.schema import Row
 
 _SWEEPS = 5
@@ -24,18 +24,18 @@ class Bandwidth:
         return {"floor_s": seconds, "floor_bytes": read + written}
 
 
-def measure_bandwidth(device: torch.device, clock: Clock, size: int, probes: bool) -> Bandwidth:
-    """Sweep `size` bytes, which should be far more than the caches hold. `probes` adds our CPU loops."""
-    buffer = torch.ones(size // 4, device=device)
+def measure_bandwidth(device: Device, brief: bool, kernels: bool) -> Bandwidth:
+    """The best of several ways to sweep memory. With `kernels`, ours are among them."""
+    buffer = torch.ones(device.prepare_sweep(brief) // 4, device=device.name)
     reads: list[Callable[[], object]] = [buffer.sum]
     writes: list[Callable[[], object]] = [partial(buffer.fill_, 1), buffer.zero_]
-    if probes:
+    if kernels and buffer.is_cpu:
         probe = import_module("embedlab.probe")
         reads.append(partial(probe.read, buffer))
         writes += [partial(probe.write, buffer, streaming) for streaming in (False, True)]
     source, target = buffer.view(2, -1)
 
     def best(sweeps: list[Callable[[], object]]) -> float:
-        return buffer.nbytes / min(clock.seconds(sweep) for sweep in sweeps for _ in range(_SWEEPS))
+        return buffer.nbytes / min(device.seconds(sweep) for sweep in sweeps for _ in range(_SWEEPS))
 
     return Bandwidth(best(reads), best(writes), best([partial(target.copy_, source)]))

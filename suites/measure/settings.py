@@ -14,7 +14,3 @@ class Settings:
     plugins: tuple[str, ...] = ()
     kernels: bool = True  # whether any of our implementations races
     timeout_s: float = 300
-
-    @property
-    def other_thread_counts(self) -> tuple[int, ...]:
-        return tuple(sorted({1, 2, 3} - {self.threads})[:2]) if self.device == "cpu" else ()

@@ -8,7 +8,7 @@ from time import perf_counter
 from scipy.special import bdtr
 
 from suites.cases import BATCHES
-from suites.measure.clocks import Clock, Sample
+from suites.devices import Sample
 from suites.store.schema import Row
 from suites.trial import Trial
 
@@ -27,9 +27,9 @@ def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
     return median(ordered), ordered[cut], ordered[-1 - cut]
 
 
-def time_trials(trials: Sequence[Trial], clock: Clock, turn: Turn, budget_s: float) -> dict[str, Row]:
+def time_trials(trials: Sequence[Trial], shortest_s: float, turn: Turn, budget_s: float) -> dict[str, Row]:
     """The time columns of each trial whose turns all succeeded."""
-    calls = {trial: count for trial in trials if (count := _warm_up(trial, clock, turn))}
+    calls = {trial: count for trial in trials if (count := _warm_up(trial, shortest_s, turn))}
     samples: dict[Trial, list[Sample]] = {trial: [] for trial in calls}
     deadline = perf_counter() + budget_s
     for rounds in range(1, MAX_ROUNDS + 1):
@@ -45,7 +45,7 @@ def time_trials(trials: Sequence[Trial], clock: Clock, turn: Turn, budget_s: flo
     return {trial.impl.name: _columns(taken, calls[trial]) for trial, taken in samples.items()}
 
 
-def _warm_up(trial: Trial, clock: Clock, turn: Turn) -> int | None:
+def _warm_up(trial: Trial, shortest_s: float, turn: Turn) -> int | None:
     """Run the batches, and choose how many calls make a sample."""
     times = []
     for _ in trial.works:
@@ -54,11 +54,11 @@ def _warm_up(trial: Trial, clock: Clock, turn: Turn) -> int | None:
         times.append(sample.seconds)
         if sample.seconds > _WARM_S:
             break
-    calls = 1 if trial.mutates else clock.calls(min(times))
+    calls = 1 if trial.mutates else max(1, round(shortest_s / min(times)))
     if calls == 1:
         return 1
     sample = turn(trial, calls)  # calls in a row are faster than one alone
-    return clock.calls(sample.seconds) if sample else None
+    return max(1, round(shortest_s / sample.seconds)) if sample else None
 
 
 def _usable(samples: list[Sample]) -> list[Sample]:
@@ -83,6 +83,7 @@ def _columns(samples: list[Sample], calls: int) -> Row:
         "time_median_s": middle,
         "time_low_s": low,
         "time_high_s": high,
+        "clock": "wall" if walls == seconds else "device",
         "samples_s": seconds,
         "wall_median_s": median(walls),
         "wall_samples_s": None if walls == seconds else walls,

@@ -28,17 +28,17 @@ class OpSuite(Suite):
             return self.custom(request.workload, request.preset)
         if request.preset == "smoke":
             return self.smoke()
-        listed = list(self.default(request.device_type))
-        return listed if request.preset == "default" else [*listed, *self.full(request.device_type)]
+        listed = list(self.default(request))
+        return listed if request.preset == "default" else [*listed, *self.full(request)]
 
     @abstractmethod
     def smoke(self) -> Iterator[Case]: ...
 
     @abstractmethod
-    def default(self, device_type: str) -> Iterator[Case]: ...
+    def default(self, request: Request) -> Iterator[Case]: ...
 
     @abstractmethod
-    def full(self, device_type: str) -> Iterator[Case]:
+    def full(self, request: Request) -> Iterator[Case]:
         """What the full preset adds to the default one."""
 
     @abstractmethod
@@ -70,9 +70,18 @@ class OpSuite(Suite):
 
     def footprint(self, case: Case) -> int:
         load, size = case.workload, DTYPE_BYTES[case.dtype]
-        tables = 1 if case.phase == "forward" else 4  # with a cotangent, and two gradients to compare
-        # The float64 reference and the index batches count too.
-        return tables * load.rows * load.dim * size + load.lookups * (load.dim * (3 * size + 16) + 64)
+        outputs_and_indices = load.lookups * (3 * load.dim * size + 32)
+        return table_bytes(case) + outputs_and_indices + self.host_footprint(case)
+
+    def host_footprint(self, case: Case) -> int:
+        """The float64 reference: its values and their magnitudes."""
+        return case.workload.lookups * (16 * case.workload.dim + 32)
+
+
+def table_bytes(case: Case) -> int:
+    """The table and, beyond a forward, two more of its size: gradients to compare, or one and a cotangent."""
+    load = case.workload
+    return (1 if case.phase == "forward" else 3) * load.rows * load.dim * DTYPE_BYTES[case.dtype]
 
 
 class Operands:

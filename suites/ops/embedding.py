@@ -8,7 +8,7 @@ from torch import Tensor
 
 from suites import seeded
 from suites import workloads as w
-from suites.cases import Case, Workload
+from suites.cases import Case, Request, Workload
 from suites.ops import base, ours, reference, stock
 from suites.ops.base import BACKWARD, BOTH, DOUBLE, FIRST_ORDER, FORWARD, INT32, STEP, THREE_PHASES
 from suites.problem import Expected, Inputs
@@ -22,7 +22,7 @@ class Embedding(base.OpSuite):
         yield from self.cross(w.SMALL, BACKWARD, ("bfloat16",))
         yield from self.options(w.SMALL)
 
-    def default(self, device_type: str) -> Iterator[Case]:
+    def default(self, request: Request) -> Iterator[Case]:
         yield from self.cross(w.TINY_5, STEP, BOTH)
         yield from self.cross(w.TINY, FIRST_ORDER)
         yield from self.cross(w.GPT2, THREE_PHASES, BOTH)
@@ -30,18 +30,18 @@ class Embedding(base.OpSuite):
         yield from self.options(w.GPT2)
         yield from self.cross(w.GPT2, FORWARD, ("bfloat16",), max_norm=1.0)
         yield from self.cross(w.GPT2, BACKWARD, ("bfloat16",), sparse="coalesced")
-        yield from self.cross(w.recsys(device_type), FIRST_ORDER, BOTH)
+        yield from self.cross(w.recsys(request.device_type, request.device_bytes), FIRST_ORDER, BOTH)
         yield from self.cross(w.NARROW, FIRST_ORDER, BOTH)
         yield from self.cross(w.NARROW, DOUBLE, ("float32",), INT32)
         yield from self.cross(w.TOKEN_TYPE, BACKWARD, BOTH)
         for load in w.SCALING:
             yield from self.cross(load, BACKWARD, BOTH)
         yield from self.cross(w.SCALING_WIDE, BACKWARD)
-        if device_type == "cuda":
+        if request.device_type == "cuda":
             yield from self.cross(w.LLM, FIRST_ORDER, BOTH)
 
-    def full(self, device_type: str) -> Iterator[Case]:
-        for load in w.tables(device_type):
+    def full(self, request: Request) -> Iterator[Case]:
+        for load in w.tables(request.device_type, request.device_bytes):
             yield from self.custom(load, "full")
 
     def custom(self, load: Workload, preset: str) -> Iterator[Case]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from suites import seeded
 from suites import workloads as w
-from suites.cases import Case, Workload
+from suites.cases import Case, Request, Workload
 from suites.ops import base, ours, reference, stock
 from suites.ops.base import BACKWARD, BOTH, DOUBLE, FIRST_ORDER, FORWARD, INT32, STEP
 from suites.problem import Expected, Inputs
@@ -25,11 +25,13 @@ class EmbeddingBag(base.OpSuite):
         yield from self.cross(w.SMALL, BACKWARD, mode="sum", per_sample_weights=True)
         yield from self.cross(w.SMALL, BACKWARD, mode="sum", sparse="coalesced")
 
-    def default(self, device_type: str) -> Iterator[Case]:
-        recsys = w.recsys(device_type)
+    def default(self, request: Request) -> Iterator[Case]:
+        recsys = w.recsys(request.device_type, request.device_bytes)
         yield from self.cross(w.TINY_5, STEP, BOTH, mode="sum")
         yield from self.cross(recsys, FIRST_ORDER, BOTH, mode="sum")
-        yield from self.cross(w.recsys_ragged(device_type), FIRST_ORDER, BOTH, mode="mean")
+        yield from self.cross(
+            w.recsys_ragged(request.device_type, request.device_bytes), FIRST_ORDER, BOTH, mode="mean"
+        )
         yield from self.cross(recsys, FIRST_ORDER, BOTH, mode="max")
         yield from self.cross(recsys, FORWARD, BOTH, mode="sum", padding_idx=0)
         yield from self.cross(recsys, FORWARD, mode="sum", per_sample_weights=True)
@@ -41,8 +43,8 @@ class EmbeddingBag(base.OpSuite):
         yield from self.cross(w.NARROW, BACKWARD, BOTH, mode="sum", sparse="coalesced")
         yield from self.cross(w.NARROW, BACKWARD, mode="sum", sparse="returned")
 
-    def full(self, device_type: str) -> Iterator[Case]:
-        for load in w.tables(device_type):
+    def full(self, request: Request) -> Iterator[Case]:
+        for load in w.tables(request.device_type, request.device_bytes):
             yield from self.custom(load, "full")
 
     def custom(self, load: Workload, preset: str) -> Iterator[Case]:

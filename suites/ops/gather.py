@@ -6,6 +6,7 @@ dim1    rows x dim, along dimension 1
 column  one element of each row, as a loss picks its targets
 """
 
+import math
 from collections.abc import Iterator
 from itertools import count
 
@@ -15,7 +16,7 @@ from torch import Tensor
 
 from suites import seeded
 from suites import workloads as w
-from suites.cases import DTYPE_BYTES, Case, Workload
+from suites.cases import DTYPE_BYTES, Case, Request, Workload
 from suites.ops import base, ours, reference, stock
 from suites.ops.base import BACKWARD, BOTH, DOUBLE, FIRST_ORDER, INT32, STEP
 from suites.problem import Expected, Inputs
@@ -30,17 +31,17 @@ class Gather(base.OpSuite):
         yield from self.cross(w.SMALL_GATHER, BACKWARD, layout="column", sparse="coalesced")
         yield from self.cross(w.SMALL, FIRST_ORDER, layout="rows")
 
-    def default(self, device_type: str) -> Iterator[Case]:
+    def default(self, request: Request) -> Iterator[Case]:
         yield from self.cross(w.TINY_5, STEP, BOTH, layout="rows")
         for layout in ("dim0", "dim1", "rows"):
             yield from self.cross(w.SQUARE, FIRST_ORDER, BOTH, layout=layout)
         yield from self.cross(w.SQUARE, DOUBLE, ("float32",), INT32, layout="dim1")
-        if device_type == "cuda":  # where skew makes atomics collide
+        if request.device_type == "cuda":  # where skew makes atomics collide
             yield from self.cross(w.SQUARE_SKEWED, BACKWARD, BOTH, layout="dim0")
         yield from self.cross(w.LOGITS, FIRST_ORDER, layout="column")
         yield from self.cross(w.LOGITS, BACKWARD, layout="column", sparse="coalesced")
 
-    def full(self, device_type: str) -> Iterator[Case]:
+    def full(self, request: Request) -> Iterator[Case]:
         for load in (w.SQUARE, w.SQUARE_SKEWED):
             for layout in ("dim0", "dim1", "rows"):
                 yield from self.core(load, "full", layout=layout)
@@ -99,9 +100,14 @@ class Gather(base.OpSuite):
     def footprint(self, case: Case) -> int:
         if case.options["layout"] == "rows":
             return super().footprint(case)
-        load, (_, shape) = case.workload, _index_shape(case)
-        tables = 1 if case.phase == "forward" else 4
-        return tables * load.rows * load.dim * DTYPE_BYTES[case.dtype] + 96 * shape[0] * shape[1]
+        # Four batches of indices, and the upstream gradient and two results.
+        on_device = math.prod(_index_shape(case)[1]) * (32 + 3 * DTYPE_BYTES[case.dtype])
+        return base.table_bytes(case) + on_device + self.host_footprint(case)
+
+    def host_footprint(self, case: Case) -> int:
+        if case.options["layout"] == "rows":
+            return super().host_footprint(case)
+        return 52 * math.prod(_index_shape(case)[1])
 
 
 def _index_shape(case: Case) -> tuple[int, tuple[int, int]]:

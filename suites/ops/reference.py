@@ -10,6 +10,8 @@ from torch import Tensor
 
 from suites.problem import Expected, Inputs
 
+_BLOCK_BYTES = 2**28
+
 
 def host(tensor: Tensor | None) -> np.ndarray:
     assert tensor is not None
@@ -18,12 +20,16 @@ def host(tensor: Tensor | None) -> np.ndarray:
 
 
 def take(tensor: Tensor, rows: np.ndarray) -> Tensor:
-    """Some rows, by NumPy's indexing of their bits. A GPU's table is too large to fetch whole."""
-    tensor = tensor.detach()
-    if tensor.is_cuda:
-        return tensor[torch.from_numpy(rows).to(tensor.device)]
-    bits = tensor.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy()
-    return torch.from_numpy(bits.take(rows, axis=0)).view(tensor.dtype)
+    """Some rows, on the host, by NumPy's indexing of their bits. A GPU's table is fetched in blocks."""
+    bits = tensor.detach().view(getattr(torch, f"int{8 * tensor.element_size()}"))
+    step = max(1, _BLOCK_BYTES // max(1, bits[:1].nbytes))
+    taken = torch.empty(*rows.shape, *bits.shape[1:], dtype=bits.dtype)
+    for start in range(0, len(bits), step):
+        if (inside := (start <= rows) & (rows < start + step)).any():
+            taken.numpy()[inside] = (
+                bits[start : start + step].cpu().numpy().take(rows[inside] - start, axis=0)
+            )
+    return taken.view(tensor.dtype)
 
 
 def weighted_sums(

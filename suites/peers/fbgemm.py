@@ -12,10 +12,13 @@ from suites.problem import Call, Inputs, Results
 from suites.registry import Skipped, Unsupported, implementation
 
 _PRECISIONS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
+_WIDEST_ON_A_GPU = 2_048
 _modules: WeakValueDictionary[tuple, nn.Module] = WeakValueDictionary()  # one serves a case's batches
 
 
 def _module(weight: Tensor, pooling: str) -> nn.Module:
+    if weight.is_cuda and (weight.shape[1] % 4 or weight.shape[1] > _WIDEST_ON_A_GPU):
+        raise Unsupported(f"FBGEMM needs a width that is a multiple of 4, up to {_WIDEST_ON_A_GPU:,}")
     package = "fbgemm-gpu" if weight.is_cuda else "fbgemm-gpu-cpu"
     if weight.is_cuda and getattr(require("fbgemm_gpu", package), "__variant__", "") == "cpu":
         raise Skipped("fbgemm-gpu-cpu has no GPU kernels: replace it with fbgemm-gpu")
@@ -24,8 +27,6 @@ def _module(weight: Tensor, pooling: str) -> nn.Module:
         raise Unsupported(f"FBGEMM has no {weight.dtype} tables on this device")
     # Its op is differentiable, but registered in a way that torch warns about.
     warnings.filterwarnings("ignore", "fbgemm::.*an autograd kernel was not registered")
-    if weight.is_cuda and weight.shape[1] % 4:
-        raise Unsupported("FBGEMM needs a width that is a multiple of 4")
     key = (weight.data_ptr(), weight.shape, weight.dtype, weight.requires_grad, pooling)
     if (module := _modules.get(key)) is None:
         precision = tbe.SparseType[_PRECISIONS[weight.dtype]]

@@ -13,7 +13,8 @@ from torch.autograd import DeviceType
 from torch.autograd.profiler_util import FunctionEventAvg
 from torch.profiler import ProfilerActivity, profile
 
-from suites.measure import allocator, memory
+from suites.devices import allocator
+from suites.measure import facts
 from suites.trial import Trial
 
 _SESSIONS = 5  # one call each, so that a reset stays out of the trace; the median is kept
@@ -28,8 +29,8 @@ _KERNEL_TYPES: dict[str, Any] = {
 
 def capture(trial: Trial, trace: Path) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Write the trace; return the time breakdown and the memory timeline."""
-    peak = memory.peak_bytes(trial)  # which also warms the call up
-    if trial.device.type == "cpu":
+    peak = facts.peak_bytes(trial)  # which also warms the call up
+    if peak and trial.device.type == "cpu":
         # The profiler's records split the freed blocks, so each session may need heap of its own.
         allocator.prefault(min(_SESSIONS * peak, psutil.virtual_memory().available // 4))
     with trial.context(), warnings.catch_warnings():

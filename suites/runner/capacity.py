@@ -1,34 +1,22 @@
 """Refusing a case that cannot fit, before it allocates anything."""
 
-from contextlib import suppress
-from pathlib import Path
-
-import psutil
+from rich.filesize import decimal
 
 from suites.cases import Case
+from suites.devices import Device
 from suites.registry import SUITES
 
-_CGROUPS = Path("/sys/fs/cgroup")
+
+def device_bytes(case: Case, device: Device) -> int:
+    suite = SUITES[case.suite]
+    return device.charged(suite.footprint(case), suite.host_footprint(case))
 
 
-def host_bytes() -> int:
-    """The memory available now, within the limit of a container or a batch job."""
-    limits = [psutil.virtual_memory().available]
-    with suppress(OSError):
-        for line in Path("/proc/self/cgroup").read_text().splitlines():
-            group = Path(line.split(":", 2)[2].lstrip("/"))
-            for folder in (group, *group.parents):
-                for file in (
-                    _CGROUPS / folder / "memory.max",
-                    _CGROUPS / "memory" / folder / "memory.limit_in_bytes",
-                ):
-                    with suppress(OSError, ValueError):
-                        limits.append(int(file.read_text()))
-    return min(limits)
-
-
-def refusal(case: Case, device: str, free: int) -> str | None:
-    needed = SUITES[case.suite].footprint(case)
-    if needed <= free:
-        return None
-    return f"it needs about {needed / 2**30:,.1f} GiB and {device} has {free / 2**30:,.1f} GiB available"
+def refusal(case: Case, device: Device, free: int, free_on_host: int) -> str | None:
+    for place, needed, available in (
+        (device.name, device_bytes(case, device), free),
+        ("the host", SUITES[case.suite].host_footprint(case), free_on_host),
+    ):
+        if needed > available:
+            return f"it needs about {decimal(needed)} and {place} has {decimal(available)} available"
+    return None

@@ -38,7 +38,7 @@ def deal(
 
     def attend(settings: Settings) -> None:
         try:
-            with closing(Station(settings, stop, profiles)) as station, suppress(Stopped):
+            with closing(Station(settings, stop, profiles, len(devices))) as station, suppress(Stopped):
                 work(station)
             outcomes.put(None)
         except BaseException as error:

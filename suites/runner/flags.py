@@ -6,7 +6,7 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
 from suites import custom, plugins, selection, slurm
 from suites.arguments import positive_float, positive_int
-from suites.measure.allocator import ALLOCATORS
+from suites.devices.allocator import ALLOCATORS
 from suites.measure.settings import Settings
 
 PROGRAM = "python -m suites.run"

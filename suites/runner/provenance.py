@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import platform
-import re
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
@@ -12,12 +11,12 @@ from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 
-import psutil
 import torch
 
 import embedlab
 import suites
 from embedlab import toolchain
+from suites.devices import Device, host
 from suites.store.schema import Row
 
 _SOURCES = (".py", ".h", ".cpp", ".cu", ".cuh")
@@ -68,24 +67,11 @@ def _commit(root: Path) -> Row:
     return {}
 
 
-def machine(device: str) -> Row:
-    cpu = _cpu_name()
-    row: Row = {
-        "device_name": cpu,
-        "cpu_name": cpu,
+def machine(device: Device) -> Row:
+    row = device.describe() | {
+        "cpu_name": host.cpu_name(),
         "cpu_count": os.cpu_count(),
-        "memory_bytes": psutil.virtual_memory().total,
         "platform": f"{platform.system()} {platform.machine()}",
     }
-    if device != "cpu":
-        gpu = torch.cuda.get_device_properties(device)
-        row |= {"device_name": gpu.name, "device_uuid": str(gpu.uuid), "memory_bytes": gpu.total_memory}
-    kind = (row["device_name"], cpu, row["cpu_count"], toolchain.cpu_features())
+    kind = (row["device_name"], row["cpu_name"], row["cpu_count"], toolchain.cpu_features())
     return row | {"hardware_fingerprint": fingerprint(*kind)}
-
-
-def _cpu_name() -> str:
-    with suppress(OSError):
-        if found := re.search(r"^model name\s*:\s*(.+)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE):
-            return found[1].strip()
-    return platform.processor() or platform.machine()

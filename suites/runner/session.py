@@ -10,34 +10,35 @@ from pathlib import Path
 import torch
 
 import embedlab
-from suites import plugins, registry, selection, store
+from suites import devices, plugins, registry, selection, store
+from suites.devices import Device, allocator, host
+from suites.devices.cuda import USE_THE_CPU
 from suites.errors import UsageError
-from suites.measure import allocator
 from suites.measure.settings import Settings
-from suites.runner import capacity, devices, flags, provenance, resume, terminal
+from suites.runner import capacity, flags, provenance, resume, terminal
 from suites.runner.dealing import deal
 from suites.runner.journal import Journal
 from suites.selection import Race
 
 
-def plan(args: Namespace, device_type: str) -> list[Race]:
+def plan(args: Namespace, device_type: str, device_bytes: int | None = None) -> list[Race]:
     plugins.load(args.plugin)
-    races = selection.select(args, device_type, terminal.note if args.list else terminal.say)
+    races = selection.select(args, device_type, terminal.note if args.list else terminal.say, device_bytes)
     place, shares = map(int, (args.shard or "1/1").split("/"))
     return races[place - 1 :: shares]
 
 
 def run(args: Namespace, journal: Journal | None) -> Path | None:
     """Measure whatever `journal` lacks, or start a run. None if this shard has no cases."""
-    names = devices.resolve(args.device)
-    device_type = names[0].partition(":")[0]
-    races = plan(args, device_type)
+    chosen = devices.resolve(args.device)
+    names, device_type = [device.name for device in chosen], chosen[0].type
+    races = plan(args, device_type, min(device.capacity() for device in chosen))
     if not races:
         return None
     stations = {name: _settings(args, name, len(names), races) for name in names}
     first = stations[names[0]]
     code = provenance.code(args.plugin)
-    machines = {name: provenance.machine(name) for name in names}
+    machines = {device.name: provenance.machine(device) for device in chosen}
     fingerprints = {
         "code": code["code_fingerprint"],
         "hardware": provenance.fingerprint(sorted({m["hardware_fingerprint"] for m in machines.values()})),
@@ -52,7 +53,7 @@ def run(args: Namespace, journal: Journal | None) -> Path | None:
         run_columns |= {name: journal.table[name][0].as_py() for name in same}
         terminal.say(f"Resuming {journal.path}: {len(journal.done)} of {len(races)} cases are done.")
     else:
-        _refuse_if_nothing_fits(races, names, machines)
+        _refuse_if_nothing_fits(races, chosen)
         started = datetime.now(UTC)
         run_columns |= {"run_id": store.new_run_id(started), "started_at": started}
         path = Path(args.out) / f"{run_columns['run_id']}.parquet"
@@ -61,7 +62,7 @@ def run(args: Namespace, journal: Journal | None) -> Path | None:
         try:
             embedlab.load(device_type)  # here, where the user sees what is being built
         except embedlab.BuildError as error:
-            raise UsageError(str(error)) from error
+            raise UsageError(f"{error} {USE_THE_CPU}" if device_type == "cuda" else str(error)) from error
 
     done = journal.done
     remaining = {race.case.id: race for race in races if race.case.id not in done}
@@ -104,11 +105,8 @@ def _fingerprint(races: Sequence[Race]) -> str:
     return provenance.fingerprint(cases, state.hexdigest())
 
 
-def _refuse_if_nothing_fits(races: Sequence[Race], names: list[str], machines: dict[str, store.Row]) -> None:
-    device = max(names, key=lambda name: machines[name]["memory_bytes"])
-    free = capacity.host_bytes() if device == "cpu" else machines[device]["memory_bytes"]
-    smallest = min(
-        (race.case for race in races), key=lambda case: registry.SUITES[case.suite].footprint(case)
-    )
-    if reason := capacity.refusal(smallest, device, free):
+def _refuse_if_nothing_fits(races: Sequence[Race], chosen: Sequence[Device]) -> None:
+    device = max(chosen, key=lambda device: device.capacity())
+    smallest = min((race.case for race in races), key=lambda case: capacity.device_bytes(case, device))
+    if reason := capacity.refusal(smallest, device, device.capacity(), host.available_bytes()):
         raise UsageError(f"{smallest.workload.name} cannot fit in memory: {reason}. Choose a smaller shape.")

@@ -6,7 +6,9 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from suites import devices
 from suites.cases import Case
+from suites.devices import host
 from suites.errors import UsageError
 from suites.measure.settings import Settings
 from suites.runner import capacity
@@ -16,42 +18,55 @@ from suites.store.schema import Row
 
 
 class Station:
-    def __init__(self, settings: Settings, stop: Event, profiles: Path | None = None) -> None:
-        self.device, self._profiles = settings.device, profiles
+    def __init__(self, settings: Settings, stop: Event, profiles: Path | None, stations: int) -> None:
+        self.device, self._profiles, self._stations = devices.get(settings.device), profiles, stations
         self._timer = Worker(settings, stop)
         self._fresh = Worker(replace(settings, allocator="system"), stop)
         self._profiler = Worker(settings, stop)  # apart, since a GPU profiler slows later launches
+        self._workers = [self._timer, self._fresh, *([self._profiler] if profiles else [])]
 
     def open(self) -> None:
-        workers = [self._timer, self._fresh, *([self._profiler] if self._profiles else [])]
+        workers = self._workers[: 1 if self.device.exclusive else None]
         for worker in workers:
             worker.start()
         for worker in workers:  # nothing may still be loading while anything is timed
             worker.wait_until_ready()
         try:
-            self._free = capacity.host_bytes() if self.device == "cpu" else self._timer.call("free_bytes")
+            self._free = self._timer.call("free_bytes"), host.available_bytes() // self._stations
             self._bandwidth = self._timer.call("bandwidth")
         except Died as death:
-            raise UsageError(f"could not measure the bandwidth of {self.device}: {death}") from death
+            raise UsageError(f"could not measure the bandwidth of {self.device.name}: {death}") from death
 
     def close(self) -> None:
-        for worker in (self._timer, self._fresh, self._profiler):
+        for worker in self._workers:
             worker.close()
 
     def measure(self, race: Race) -> list[Row]:
-        case = race.case
-        if reason := capacity.refusal(case, self.device, self._free):
+        case, common = race.case, {"device": self.device.name, "other_processes": self._others()}
+        if reason := capacity.refusal(case, self.device, *self._free):
             rows = {name: {"status": "out_of_memory", "reason": f"not run: {reason}"} for name in race.impls}
         else:
-            rows = _survive(self._timer, "race", case, race.impls, self._bandwidth)
-            for name, again in _survive(self._fresh, "rerun", case, _right(rows)).items():
+            rows = _survive(self._turn_of(self._timer), "race", case, race.impls, self._bandwidth)
+            common["other_processes"] = self._others() or common["other_processes"]
+            for name, again in _survive(self._turn_of(self._fresh), "rerun", case, _right(rows)).items():
                 rows[name] |= _second_opinion(rows[name], again)
             if self._profiles:
                 self._add_profiles(case, rows, self._profiles)
-        return [case.columns() | {"impl": name, "device": self.device} | rows[name] for name in race.impls]
+        return [case.columns() | {"impl": name} | common | rows[name] for name in race.impls]
+
+    def _others(self) -> Any:
+        return self.device.other_processes(sum(worker.is_open for worker in self._workers))
+
+    def _turn_of(self, worker: Worker) -> Worker:
+        for other in self._workers if self.device.exclusive else ():
+            if other is not worker:
+                other.close()
+        return worker
 
     def _add_profiles(self, case: Case, rows: dict[str, Row], folder: Path) -> None:
-        for name, answer in _survive(self._profiler, "profile", case, _right(rows), folder).items():
+        for name, answer in _survive(
+            self._turn_of(self._profiler), "profile", case, _right(rows), folder
+        ).items():
             if answer["status"] == "ok":  # folder is OUT/profiles/RUN_ID
                 rows[name]["profile_path"] = Path(answer["path"]).relative_to(folder.parents[1]).as_posix()
             else:

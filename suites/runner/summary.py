@@ -63,7 +63,7 @@ def _cells(line: pd.DataFrame) -> list[str]:
         _scaled(_mean(good["time_median_s"]) * 1e6, ("us", "ms", "s")),
         f"{_mean(speedups):.2f}x" if len(speedups) else "-",
         f"{speedups.min():.2f}x" if len(speedups) > 1 and line["impl"].iloc[0] != store.BASELINE else "",
-        _scaled(_mean(good["peak_bytes"]), ("B", "kB", "MB", "GB")),
+        _scaled(_mean(good["peak_bytes"]), ("B", "kB", "MB", "GB")) if good["peak_bytes"].count() else "-",
         "yes" if steady == len(good) else "no" if not steady else f"{steady}/{len(good)}",
         f"{error:.0e}" if (error := good["rel_error"].max()) else "0",
     ]
@@ -112,6 +112,8 @@ def cautions(rows: pd.DataFrame) -> Iterator[str]:
         (timed["contended_samples"] > timed["samples_s"].map(len, na_action="ignore").astype(float) / 2).sum()
     ):
         yield f"Caution: {busy} of {len(timed)} rows were timed on a busy machine. Rerun when it is idle."
+    if shared := int((timed["other_processes"] > 0).sum()):
+        yield f"Caution: another process had the GPU open during {shared} of {len(timed)} rows. Rerun alone."
     if throttled := int((timed["throttled_samples"] > 0).sum()):
         yield f"Caution: the GPU throttled during {throttled} of {len(timed)} rows; see throttle_reasons."
     on_system_heap = (timed["allocator"] == "system") & (timed["device"] == "cpu")

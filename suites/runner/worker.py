@@ -1,20 +1,18 @@
 """A worker process, seen from its parent. It is replaced when it dies or hangs, and never outlives it."""
 
 import os
-import re
 import signal
 import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
-from pathlib import Path
 from threading import Event
 from time import monotonic
 from typing import Any
 
-from suites.errors import UsageError
-from suites.measure import allocator
+from suites.devices import allocator, host
+from suites.errors import UsageError, cause_in
 from suites.measure.settings import Settings
 from suites.runner.serve import PULSE
 
@@ -42,6 +40,10 @@ class Worker:
         self._settings, self._stop = settings, stop
         self._resources: ExitStack | None = None
         self._ready = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._ready
 
     def start(self) -> None:
         """Launch the process, without waiting for it."""
@@ -84,7 +86,9 @@ class Worker:
             try:
                 self._exchange(self._settings)
             except Died as death:
-                raise UsageError(f"a worker on {self._settings.device} could not start: {death}") from death
+                device = self._settings.device
+                advice = "" if device == "cpu" else ". Use --device cpu to run on the CPU."
+                raise UsageError(f"a worker on {device} could not start: {death}{advice}") from death
             self._ready = True
 
     def call(self, method: str, *arguments: Any) -> Any:
@@ -145,12 +149,8 @@ class Worker:
         how = f"died of {names[code]}" if code in names else f"exited with code {code}"
         size = os.fstat(self._log.fileno()).st_size
         output = os.pread(self._log.fileno(), 2**14, max(logged, size - 2**14)).decode(errors="replace")
-        lines = output.strip().splitlines()
-        return Died("crashed", f"the worker {how}" + (f": {lines[-1].strip()[:500]}" if lines else ""), place)
+        return Died("crashed", ": ".join(filter(None, [f"the worker {how}", cause_in(output)])), place)
 
 
 def _oom_kills() -> int:
-    with suppress(OSError):
-        if found := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.MULTILINE):
-            return int(found[1])
-    return 0
+    return host.figure("/proc/vmstat", "oom_kill") or 0

@@ -82,7 +82,8 @@ _OPTIONS = {  # null where the option is not used
 _OUTCOME = {
     "status": _TEXT,
     "reason": _TEXT,
-    "time_median_s": _REAL,  # device time on CUDA
+    "time_median_s": _REAL,
+    "clock": _TEXT,  # "wall", "device"
     "time_low_s": _REAL,
     "time_high_s": _REAL,
     "samples_s": pa.list_(_REAL),
@@ -92,6 +93,7 @@ _OUTCOME = {
     "page_faults": _REAL,  # per call
     "contended_samples": _INT,
     "throttled_samples": _INT,
+    "other_processes": _INT,
     "floor_s": _REAL,
     "floor_bytes": _INT,
     "peak_bytes": _INT,

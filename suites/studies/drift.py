@@ -16,6 +16,7 @@ from torch import Tensor, distributed, nn
 
 from suites import seeded
 from suites.cases import Workload
+from suites.errors import cause_in
 from suites.studies.study import Lazy
 
 STEPS = 10
@@ -38,7 +39,7 @@ def measure(device: str) -> dict[str, float]:
         command = [sys.executable, "-m", __name__, folder, device]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
         if done.returncode:
-            raise DriftError(done.stderr.strip().rpartition("\n")[2] or f"exit code {done.returncode}")
+            raise DriftError(cause_in(done.stderr) or f"exit code {done.returncode}")
         return json.loads(Path(folder, "drift.json").read_text())
 
 

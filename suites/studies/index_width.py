@@ -72,6 +72,10 @@ class IndexWidth(Study):
         borrowed = _BORROWED.get(str(case.options["op"]))
         return borrowed.footprint(case) if borrowed else 64 * case.workload.lookups
 
+    def host_footprint(self, case: Case) -> int:
+        borrowed = _BORROWED.get(str(case.options["op"]))
+        return borrowed.host_footprint(case) if borrowed else 40 * case.workload.lookups
+
 
 def _op_inputs(name: str, case: Case, device: torch.device) -> Iterator[Inputs]:
     if name != "index_add":
@@ -84,13 +88,13 @@ def _op_inputs(name: str, case: Case, device: torch.device) -> Iterator[Inputs]:
 
 
 def _copy_inputs(case: Case, device: torch.device) -> Iterator[Inputs]:
-    """A batch of bags on the host, as a data loader hands it over."""
+    """A batch of bags on the host, as a data loader hands it over. The host stages a pageable one."""
     pinned = case.options["copy_kind"] == "pinned" and device.type == "cuda"
     for batch in seeded.lookups(case.workload):
         tensors = [seeded.index_tensor(a, case.index_dtype, "cpu") for a in (batch.indices, batch.offsets)]
         tensors = [tensor.pin_memory() if pinned else tensor for tensor in tensors]
         columns = seeded.skew_columns(batch.indices) | {"bags": len(batch.offsets)}
-        yield Inputs(case, (str(device), *tensors), columns=columns)
+        yield Inputs(case, (str(device), *tensors), columns=columns, wall_clock=True)
 
 
 def _copy(device: str, *tensors: Tensor) -> tuple[Tensor, ...]:

@@ -49,6 +49,9 @@ class MaxNorm(Study):
     def footprint(self, case: Case) -> int:
         return _EMBEDDING.footprint(case) + super().footprint(case)  # and the clone
 
+    def host_footprint(self, case: Case) -> int:
+        return _EMBEDDING.host_footprint(case)
+
     def metrics(self, trial: Trial) -> Row:
         name = trial.impl.name
         if name not in LOOKUPS:

@@ -24,7 +24,13 @@ class Scripted:
         return self.answer
 
     def call(self, method, *arguments, timeout):
-        return self.seconds if method == "turn" else "2.11"
+        return (
+            self.seconds
+            if method == "turn"
+            else "2.11"
+            if method == "torch_version"
+            else {"status": "ok", "digest": "same"}
+        )
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_no_parent_serves_one_side_twice_unless_it_serves_both(pythons, parents,
         return MagicMock()
 
     monkeypatch.setattr(sides, "Parent", parent)
-    harness = sides.Harness(tmp_path, MagicMock())
+    harness = sides.Harness(tmp_path, MagicMock(), len(set(pythons)) == 1)
     for _ in range(3):
         with harness.processes(
             [sides.Side("side", Source("", None, tmp_path), python) for python in pythons]

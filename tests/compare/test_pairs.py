@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 from suites.cases import Case, Workload
-from suites.comparison import session
 from suites.comparison.launcher import ProcessFailed
 from suites.comparison.pairs import Contest, race
 from suites.comparison.sides import Side
 from suites.comparison.statistics import LOOKS
+from suites.devices import cpu
 
 SIDES = [Side(name, None, "python") for name in ("base", "head")]
 
@@ -87,6 +87,6 @@ def test_a_crash_while_timing_costs_only_its_case():
 
 def test_a_planted_slowdown_burns_its_share(monkeypatch):
     ticks = iter(np.arange(10_000.0))
-    monkeypatch.setattr(session, "time", SimpleNamespace(perf_counter=lambda: next(ticks)))
-    session._slowed(lambda: [next(ticks) for _ in range(1000)], lambda: None, 0.05)
+    monkeypatch.setattr(cpu, "perf_counter", lambda: next(ticks))
+    cpu.spin_after(lambda: [next(ticks) for _ in range(1000)], lambda: None, 0.05)
     assert next(ticks) == pytest.approx(1050, abs=5)

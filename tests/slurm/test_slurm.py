@@ -1,5 +1,6 @@
 """Against a real one-node Slurm: `.ci/with-slurm python -m pytest tests/slurm`."""
 
+import json
 import os
 import re
 import signal
@@ -11,7 +12,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from suites import run, store
+from suites import run, slurm, store
+from suites.runner.flags import parser
 
 ROOT = Path(__file__).parents[2]
 # Never on a cluster that merely happens to be reachable: the tests cancel jobs and use a local folder.
@@ -65,7 +67,7 @@ def wait_for(condition, process=None):
 
 def queue():
     return subprocess.check_output(
-        ["squeue", "--noheader", "--array", "--format=%i %P %l"], text=True
+        ["squeue", "--noheader", "--array", "--format=%i %P %l %m"], text=True
     ).splitlines()
 
 
@@ -78,7 +80,7 @@ def test_a_cancelled_job_and_an_interrupted_supervisor_lose_nothing(folder):
     wait_for(Path("reached").exists, process)
     (partial,) = folder.glob("results/slurm/*/shard-1/*.parquet")
     saved = pd.read_parquet(partial)
-    (job,) = [line.split()[0] for line in queue() if re.fullmatch(r"\d+_0 test 9:00", line)]
+    (job,) = [line.split()[0] for line in queue() if re.fullmatch(r"\d+_0 test 9:00 7G", line)]
     subprocess.run(["scancel", job], check=True)
 
     # The supervisor resubmits by itself. Then it is interrupted too, and --resume takes over.
@@ -130,3 +132,16 @@ def test_without_slurm(folder, monkeypatch, capsys):
     monkeypatch.setenv("PATH", str(folder))
     assert run.main(["--executor=slurm"]) == 2
     assert "login node" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "memory"),
+    [
+        (["--device=cuda"], "15G"),
+        (["--device=cuda:all", "--slurm-gpus=h100:2"], "30G"),
+        (["--device=cuda", "--slurm-option=mem-per-cpu=9G"], None),
+    ],
+)
+def test_jobs_ask_for_the_memory_of_their_references(folder, flags, memory):
+    plan = slurm._plan(parser().parse_args(flags), flags, folder) / "sweep.json"
+    assert json.loads(plan.read_text())["sbatch"]["additional_parameters"].get("mem") == memory

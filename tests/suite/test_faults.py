@@ -103,7 +103,7 @@ def test_resume_refuses_after_a_change(unfinished, monkeypatch, capsys, change):
     if change == "code":
         (unfinished.parent / "plugin.py").write_text(HOLDING + "# edited\n")
     if change == "hardware":
-        monkeypatch.setattr("suites.runner.provenance._cpu_name", lambda: "another CPU")
+        monkeypatch.setattr("suites.devices.host.cpu_name", lambda: "another CPU")
     more = ["--threads=2"] if change == "--threads" else []
     assert main(["--resume", "--out", str(unfinished), *more]) == 2
     assert change in capsys.readouterr().err.rpartition(".parquet")[2]

@@ -7,9 +7,9 @@ import pynvml
 import pytest
 import torch
 
+from suites import devices
+from suites.devices import cuda, nvml
 from suites.errors import UsageError
-from suites.measure import clocks, nvml
-from suites.runner import devices
 
 
 def refuse(*_):
@@ -61,11 +61,13 @@ def test_a_sample_flushes_the_cache_and_brackets_the_call_with_events(library, m
     monkeypatch.setattr(torch.cuda, "synchronize", logs("wait"))
     monkeypatch.setattr(torch.cuda, "_sleep", logs("spin"))
     monkeypatch.setattr(
-        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="abc", L2_cache_size=8)
+        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="abc", major=9, minor=0)
     )
-    clock = clocks.CudaClock(torch.device("cpu"))
+    clock = cuda.Cuda("cuda:0")
     clock._flush = SimpleNamespace(zero_=logs("flush"))
-    sample = clock.sample(SimpleNamespace(context=nullcontext, reset=logs("reset"), run=logs("run")), 1)
+    sample = clock.sample(
+        SimpleNamespace(context=nullcontext, reset=logs("reset"), run=logs("run"), wall_clock=False), 1
+    )
     assert " ".join(log) == "reset flush wait run wait reset flush spin event run event wait"
     assert (sample.seconds, sample.throttles) == (0.002, ["power_cap"])
 
@@ -74,6 +76,7 @@ def test_a_sample_flushes_the_cache_and_brackets_the_call_with_events(library, m
 def three_gpus(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 3)
+    monkeypatch.setattr(devices, "get", str)
 
 
 @pytest.mark.parametrize(

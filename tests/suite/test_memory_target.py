@@ -6,7 +6,7 @@ import torch
 from benchmarks.targets import allowed_scratch
 from suites import registry
 from suites.cases import Case, Workload
-from suites.measure import memory
+from suites.measure import bits, facts
 from suites.trial import prepare
 
 LOADS = [
@@ -48,5 +48,5 @@ def test_a_backward_stays_within_its_allowance(suite, options, load, dtype):
         **case.columns(),
         **trial.inputs.columns,
     }
-    scratch = memory.peak_bytes(trial) - memory.output_bytes(trial.result())
+    scratch = facts.peak_bytes(trial) - bits.output_bytes(trial.result())
     assert 0 < scratch <= allowed_scratch(row)

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from suites.measure.clocks import CpuClock, Sample
+from suites.devices import Sample
 from suites.measure.floor import Bandwidth
 from suites.measure.timing import MAX_ROUNDS, MIN_ROUNDS, median_interval, time_trials
 
@@ -25,7 +25,7 @@ class Entrant:
 
 
 def race(turn, names="ab"):
-    return time_trials([Entrant(name) for name in names], CpuClock(), turn, budget_s=3600)
+    return time_trials([Entrant(name) for name in names], 1e-3, turn, budget_s=3600)
 
 
 @pytest.mark.parametrize("size", [8, 40])

@@ -36,6 +36,13 @@ class Gpu:
     def _read(self, what: str, *args: Any) -> Any:
         return None if self._handle is None else _ask(f"nvmlDeviceGet{what}", self._handle, *args)
 
+    def is_exclusive(self) -> bool:
+        return self._read("ComputeMode") == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+
+    def process_count(self) -> int | None:
+        running = self._read("ComputeRunningProcesses")
+        return None if running is None else len(running)
+
     def throttles(self) -> list[str] | None:
         mask = self._read("CurrentClocksEventReasons")
         if mask is None:

@@ -14,6 +14,10 @@ def can_retain() -> bool:
     return platform.libc_ver()[0] == "glibc"
 
 
+def is_retained() -> bool:
+    return _RETAIN.items() <= os.environ.items()
+
+
 def environment(allocator: str) -> dict[str, str]:
     """The whole environment for a new process that is to use `allocator`."""
     inherited = {name: value for name, value in os.environ.items() if name not in _RETAIN}

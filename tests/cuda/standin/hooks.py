@@ -1,0 +1,53 @@
+"""Patches each module as it is imported. A comparison's parent must not import embedlab, so none is early."""
+
+import sys
+from importlib import import_module
+from importlib.util import find_spec
+
+
+def _torch(_):
+    for part in ("runtime", "tensors", "profiler"):
+        import_module(f"tests.cuda.standin.{part}").install()
+
+
+def _nvml(module):
+    import_module("tests.cuda.standin.nvml").install(module)
+
+
+def _native(module):
+    """The bindings see CPU tensors, so the emulated kernels take the CPU's place there."""
+    install_backend = module.install_backend
+
+    def install(device_type, library, symbol):
+        assert device_type == "cuda", "a CUDA job called our ops on host tensors"
+        install_backend("cpu", library, symbol)
+        module._loaded.remove("cpu")
+        module._loaded.add("cuda")
+
+    module.install_backend = install
+
+
+def _build_cuda(module):
+    module.library = lambda: import_module("tests.cuda.emulator").library("emulated", ["-O1"])
+
+
+class _Finder:
+    def __init__(self, patches):
+        self.patches, self.finding = patches, False
+
+    def find_spec(self, name, path=None, target=None):
+        if name not in self.patches or self.finding:
+            return None
+        self.finding = True
+        try:
+            spec = find_spec(name)
+        finally:
+            self.finding = False
+        execute = spec.loader.exec_module
+        spec.loader.exec_module = lambda module: (execute(module), self.patches[name](module))
+        return spec
+
+
+def install():
+    patches = {"torch": _torch, "pynvml": _nvml, "embedlab._native": _native}
+    sys.meta_path.insert(0, _Finder(patches | {"embedlab._build_cuda": _build_cuda}))
