@@ -15,7 +15,7 @@ concurrency:
 jobs:
   tests:
     runs-on: ubuntu-latest
-    timeout-minutes: 45
+    timeout-minutes: 60
     steps:
       - uses: actions/checkout@v4
         with:
@@ -24,6 +24,8 @@ jobs:
         with:
           python-version: "3.11"
           cache: pip
+      - name: Install, with nvcc for the CUDA build tests
+        run: scripts/setup dev cuda
       - name: Test
         run: scripts/test
       - name: Lint

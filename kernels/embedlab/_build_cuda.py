@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 
 import torch
 
@@ -11,13 +12,22 @@ from embedlab.toolchain import BuildError
 
 SOURCES = CSRC / "cuda"
 _OLDEST = (7, 5)
+_USE_THE_CPU = "Use the CPU (--device cpu)."
 
 
 def library() -> Library:
     """The CUDA Backend, for the architectures in $TORCH_CUDA_ARCH_LIST or else those of the visible GPUs."""
+    if torch.version.hip:
+        raise BuildError(f"the GPU kernels need CUDA, and this torch is a ROCm build. {_USE_THE_CPU}")
     if torch.version.cuda is None:
         raise BuildError(f"torch {torch.__version__} was built without CUDA. Install a CUDA build of torch.")
     targets = _gencode_flags()
+    if not toolchain.nvcc_matches_torch(nvcc := toolchain.nvcc()):
+        warnings.warn(
+            f"{nvcc} is not of the major version of torch's CUDA {torch.version.cuda}, "
+            f"so the kernels may not build or start. {toolchain.how_to_get_nvcc()}",
+            stacklevel=1,
+        )
     home = toolchain.cuda_home()
     return Library(
         "cuda",
@@ -32,7 +42,7 @@ def library() -> Library:
             "--fmad=false",  # a fused multiply-add happens only where the summation order asks for one
             "-Xptxas=-v",  # registers and spills, for the build log
             "-Xcompiler=-fPIC,-fvisibility=hidden",
-            *(["-ccbin", toolchain.cxx()[0]] if os.environ.get("CXX") and len(toolchain.cxx()) == 1 else []),
+            *toolchain.nvcc_host_flags(),
             *targets,
         ],
         # A static runtime works whichever one torch loaded: they share the driver's contexts and streams.
@@ -45,10 +55,16 @@ def library() -> Library:
 
 
 def _gencode_flags() -> list[str]:
+    visible = [torch.cuda.get_device_capability(number) for number in range(torch.cuda.device_count())]
+    if visible and max(visible) < _OLDEST:
+        major, minor = max(visible)
+        raise BuildError(
+            f"the CUDA kernels need compute capability 7.5 or later, and this GPU has {major}.{minor}. "
+            f"{_USE_THE_CPU}"
+        )
     chosen = os.environ.get("TORCH_CUDA_ARCH_LIST", "").replace(";", " ").split()
     if chosen in ([], ["native"]):
-        capabilities = map(torch.cuda.get_device_capability, range(torch.cuda.device_count()))
-        chosen = [f"{major}.{minor}" for major, minor in capabilities]
+        chosen = [f"{major}.{minor}" for major, minor in visible]
     if not chosen:
         raise BuildError(
             "no GPU is visible. To build the CUDA kernels without one, set TORCH_CUDA_ARCH_LIST=9.0."
@@ -67,5 +83,8 @@ def _gencode_flags() -> list[str]:
         kinds = ("sm", "compute") if parts[4] else ("sm",)
         flags |= {f"-gencode=arch=compute_{number},code={kind}_{number}" for kind in kinds}
     if not flags:
-        raise BuildError(f"the CUDA kernels need compute capability 7.5 or later, not {', '.join(chosen)}.")
+        raise BuildError(
+            f"the CUDA kernels need compute capability 7.5 or later, not {', '.join(chosen)}. "
+            "Add one to TORCH_CUDA_ARCH_LIST, or unset it."
+        )
     return sorted(flags)

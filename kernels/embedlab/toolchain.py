@@ -8,8 +8,16 @@ import re
 import shlex
 import shutil
 import subprocess
+import sys
 import sysconfig
+from collections.abc import Iterator
 from pathlib import Path
+
+import torch
+
+from embedlab import _nvcc_wheels
+
+_USUAL_CUDA_BIN = "/usr/local/cuda/bin"
 
 
 class BuildError(RuntimeError):
@@ -36,21 +44,64 @@ def cxx_version() -> str:
 
 
 def nvcc() -> Path:
-    """The CUDA compiler: under $CUDA_HOME or $CUDA_PATH, on PATH, or under /usr/local/cuda."""
-    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
-    places = [*(f"{home}/bin/nvcc" for home in homes if home), "nvcc", "/usr/local/cuda/bin/nvcc"]
-    for place in places:
-        if found := shutil.which(place):
-            return Path(found)
-    raise BuildError(
-        "embedlab compiles its CUDA kernels and found no nvcc. Install the CUDA toolkit of the "
-        "major version in torch.version.cuda, then put nvcc on PATH or set CUDA_HOME."
+    """The first CUDA compiler of torch's major version, or failing that the first that runs."""
+    working, broken = [], []
+    for program in _nvcc_candidates():
+        try:
+            if nvcc_matches_torch(program):
+                return program
+            working.append(program)
+        except BuildError:
+            broken.append(program)
+    if working:
+        return working[0]
+    found = f"{broken[0]} does not run" if broken else "found no nvcc"
+    raise BuildError(f"embedlab compiles its CUDA kernels and {found}. {how_to_get_nvcc()}")
+
+
+def nvcc_matches_torch(program: Path) -> bool:
+    release = re.search(r"release (\d+)\.", _output(str(program), "--version"))
+    return release is not None and release[1] == (torch.version.cuda or "").partition(".")[0]
+
+
+def nvcc_host_flags() -> list[str]:
+    """Makes nvcc use $CXX, where that is a bare program. Left alone, it uses gcc."""
+    return ["-ccbin", cxx()[0]] if os.environ.get("CXX") and len(cxx()) == 1 else []
+
+
+def how_to_get_nvcc() -> str:
+    if wheels := _nvcc_wheels.requirement():
+        return f"Run: {shlex.join([sys.executable, '-m', 'pip', 'install', wheels])}"
+    if torch.version.cuda is None:
+        return "Install a CUDA build of torch, then embedlab's cuda extra."
+    return (
+        f"Install the CUDA {torch.version.cuda} toolkit and set CUDA_HOME to it, "
+        "or install a CUDA 13 build of torch and then embedlab's cuda extra."
     )
+
+
+def needs_nvcc_wheels() -> bool:
+    """Whether torch sees an NVIDIA GPU, and has no nvcc of its major version."""
+    if torch.version.cuda is None or not torch.cuda.is_available():
+        return False
+    try:
+        return not nvcc_matches_torch(nvcc())
+    except BuildError:
+        return True
+
+
+def _nvcc_candidates() -> Iterator[Path]:
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
+    for folder in (*(f"{home}/bin" for home in homes if home), *os.get_exec_path(), _USUAL_CUDA_BIN):
+        if found := shutil.which("nvcc", path=folder):
+            yield Path(found).absolute()
+    if from_wheels := _nvcc_wheels.nvcc():
+        yield from_wheels
 
 
 def cuda_home() -> Path:
     """The toolkit's root, as nvcc reports it: the nvcc on PATH may be a wrapper script elsewhere."""
-    plan = _output(str(nvcc()), "--dryrun", "-E", "-x", "cu", os.devnull)
+    plan = _output(str(nvcc()), *nvcc_host_flags(), "--dryrun", "-E", "-x", "cu", os.devnull)
     top = re.search(r"^#\$ TOP=(.+)$", plan, re.MULTILINE)
     return Path(top[1].strip()).resolve() if top else nvcc().resolve().parent.parent
 
@@ -79,5 +130,6 @@ def _output(*command: str) -> str:
     try:
         done = subprocess.run(command, capture_output=True, text=True, check=True)
     except (OSError, subprocess.CalledProcessError) as error:
-        raise BuildError(f"{command[0]} does not run ({error}). Reinstall it.") from error
+        cause = " ".join(str(getattr(error, "stderr", "") or error).split())[-300:]
+        raise BuildError(f"{command[0]} does not run ({cause}). Reinstall it, or what it lacks.") from error
     return done.stdout + done.stderr
