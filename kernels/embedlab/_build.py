@@ -1,12 +1,10 @@
-"""Compiles a shared library at first use, and caches it by a hash of all that decides its contents."""
+"""Builds a shared library at first use. It and each of its objects are cached by a hash of their inputs."""
 
-import hashlib
 import importlib
 import logging
 import os
-import shlex
+import re
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -18,13 +16,15 @@ from types import ModuleType
 import torch
 from filelock import FileLock
 
-from embedlab import toolchain
+from embedlab import _ninja, _sources, toolchain
 from embedlab.toolchain import BuildError
 
 CSRC = Path(__file__).resolve().parent / "csrc"
 # Contraction would fuse a multiply and an add that the summation order keeps apart.
 CXX_FLAGS = ("-std=c++20", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
-_SOURCE_SUFFIXES = {".h", ".cuh", ".cpp", ".cu"}
+_CAUSE = re.compile(
+    r"^.*(error ?:|fatal|cannot find|undefined reference|multiple definition).*$", re.MULTILINE
+)
 
 
 @dataclass(frozen=True)
@@ -32,13 +32,20 @@ class Library:
     """One shared library. Given `nvcc_flags`, nvcc compiles its `.cu` sources; else the C++ compiler does."""
 
     name: str
-    description: str  # completes "building ..."
+    description: str  # a noun phrase, such as "the CPU kernels"
     sources: Sequence[Path]
     cxx_flags: Sequence[str] = ()
     nvcc_flags: Sequence[str] = ()
     link_flags: Sequence[str] = ()
     include_dirs: Sequence[Path] = ()  # besides csrc/; their contents are hashed, their paths are not
     uses_torch: bool = False  # adds torch's include and library paths, and its version to the hash
+
+
+@dataclass(frozen=True)
+class _Object:
+    cached: Path
+    command: Sequence[str]
+    inputs: Sequence[_sources.File]
 
 
 def cache_dir() -> Path:
@@ -49,35 +56,27 @@ def cache_dir() -> Path:
 
 def cached_path(library: Library) -> Path:
     """Where `build` puts the library, whether or not it is there yet."""
-    settings = [*CXX_FLAGS, *library.cxx_flags, *library.nvcc_flags, *library.link_flags]
-    settings += [toolchain.cpu_features(), os.environ.get("CXX", ""), *(s.name for s in library.sources)]
-    if library.uses_torch:
-        settings += [torch.__version__, torch.version.git_version]
-    digest = hashlib.sha256(repr(settings).encode())
-    folders = [CSRC / "common", *(source.parent for source in library.sources), *library.include_dirs]
-    for folder in dict.fromkeys(folders):
-        for file in sorted(folder.rglob("*")):
-            if file.suffix in _SOURCE_SUFFIXES:
-                digest.update(file.name.encode() + file.read_bytes())
-    return cache_dir() / f"{library.name}-{digest.hexdigest()[:20]}.so"
+    return _path(library, _read(library))
 
 
 def build(library: Library) -> Path:
-    """The library's path, compiling it first unless the cache has it."""
-    target = cached_path(library)
-    if target.exists():
-        return target
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        # The OS drops this lock with its holder, and the library appears by a rename, so a killed build
-        # neither blocks the next one nor leaves it half a file.
-        with FileLock(target.with_suffix(".lock")):
-            if not target.exists():
-                _compile(library, target)
-    except OSError as error:
-        raise BuildError(
-            f"cannot build in {target.parent} ({error}). Set EMBEDLAB_CACHE to a writable folder."
-        ) from error
+    """The library's path, building it first unless the cache has it. Its log has the suffix `.log`."""
+    while not (target := cached_path(library)).exists():  # twice, if a source is edited during the build
+        # Versions of one library's source share a lock, so that the later reuses the earlier's objects.
+        recipe = f"{library.name}-{_sources.digest(_settings(library))}"
+        try:
+            (target.parent / "objects").mkdir(parents=True, exist_ok=True)
+            # The OS drops this lock with its holder, and all that is cached appears by a rename, so a
+            # killed build neither blocks the next one nor leaves it half a file.
+            with FileLock(target.parent / f"{recipe}.lock"):
+                for leftover in target.parent.glob(f"{recipe}.work-*"):
+                    shutil.rmtree(leftover, ignore_errors=True)
+                with tempfile.TemporaryDirectory(prefix=f"{recipe}.work-", dir=target.parent) as work:
+                    _build(library, Path(work))
+        except OSError as error:
+            raise BuildError(
+                f"cannot build in {target.parent} ({error}). Set EMBEDLAB_CACHE to a writable folder."
+            ) from error
     return target
 
 
@@ -91,50 +90,95 @@ def torch_extension_tools() -> ModuleType:
         logger.disabled = was_disabled
 
 
-def _compile(library: Library, target: Path) -> None:
-    rules, ninja = _ninja_file(library), toolchain.ninja()
-    for leftover in target.parent.glob(f"{target.stem}.work-*"):
-        shutil.rmtree(leftover, ignore_errors=True)
-    print(f"embedlab: building {library.description} (first use only) ...", file=sys.stderr, flush=True)
-    started = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix=f"{target.stem}.work-", dir=target.parent) as folder:
-        work = Path(folder)
-        (work / "build.ninja").write_text(rules)
-        jobs = ["-j", os.environ["MAX_JOBS"]] if os.environ.get("MAX_JOBS", "").isdigit() else []
-        done = subprocess.run([ninja, *jobs], cwd=work, capture_output=True, text=True, errors="replace")
-        log = target.with_suffix(".log")
-        log.write_text(done.stdout + done.stderr)
-        if done.returncode:
-            lines = log.read_text().splitlines() or [f"ninja exited with {done.returncode}"]
-            cause = next((line for line in lines if "error" in line.lower()), lines[-1])
-            raise BuildError(f"building {library.description} failed: {cause[:400]} (full log: {log})")
-        (work / "library.so").replace(target)
-    print(f"embedlab: built in {time.monotonic() - started:.0f} s", file=sys.stderr, flush=True)
+def _read(library: Library) -> list[_sources.File]:
+    return _sources.read([CSRC / "common", *(s.parent for s in library.sources), *library.include_dirs])
 
 
-def _ninja_file(library: Library) -> str:
+def _platform(library: Library) -> list[str]:
+    torch_build = [str(torch.__version__), torch.version.git_version] if library.uses_torch else []
+    return [toolchain.cpu_features(), os.environ.get("CXX", ""), *torch_build]
+
+
+def _settings(library: Library) -> list[str]:
+    return [*CXX_FLAGS, *library.cxx_flags, *library.nvcc_flags, *library.link_flags, *_platform(library)]
+
+
+def _path(library: Library, files: Sequence[_sources.File]) -> Path:
+    names = [source.name for source in library.sources]
+    stem = f"{library.name}-{_sources.digest([_settings(library), names], files)}"
+    try:
+        compilers = _sources.digest(toolchain.stamp(cuda=bool(library.nvcc_flags)))
+    except BuildError:  # a node without a compiler can still load what another node built
+        return min(cache_dir().glob(f"{stem}-*.so"), default=cache_dir() / f"{stem}.so")
+    return cache_dir() / f"{stem}-{compilers[:8]}.so"
+
+
+def _object(library: Library, source: Path, files: Sequence[_sources.File]) -> _Object:
+    if cuda := source.suffix == ".cu" and bool(library.nvcc_flags):
+        compiler, flags = [str(toolchain.nvcc())], library.nvcc_flags
+    else:
+        compiler, flags = toolchain.cxx(), [*CXX_FLAGS, *library.cxx_flags, "-x", "c++"]
     includes = [f"-I{folder}" for folder in (CSRC, *library.include_dirs)]
-    link_flags = list(library.link_flags)
     if library.uses_torch:
-        cpp_extension = torch_extension_tools()
+        includes += [word for path in torch_extension_tools().include_paths() for word in ("-isystem", path)]
+    inputs = _sources.reachable(source, flags, files)
+    # The version tells apart the compilers that one wrapper, such as ccache, may stand for.
+    identity = [toolchain.stamp(cuda), toolchain.version(compiler), *_platform(library)]
+    label = [file.label for file in inputs if file.path == source]
+    key = _sources.digest([identity, list(flags), label], inputs)
+    command = [*compiler, *flags, *includes, "-c", str(source)]
+    return _Object(cache_dir() / "objects" / f"{key}.o", command, inputs)
 
-        includes += [word for path in cpp_extension.include_paths() for word in ("-isystem", path)]
-        link_flags = [*(f"-L{path}" for path in cpp_extension.library_paths()), *link_flags, "-lc10"]
+
+def _link_command(library: Library, objects: Sequence[_Object]) -> list[str]:
+    flags = list(library.link_flags)
+    if library.uses_torch:
+        flags = [*(f"-L{path}" for path in torch_extension_tools().library_paths()), *flags, "-lc10"]
     if sys.platform == "darwin":
-        link_flags += ["-undefined", "dynamic_lookup"]
+        flags += ["-undefined", "dynamic_lookup"]
+    return [*toolchain.cxx(), "-shared", *(str(each.cached) for each in objects), *flags]
 
-    lines = ["rule run", "  command = $line", "  description = $out"]
 
-    def add(output: str, inputs: Sequence[str], command: Sequence[str]) -> None:
-        line = shlex.join([*command, "-o", output]).replace("$", "$$")
-        lines.extend([f"build {output}: run {' '.join(inputs)}", f"  line = {line}"])
+def _log_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.log")
 
-    objects = [f"{source.stem}-{number}.o" for number, source in enumerate(library.sources)]
-    for source, output in zip(library.sources, objects, strict=True):
-        if source.suffix == ".cu" and library.nvcc_flags:
-            compiler = [str(toolchain.nvcc()), *library.nvcc_flags]
-        else:
-            compiler = [*toolchain.cxx(), *CXX_FLAGS, *library.cxx_flags, "-x", "c++"]
-        add(output, [], [*compiler, *includes, "-c", str(source)])
-    add("library.so", objects, [*toolchain.cxx(), "-shared", *objects, *link_flags])
-    return "\n".join(lines) + "\n"
+
+def _build(library: Library, work: Path) -> None:
+    files = _read(library)
+    if (target := _path(library, files)).exists():
+        return
+    objects = [_object(library, source, files) for source in library.sources]
+    missing = [each for each in objects if not (each.cached.exists() and _log_of(each.cached).exists())]
+    wait = ", which can take a minute or two" if missing == objects else ""
+    _say(f"building {library.description}: {len(missing)} of {len(objects)} files to compile{wait} ...")
+    started = time.monotonic()
+    try:
+        output = _ninja.run(work, {each.cached.name: each.command for each in missing})
+    finally:  # what compiled is kept, whatever became of the rest
+        compiled = [each for each in missing if (work / each.cached.name).exists()]
+        for each in compiled:
+            if all(file.is_untouched() for file in each.inputs):
+                _log_of(work / each.cached.name).replace(_log_of(each.cached))
+                (work / each.cached.name).replace(each.cached)
+    if not all(file.is_untouched() for file in files):
+        return
+    if compiled == missing:
+        output = _ninja.run(work, {"library.so": _link_command(library, objects)})
+
+    kept = [_log_of(each.cached) for each in objects if each not in missing or each in compiled]
+    rest = "".join(path.read_text(errors="replace") for path in sorted(work.glob("*.log"))) + output
+    log = target.with_suffix(".log")
+    log.write_text("".join(path.read_text(errors="replace") for path in kept) + rest)
+    if not (work / "library.so").exists():
+        cause = found[0] if (found := _CAUSE.search(rest)) else rest.strip().partition("\n")[0]
+        fix = "Mend that" if compiled != missing else f"Mend that, or delete {target.parent / 'objects'}"
+        raise BuildError(
+            f"building {library.description} failed: {cause[:400]} (full log: {log}). "
+            f"{fix}; `python -m suites.doctor` checks the compilers."
+        )
+    (work / "library.so").replace(target)
+    _say(f"built in {time.monotonic() - started:.0f} s")
+
+
+def _say(text: str) -> None:
+    print(f"embedlab: {text}", file=sys.stderr, flush=True)

@@ -31,7 +31,7 @@ def library() -> Library:
     home = toolchain.cuda_home()
     return Library(
         "cuda",
-        "the CUDA kernels, about a minute",
+        "the CUDA kernels",
         [SOURCES / "backend.cu", SOURCES / "runtime.cu", SOURCES / "stream.cpp"],
         # The second flag spares c10's headers a generated file that some builds of torch do not install.
         cxx_flags=["-O2", "-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE", "-isystem", str(home / "include")],
@@ -40,6 +40,7 @@ def library() -> Library:
             "-O3",
             "-DNDEBUG",
             "--fmad=false",  # a fused multiply-add happens only where the summation order asks for one
+            "-lineinfo",  # source lines for compute-sanitizer and ncu; the instructions stay the same
             "-Xptxas=-v",  # registers and spills, for the build log
             "-Xcompiler=-fPIC,-fvisibility=hidden",
             *toolchain.nvcc_host_flags(),

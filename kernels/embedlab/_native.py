@@ -17,7 +17,7 @@ _loaded: set[str] = set()
 def bindings_library() -> Library:
     return Library(
         "bindings",
-        "the torch bindings, about a minute",
+        "the torch bindings",
         sorted((CSRC / "torch").glob("*.cpp")),
         cxx_flags=["-O2"],
         link_flags=["-ltorch_cpu"],
@@ -29,7 +29,7 @@ def cpu_library() -> Library:
     native = "-march=native" if platform.machine() in ("x86_64", "AMD64") else "-mcpu=native"
     sources = sorted((CSRC / "cpu").glob("*.cpp"))
     flags = ["-O2", native, "-fno-math-errno", "-fno-strict-aliasing", "-Wno-psabi"]
-    return Library("cpu", "the CPU kernels, a minute or two", sources, cxx_flags=flags)
+    return Library("cpu", "the CPU kernels", sources, cxx_flags=flags)
 
 
 def load(device_type: str = "cpu") -> None:

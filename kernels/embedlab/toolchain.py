@@ -10,7 +10,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -40,7 +40,21 @@ def cxx() -> list[str]:
 
 def cxx_version() -> str:
     """The first line of the C++ compiler's --version."""
-    return _output(*cxx(), "--version").partition("\n")[0]
+    return version(cxx()).partition("\n")[0]
+
+
+def version(compiler: Sequence[str]) -> str:
+    return _output(*compiler, "--version")
+
+
+def stamp(cuda: bool) -> list[object]:
+    """Changes when a compiler's file does, or a variable that steers it. Nothing is compiled."""
+    programs, variables = cxx(), ["CPATH", "CPLUS_INCLUDE_PATH"]
+    if cuda:
+        programs += [str(nvcc()), "gcc"]
+        variables += ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN"]
+    files = [Path(found).stat() for program in programs if (found := shutil.which(program))]
+    return [*((file.st_size, int(file.st_mtime)) for file in files), *map(os.environ.get, variables)]
 
 
 def nvcc() -> Path:
@@ -60,7 +74,7 @@ def nvcc() -> Path:
 
 
 def nvcc_matches_torch(program: Path) -> bool:
-    release = re.search(r"release (\d+)\.", _output(str(program), "--version"))
+    release = re.search(r"release (\d+)\.", version([str(program)]))
     return release is not None and release[1] == (torch.version.cuda or "").partition(".")[0]
 
 

@@ -24,7 +24,7 @@ def test_a_killed_build_blocks_neither_of_the_next_two(tmp_path):
     here = shlex.quote(str(tmp_path))
     compiler = tmp_path / "slow-c++"
     compiler.write_text(
-        f'#!/bin/sh\necho "$*" >> {here}/calls\n'
+        f'#!/bin/sh\n[ "$1" = --version ] && exit\necho "$*" >> {here}/calls\n'
         f"while [ -e {here}/hold ]; do sleep 0.1; done\n"
         f'exec {shlex.join(toolchain.cxx())} "$@"\n'
     )
@@ -46,3 +46,5 @@ def test_a_killed_build_blocks_neither_of_the_next_two(tmp_path):
         (tmp_path / "hold").unlink()
     assert [rival.communicate(timeout=300)[0] for rival in rivals] == ["42\n", "42\n"]
     assert (tmp_path / "calls").read_text().count("-shared") == 1
+    assert (tmp_path / "calls").read_text().count(" -c ") == 2  # the victim's, and one rival's
+    assert not list((tmp_path / "cache").glob("*.work-*"))
