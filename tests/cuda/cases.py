@@ -63,6 +63,7 @@ SMALL = [
         for d in (3, 6, 12, 16)
     ),
     case("gather0", 200, 9, 300, algorithm="index_add"),
+    case("embedding", 4000, 2600, 256),  # more output than the slices of an H100 zero
 ]
 
 LARGE = [
@@ -74,6 +75,7 @@ LARGE = [
     case("embedding", 50257, 768, 16384, algorithm="index_add"),
     case("embedding", 50257, 256, 65536, skewed=False),
     case("embedding", 100000, 16, 262144),
+    case("embedding", 2, 160, 600000),  # three levels of merges, whose tickets span several warps
     case("bags", 2000000, 128, 2097152, mode="sum"),
     case("ragged", 2000000, 128, 2097152, BF16, mode="mean"),
     case("bags", 1000000, 64, 131072, mode="max"),

@@ -35,8 +35,8 @@ def built():
 
 
 @pytest.fixture(scope="module")
-def machine_code(built):
-    """Maps each of our kernels' mangled names to its instructions."""
+def listings(built):
+    """Maps each of our kernels' mangled names to its instructions, as (opcode, operands)."""
     triton = importlib.util.find_spec("triton")
     folders = [toolchain.cuda_home() / "bin"]
     if triton:  # its wheel carries cuobjdump, which a minimal toolkit lacks
@@ -46,16 +46,43 @@ def machine_code(built):
         pytest.skip("needs cuobjdump")
     text = subprocess.check_output([program, "-sass", built], env={**os.environ, "PATH": path}, text=True)
     functions = (part.split("\n", 1) for part in text.split("Function : ")[1:])
-    opcode = re.compile(r"\*/\s+(?:@!?U?P\d+ )?([A-Z][\w.]*)")
-    return {name: opcode.findall(body) for name, body in functions if name.startswith("_ZN8embedlab")}
+    line = re.compile(r"\*/\s+(?:@!?U?P\d+ )?([A-Z][\w.]*)([^;]*);")
+    return {name: line.findall(body) for name, body in functions if name.startswith("_ZN8embedlab")}
 
 
-def wide_versions(machine_code, kernel):
+@pytest.fixture(scope="module")
+def machine_code(listings):
+    """The opcodes alone."""
+    return {name: [opcode for opcode, _ in listing] for name, listing in listings.items()}
+
+
+def wide_versions(machine_code, kernel, prefetched="vil"):
     variants = ("I5uint4j",) if kernel == "copy" else WIDE  # 16-byte words, 32-bit offsets
+    if kernel in ("pool", "pool_max"):
+        variants = [f"{variant}{index}E" for variant in variants for index in prefetched]  # void, int, long
     name = f"{len(kernel) + 7}{kernel}_kernel"
     found = [code for key, code in machine_code.items() if any(name + variant in key for variant in variants)]
     assert len(found) == len(variants)
     return found
+
+
+def most_loads_in_flight(listing):
+    """The most 16-byte loads that go out before any load's result is read, and the smaller ones with them."""
+    pending, most = {}, (0, 0)  # pending: the registers that a load will fill, by the first of them
+    for opcode, operands in listing:
+        read = [int(number) for number in re.findall(r"\bR(\d+)", operands)]
+        writes = re.match(r"\s*R\d", operands) and not opcode.startswith("ST")
+        written = read.pop(0) if writes else None
+        if any(register in filled for filled in pending.values() for register in read):
+            pending.clear()
+        pending.pop(written, None)  # only the other side of a branch overwrites such a register
+        if opcode.startswith("LDG"):
+            pending[written] = range(
+                written, written + (4 if ".128" in opcode else 2 if ".64" in opcode else 1)
+            )
+            rows = sum(len(filled) == 4 for filled in pending.values())
+            most = max(most, (rows, len(pending) - rows))
+    return most
 
 
 def test_it_links_and_loads(built):
@@ -80,6 +107,23 @@ def test_16_byte_loads_go_out_together(machine_code, kernel, loads):
     for code in wide_versions(machine_code, kernel):
         straight_stretches = re.split(r"BRA|CALL|STG", " ".join(code))
         assert max(stretch.count("LDG.E.128") for stretch in straight_stretches) >= loads
+
+
+@pytest.mark.parametrize("kernel", ["pool", "pool_max"])
+@pytest.mark.parametrize(("prefetched", "indices"), [("i", 8), ("l", 8), ("v", 0)])
+def test_the_next_indices_travel_with_a_batch_of_rows(listings, kernel, prefetched, indices):
+    for listing in wide_versions(listings, kernel, prefetched):
+        assert most_loads_in_flight(listing) == (8, indices)
+
+
+@pytest.mark.parametrize("kernel", ["merge_sums", "merge_max"])
+def test_a_ticket_is_fenced_on_both_sides_and_partials_come_from_l2(machine_code, kernel):
+    versions = [code for name, code in machine_code.items() if f"{kernel}_kernel" in name]
+    assert len(versions) == 4
+    for code in versions:
+        ordering = [op for op in code if op.startswith(("MEMBAR", "ATOM"))]
+        assert ordering == ["MEMBAR.SC.GPU", "ATOMG.E.ADD.STRONG.GPU", "MEMBAR.SC.GPU"]
+        assert sum(op.startswith("LDG") and op.endswith("STRONG.GPU") for op in code) >= 8
 
 
 @pytest.mark.parametrize("kernel", ["copy", "reduce", "direct_sum", "terms", "scaled_lookup"])

@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 
@@ -14,7 +15,7 @@ ROUNDS = {
     "rows": 100,
     "picks": 300,
     "long_runs": 8,
-    "huge_runs": 1,
+    "huge_runs": 2,
     "long_lines": 10,
     "far_apart": 12,
     "bad_indices": 60,
@@ -36,6 +37,34 @@ BUGS = {
     "divergent_vote": ("lanes.cuh", "claims == 0", "!owner || claims == 0", "rows", "shuffle"),
     "rescaled_twice": ("lanes.cuh", "claim(bitmap, row)", "true", "rows", "bits differ"),
     "unchecked_offset": ("checks.cuh", "offset <= entries", "true", "bad_offsets", "expected an assert"),
+    "no_release": ("levels.cuh", "release_stores()", "void()", "long_runs", "bits differ"),
+    "no_acquire": ("levels.cuh", "acquire_stores()", "void()", "long_runs", "bits differ"),
+    "uncleared_tickets": ("levels.cuh", "taken[i] = 0", "0u", "long_runs", "bits differ"),
+    "first_ticket_merges": ("levels.cuh", "uint32_t(inputs)", "1u", "long_runs", "bits differ"),
+    "read_only_cache": (
+        "merge_sums.cuh",
+        "load_from_grid(word_of(slot(u)))",
+        "__ldg(word_of(slot(u)))",
+        "long_runs",
+        "bits differ",
+    ),
+    "note_of_another_word": (
+        "merge_sums.cuh",
+        "partials.note(slot(u), word)",
+        "partials.note(slot(u), 0)",
+        "long_runs",
+        "bits differ",
+    ),
+    "stale_indices": ("bags.cuh", "first + Count < end_", "first + Count + 1 < end_", "rows", "bits differ"),
+    "slice_without_tail": ("zeros.cuh", "threadIdx.x < bytes % 16", "false", "rows", "bits differ"),
+    "slice_not_taken": ("sort.cuh", "targets.entries > kTile", "true", "rows", "bits differ"),
+    "gap_behind_slices": (
+        "zeros.cuh",
+        "sliced_ / vector_bytes",
+        "sliced_ / vector_bytes + 1",
+        "rows",
+        "bits differ",
+    ),
 }
 
 
@@ -72,9 +101,14 @@ def launches(driver):
         ("five spread", "direct_sum"),
         ("uniform pool", "pool"),
         ("uniform pool_max", "pool_max"),
-        ("ragged pool", "pool merge_sums merge_sums"),
-        ("uniform spread", "sort_tiles merge_tiles plan reduce merge_sums merge_sums"),
-        ("large spread", "make_keys radix_sort plan reduce merge_sums merge_sums"),
+        ("ragged pool", "pool merge_sums"),
+        ("ragged pool_max", "pool_max merge_max"),
+        ("ragged fold_levels=0 pool", "pool merge_sums merge_sums"),
+        ("uniform spread", "sort_tiles merge_tiles plan reduce merge_sums"),
+        ("large spread", "make_keys radix_sort plan reduce merge_sums"),
+        ("narrow spread", "sort_tiles merge_tiles plan reduce merge_sums"),
+        ("narrow slice_bytes=0 spread", "memset sort_tiles merge_tiles plan reduce merge_sums"),
+        ("narrow slice_bytes=1 spread", "memset sort_tiles merge_tiles plan reduce merge_sums"),
         ("uniform spread_atomic", "memset atomic_sum"),
         ("uniform renorm", "validate clip"),
         ("lines gather", "copy"),
@@ -89,6 +123,19 @@ def test_launches(launches, call, expected):
 
 def test_launches_and_scratch_do_not_depend_on_the_indices(launches):
     assert launches["hot spread"] == launches["uniform spread"]
+
+
+def test_the_window_grows_while_enough_threads_remain(launches):
+    """It shows in the scratch, which holds 4 bytes for each window."""
+    scratch = {busy: launches[f"uniform busy_threads={busy} spread"][1] for busy in (0, 15, 16)}
+    assert scratch[16] == launches["uniform spread"][1]
+    assert scratch[16] - scratch[15] == 4 * (16384 // 16 - 16384 // 32)
+    assert scratch[16] - scratch[0] == 4 * (16384 // 16 - 16384 // 64)
+
+
+def test_the_driver_draws_every_knob():
+    knobs = re.findall(r'\{"(\w+)", &tuning', (CSRC / "cuda/tuning.h").read_text())
+    assert re.findall(r'set\("(\w+)"', (Path(__file__).parent / "driver/main.cpp").read_text()) == knobs
 
 
 def test_a_coalesced_gradient_waits_once(launches):

@@ -70,14 +70,23 @@ void expect_assert(const std::string& problem, const std::vector<Named>& methods
   }
 }
 
-void draw_tuning(Inputs& in) {
-  tune("threads", in.one_of({32, 128, 256}));
-  tune("window", in.one_of({1, 8, 16, 50, 128}));
-  tune("merge_limit", in.one_of({0, 32768}));
-  tune("direct_work", in.one_of({0, 1 << 24, 1 << 24}));
-  tune("line_limit", in.one_of({0, 4096, 4096, 4096}));
-  tune("sparing_bytes", in.one_of({0, 64}));
-  tune("wide", in.one_in(4));
+void set(const char* knob, int64_t value) {
+  if (tune(knob, value) < 0) throw std::logic_error(std::string("tuning.h refuses the value of ") + knob);
+}
+
+// The switches take turns, so that even two rounds have each one on and off.
+void draw_tuning(Inputs& in, int seed) {
+  set("threads", in.one_of({32, 128, 256}));
+  set("window", in.one_of({0, 0, 0, 1, 8, 16, 50, 128}));
+  set("busy_threads", in.one_of({0, 1, 512}));
+  set("prefetch", seed % 3 != 1);
+  set("slice_bytes", in.one_of({0, 1, 1, 40, 128 << 10}));
+  set("fold_levels", seed % 4 != 1);
+  set("merge_limit", in.one_of({0, 32768}));
+  set("direct_work", in.one_of({0, 1 << 24, 1 << 24}));
+  set("line_limit", in.one_of({0, 4096, 4096, 4096}));
+  set("sparing_bytes", in.one_of({0, 64}));
+  set("wide", in.one_in(4));
 }
 
 std::vector<int64_t> offsets_of(const std::vector<int64_t>& sizes) {
@@ -121,6 +130,7 @@ void long_runs(Inputs& in, const std::string& label, const std::vector<int64_t>&
   for (size_t row = 0; row < lengths.size(); ++row) by_row.indices.resize(offsets[row + 1], row);
   for (int64_t& index : by_row.indices) std::swap(index, by_row.indices[in.below(offsets.back())]);
   RowShape by_bag{50, cols, in.draws(offsets.back(), 50, in.one_of({0, 99})), offsets, 0, true};
+  by_bag.padded = by_bag.mean = in.one_in(2);  // which makes the levels count terms
 
   const auto only = [&](std::vector<Named> methods, const std::set<std::string>& names) {
     std::erase_if(methods, [&](const Named& method) { return !names.contains(method.name); });
@@ -223,7 +233,7 @@ const std::map<std::string, Group> groups{
      }},
 };
 
-// What typical calls launch under the default tuning, and the scratch that they take.
+// What typical calls launch, under the default tuning unless they name a knob, and their scratch.
 void print_launches() {
   Inputs in(0);
   const auto print = [](const char* problem, const std::vector<Named>& methods,
@@ -246,6 +256,22 @@ void print_launches() {
   print("lines", pick_calls(in, {4, 1024, 1, 1024, 0, false, true}), {"gather", "scatter"});
   print("column", pick_calls(in, {64, 1, 1, 30000, 0, false, true}), {"scatter"});
   print("expanded", pick_calls(in, {1, 4096, 16, 4096, 0, true, true}), {"scatter"});
+
+  const auto print_tuned = [&](const char* knob, int64_t value, const char* problem, auto methods,
+                               auto name) {
+    const int64_t usual = tune(knob, value);
+    print((std::string(problem) + " " + knob + "=" + std::to_string(value)).c_str(), methods, {name});
+    set(knob, usual);
+  };
+  const auto narrow = row_calls(in, {1000, 4, in.draws(1000, 1000, 0), {}, 1, false, true}, *cpu);
+  print("narrow", narrow, {"spread"});
+  print_tuned("slice_bytes", 0, "narrow", narrow, "spread");
+  print_tuned("slice_bytes", 1, "narrow", narrow, "spread");
+  print("ragged", rows(16384, 0, 0, {0, 3, 16000}), {"pool_max"});
+  print_tuned("fold_levels", 0, "ragged", rows(16384, 0, 0, {0, 3, 16000}), "pool");
+  // 16,384 entries of 4 vectors make 4,096 threads at a window of 16, and there are 132 multiprocessors.
+  for (const int64_t busy : {0, 15, 16})
+    print_tuned("busy_threads", busy, "uniform", rows(16384, 32, 0), "spread");
 
   // Refused on its shape alone, before anything is read.
   Call call;
@@ -279,7 +305,7 @@ EMBEDLAB_EXPORT int main(int, char** arguments) {
 
   for (int seed = 0; seed < atoi(arguments[4]) && failures == 0; ++seed) {
     Inputs in(seed);
-    draw_tuning(in);
+    draw_tuning(in, seed);
     groups.at(group)(in, "seed " + std::to_string(seed));
   }
   printf("%d calls, kernels:", calls);

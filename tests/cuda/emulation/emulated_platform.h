@@ -35,6 +35,14 @@ void* shared_memory();
 void sync_block(int line);
 const uint64_t* exchange_in_warp(unsigned mask, uint64_t value, int line);
 
+// See handover.cpp.
+void hold_store(void* target, const void* value, size_t bytes);
+const void* visible_copy(const void* source);
+void land_held_stores();
+void release_stores();
+uint32_t take_ticket(uint32_t* counter);
+void acquire_stores();
+
 }  // namespace emulation
 
 inline void __syncthreads(int line = __builtin_LINE()) { emulation::sync_block(line); }
@@ -107,10 +115,28 @@ T* shared_memory() {
   return static_cast<T*>(emulation::shared_memory());
 }
 
+inline void compute_now(uint32_t&) {}
+
 template <class W>
 void store_word(W* target, W word) {
   if (reinterpret_cast<uintptr_t>(target) % sizeof word) emulation::fail("misaligned store");
   *target = word;
+}
+
+template <class W>
+void store_for_grid(W* target, W word) {
+  if (reinterpret_cast<uintptr_t>(target) % sizeof word) emulation::fail("misaligned store");
+  emulation::hold_store(target, &word, sizeof word);
+}
+
+using emulation::acquire_stores;
+using emulation::release_stores;
+using emulation::take_ticket;
+
+template <class W>
+W load_from_grid(const W* source) {
+  if (reinterpret_cast<uintptr_t>(source) % sizeof(W)) emulation::fail("misaligned load");
+  return *static_cast<const W*>(emulation::visible_copy(source));
 }
 
 template <class T, int N>

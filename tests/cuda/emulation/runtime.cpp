@@ -7,7 +7,9 @@
 
 namespace embedlab::gpu {
 
-int shared_memory_limit() { return 227 << 10; }  // an H100's
+// An H100's.
+int shared_memory_limit() { return 227 << 10; }
+int multiprocessor_count() { return 132; }
 
 void zero_bytes(void* data, int64_t bytes) {
   if (bytes == 0) return;

@@ -156,12 +156,13 @@ void run_grid(const char* name, unsigned blocks, unsigned threads, int shared_by
   blockDim.x = threads;
   std::vector<unsigned> order(blocks);
   std::iota(order.begin(), order.end(), 0);
-  while (!order.empty()) {
+  while (!order.empty() && failure.empty()) {
     blockIdx.x = take(order, order.size());
     run_block();
-    if (!failure.empty())
-      throw std::runtime_error("device-side assert triggered in " + (name + (": " + failure)));
   }
+  land_held_stores();
+  if (!failure.empty())
+    throw std::runtime_error("device-side assert triggered in " + (name + (": " + failure)));
 }
 
 void note_launch(const char* name) {

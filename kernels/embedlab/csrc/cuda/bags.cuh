@@ -82,25 +82,73 @@ struct BagWork {
   }
 };
 
-// Loads the rows of entries [first, first + Count) of a chunk. Bit u of the result says that x[u] takes part.
-template <class T, int N, int Count>
-EMBEDLAB_DEVICE uint32_t load_rows(const T* column, int64_t row_stride, const Entries& entries,
-                                   uint32_t first, uint32_t end, Vector<T, N> (&x)[Count]) {
-  int64_t rows[Count];
-  load_indices(entries.indices, rows, [&](int u) { return lesser(first + u, end - 1); });
-  bool valid = true;
-#pragma unroll
-  for (int u = 0; u < Count; ++u) valid &= uint64_t(rows[u]) < uint64_t(entries.rows);
-  assert_indices(valid);
-
-  uint32_t live = 0;
-#pragma unroll
-  for (int u = 0; u < Count; ++u) {
-    // Unconditional, so that no branch parts the loads. A repeated last row or the padding row is in cache.
-    x[u] = Vector<T, N>::load(column + rows[u] * row_stride);
-    live |= uint32_t((first + u < end) & (rows[u] != entries.padding)) << u;
+// Loads the rows of a chunk, Count at a time. A row's address needs its index, so each batch would wait for
+// memory twice. With prefetching, the next batch's indices travel together with this batch's rows.
+//
+// Prefetched is the type of the indices, or void for no prefetching. It is compiled in because widening an
+// index on arrival would wait for it, and because prefetching takes more registers.
+template <class T, int N, int Count, class Prefetched>
+class RowLoader {
+ public:
+  // The chunk must not be empty.
+  EMBEDLAB_DEVICE RowLoader(const T* column, int64_t row_stride, const Entries& entries,
+                            const BagChunk& chunk)
+      : column_(column), row_stride_(row_stride), entries_(entries), end_(chunk.end) {
+    if (kPrefetch) fetch_indices(chunk.begin);
   }
-  return live;
+
+  // Call it for each batch in turn. Bit u of the result says that x[u], of entry first + u, takes part.
+  EMBEDLAB_DEVICE uint32_t load(uint32_t first, Vector<T, N> (&x)[Count]) {
+    if (!kPrefetch) fetch_indices(first);
+    bool valid = true;
+#pragma unroll
+    for (int u = 0; u < Count; ++u) valid &= uint64_t(rows_[u]) < uint64_t(entries_.rows);
+    assert_indices(valid);
+
+    uint32_t live = 0;
+    const T* addresses[Count];
+#pragma unroll
+    for (int u = 0; u < Count; ++u) {
+      addresses[u] = column_ + rows_[u] * row_stride_;
+      live |= uint32_t((first + u < end_) & (rows_[u] != entries_.padding)) << u;
+    }
+    if (kPrefetch) {
+      compute_now(live);  // or this batch's indices would stay in registers beside the next one's
+      if (first + Count < end_) fetch_indices(first + Count);
+    }
+    // Unconditional, so that no branch parts the loads. A repeated last row or the padding row is in cache.
+#pragma unroll
+    for (int u = 0; u < Count; ++u) x[u] = Vector<T, N>::load(addresses[u]);
+    return live;
+  }
+
+ private:
+  static constexpr bool kPrefetch = !std::is_void_v<Prefetched>;
+
+  EMBEDLAB_DEVICE void fetch_indices(uint32_t first) {
+    const auto position = [&](int u) { return lesser(first + u, end_ - 1); };
+    if constexpr (kPrefetch) {
+      const auto* indices = static_cast<const Prefetched*>(entries_.indices.data);
+#pragma unroll
+      for (int u = 0; u < Count; ++u) rows_[u] = __ldg(indices + position(u));
+    } else {
+      load_indices(entries_.indices, rows_, position);
+    }
+  }
+
+  const T* column_;
+  int64_t row_stride_;
+  const Entries& entries_;
+  uint32_t end_;
+  std::conditional_t<kPrefetch, Prefetched, int64_t> rows_[Count];
+};
+
+// Calls `body` with a null pointer to the type that RowLoader should prefetch.
+template <class Body>
+void with_prefetched(const Indices& indices, Body&& body) {
+  if (!tuning.prefetch) body(static_cast<void*>(nullptr));
+  else if (indices.wide) body(static_cast<int64_t*>(nullptr));
+  else body(static_cast<int32_t*>(nullptr));
 }
 
 }  // namespace embedlab::gpu

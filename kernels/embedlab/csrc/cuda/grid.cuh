@@ -1,7 +1,7 @@
 // Launching a kernel, and turning a thread's number into coordinates.
 //
 // Most kernels give each thread one vector of columns of one work item, numbered columns first. Narrow rows
-// then share a warp, wide ones span several, no width leaves lanes idle and threads never talk to each other.
+// then share a warp, wide ones span several, no width leaves lanes idle and no thread waits for another.
 #pragma once
 
 #include <algorithm>

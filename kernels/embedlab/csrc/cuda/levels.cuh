@@ -3,7 +3,11 @@
 // A piece is the part of a run that one partial result covers: 64 entries at the first level, 4,096 at the
 // next. Cut all entries into windows of that size. Within one window starts at most one first piece of a
 // longer run, and at most one later piece, so two slots per window hold every partial result without any
-// allocation. Each level is a launch of its own, so nothing waits and nothing needs a fence.
+// allocation.
+//
+// One launch climbs all levels. A thread merges up to 64 pieces for 16 bytes of columns, stores the result
+// and takes a ticket for the merge above. Whoever takes the last ticket does that merge, and the others end.
+// So no thread waits, and since a merge reads its pieces in order, it does not matter who does it.
 #pragma once
 
 #include "cuda/vectors.cuh"
@@ -19,132 +23,144 @@ struct alignas(16) Run {
 };
 
 EMBEDLAB_INLINE int64_t window_count(int64_t entries, int bits) {
-  return ceil_div(entries, int64_t(1) << bits);
+  return (entries + (int64_t(1) << bits) - 1) >> bits;
 }
-EMBEDLAB_INLINE int64_t slot_count(int64_t entries, int bits) { return 2 * window_count(entries, bits); }
 
 EMBEDLAB_DEVICE int64_t slot_of(int64_t begin, int64_t piece, int bits) {
   return 2 * ((begin >> bits) + piece) + (piece == 0);
 }
 
+// The pieces of 2^bits entries. Their slots follow those of the level below.
+struct Level {
+  uint32_t entries;
+  int bits = kChunkBits;
+  uint32_t first_slot = 0;
+
+  EMBEDLAB_INLINE int64_t windows() const { return window_count(entries, bits); }
+  EMBEDLAB_INLINE Level above() const {
+    return {entries, bits + kChunkBits, first_slot + 2 * uint32_t(windows())};
+  }
+  bool splits(int64_t run_length) const { return run_length > int64_t(1) << bits; }
+
+  EMBEDLAB_DEVICE int64_t pieces(const Run& run) const { return window_count(run.end - run.begin, bits); }
+  EMBEDLAB_DEVICE int64_t slot(const Run& run, int64_t piece) const {
+    return first_slot + slot_of(run.begin, piece, bits);
+  }
+};
+
 // Up to 64 neighbouring pieces of one run, which one worker merges.
 struct Merge {
   Run run;
-  int bits;
+  Level level;
   int64_t first;
   int count;   // 0 for an idle worker
   bool whole;  // they are all of the run, so the result is final
 
-  EMBEDLAB_DEVICE int64_t input(int k) const { return slot_of(run.begin, first + k, bits); }
-  EMBEDLAB_DEVICE int64_t output() const { return slot_of(run.begin, first / kChunk, bits + kChunkBits); }
+  static EMBEDLAB_DEVICE Merge starting_at(const Run& run, const Level& level, int64_t first) {
+    const int64_t pieces = level.pieces(run);
+    return {run, level, first, int(lesser<int64_t>(pieces - first, kChunk)), pieces <= kChunk};
+  }
+
+  EMBEDLAB_DEVICE int64_t input(int k) const { return level.slot(run, first + k); }
+  EMBEDLAB_DEVICE int64_t output() const { return level.above().slot(run, first / kChunk); }
+  // The merge that reads this one's output.
+  EMBEDLAB_DEVICE Merge above() const {
+    return starting_at(run, level.above(), first / kChunk / kChunk * kChunk);
+  }
 };
 
 // A merge belongs to the window that starts within its first piece.
-EMBEDLAB_DEVICE Merge find_merge(const Run* runs, int64_t window, int bits) {
-  const int64_t span = int64_t(1) << bits, position = window << bits;
+EMBEDLAB_DEVICE Merge find_merge(const Run* runs, int64_t window, const Level& level) {
+  const int64_t span = int64_t(1) << level.bits, position = window << level.bits;
   const Run run = runs[position >> kChunkBits];
-  const int64_t pieces = (run.end - run.begin + span - 1) >> bits;
+  const int64_t pieces = level.pieces(run);
   if (pieces < 2) return {};
-  int64_t first = (position - run.begin) >> bits;
+  int64_t first = (position - run.begin) >> level.bits;
   // No window need start within a short last piece. The one before it, idle otherwise, stands in.
   if (first % kChunk == kChunk - 1 && first + 1 < pieces && position + span >= run.end) ++first;
   if (first % kChunk) return {};
-  return {run, bits, first, int(lesser<int64_t>(pieces - first, kChunk)), pieces <= kChunk};
+  return Merge::starting_at(run, level, first);
 }
 
-// One level's partial results: per slot a row of values, padded to 16 bytes, and for some ops one note.
+// How many of a merge's inputs are ready, for each word of its columns.
+struct Tickets {
+  uint32_t* taken = nullptr;
+  int64_t count = 0;
+
+  // A launch before the merges must call this in each of its first `threads` threads.
+  EMBEDLAB_DEVICE void clear(int64_t threads) const {
+#pragma unroll 1
+    for (int64_t i = thread_number(); i < count; i += threads) taken[i] = 0;
+  }
+
+  // True for the last of `inputs` threads, which may then load what the others stored before this call.
+  EMBEDLAB_DEVICE bool take_last(int64_t i, int inputs) const {
+    release_stores();
+    if (take_ticket(taken + i) + 1 != uint32_t(inputs)) return false;
+    acquire_stores();
+    return true;
+  }
+};
+
+// The partial results of all levels: per slot a row of values, padded to 16-byte words, and for some ops a
+// note. A ticket orders only its own word's threads, so above the chunks each word has its own note.
 template <class V>
 struct Partials {
   static constexpr int kPerWord = 16 / sizeof(V);
 
   V* values = nullptr;
   uint32_t* notes = nullptr;
-  int64_t pitch = 0;
+  Tickets tickets;  // none if each level is a launch of its own
+  int64_t words = 0, chunk_slots = 0;
 
-  static Partials allocate(Host& host, int64_t entries, int bits, int64_t cols, bool noted) {
-    const int64_t slots = slot_count(entries, bits), pitch = ceil_div(cols, kPerWord) * kPerWord;
-    return {host.scratch_array<V>(slots * pitch), noted ? host.scratch_array<uint32_t>(slots) : nullptr,
-            pitch};
+  // Holds nothing if no run can be longer than a chunk.
+  static Partials allocate(Host& host, uint32_t entries, int64_t longest, int64_t cols, bool noted) {
+    Level top{entries};
+    if (!top.splits(longest)) return {};
+    const int64_t chunk_slots = top.above().first_slot, words = ceil_div(cols, kPerWord);
+    while (top.splits(longest)) top = top.above();
+    const int64_t upper_cells = (top.first_slot - chunk_slots) * words;
+    Tickets tickets;
+    if (tuning.fold_levels && upper_cells) tickets = {host.scratch_array<uint32_t>(upper_cells), upper_cells};
+    return {host.scratch_array<V>(top.first_slot * words * kPerWord),
+            noted ? host.scratch_array<uint32_t>(chunk_slots + upper_cells) : nullptr, tickets, words,
+            chunk_slots};
   }
 
-  EMBEDLAB_DEVICE V* row(int64_t slot) const { return values + slot * pitch; }
+  EMBEDLAB_DEVICE V* row(int64_t slot) const { return values + slot * words * kPerWord; }
+  EMBEDLAB_DEVICE int64_t upper_cell(int64_t slot, int64_t word) const {
+    return (slot - chunk_slots) * words + word;
+  }
+  EMBEDLAB_DEVICE uint32_t* note(int64_t slot, int64_t word) const {
+    return notes + (slot < chunk_slots ? slot : chunk_slots + upper_cell(slot, word));
+  }
 };
 
-// Calls `step(bits, cells, from, to)` for each level that a run of `longest` entries needs.
+// The body of a merging kernel. Calls `step(merge, word)` for this thread's merge, if it has one, and for
+// each above it whose last ticket it takes. `step` must reach the partials through `store_for_grid` and
+// `load_from_grid` alone.
 template <class V, class Step>
-void for_each_level(Host& host, Partials<V> from, int64_t entries, int64_t longest, int64_t cols, Step step) {
-  for (int bits = kChunkBits; longest > int64_t(1) << bits; bits += kChunkBits) {
-    Partials<V> to;
-    if (longest > int64_t(kChunk) << bits)
-      to = to.allocate(host, entries, bits + kChunkBits, cols, from.notes);
-    step(bits, Cells(window_count(entries, bits), from.pitch / from.kPerWord), from, to);
-    from = to;
-  }
-}
-
-// Where finished sums go.
-struct Totals {
-  void* data;
-  int64_t cols;
-  const int64_t* places;  // the row of each target, or null where the target is the row
-  bool averaged;          // divide by the number of terms: the sum of the notes, or else the run's length
-
-  template <class T>
-  EMBEDLAB_DEVICE T* row(uint32_t target) const {
-    return static_cast<T*>(data) + (places ? places[target] : int64_t(target)) * cols;
-  }
-};
-
-template <class T>
-EMBEDLAB_KERNEL void merge_sums_kernel(const Run* runs, int bits, Cells cells, Partials<Acc<T>> from,
-                                       Partials<Acc<T>> to, Totals totals) {
+EMBEDLAB_DEVICE void climb(const Run* runs, const Level& level, const Cells& cells,
+                           const Partials<V>& partials, Step step) {
   if (thread_number() >= cells.count) return;
-  const auto [window, word] = cells[thread_number()];
-  const Merge merge = find_merge(runs, window, bits);
+  const Cell cell = cells[thread_number()];
+  Merge merge = find_merge(runs, cell.item, level);
   if (merge.count == 0) return;
-
-  // The last word's padding is summed along with its columns, and never reaches the output.
-  constexpr int N = Partials<Acc<T>>::kPerWord;
-  Acc<T> sums[N] = {};
-  uint32_t terms = from.notes ? 0 : merge.run.end - merge.run.begin;
 #pragma unroll 1
-  for (int piece = 0; piece < merge.count; piece += kBatch) {
-    Vector<Acc<T>, N> x[kBatch];
-    uint32_t notes[kBatch];
-#pragma unroll
-    for (int u = 0; u < kBatch; ++u) {
-      const int64_t slot = merge.input(lesser(piece + u, merge.count - 1));
-      x[u] = Vector<Acc<T>, N>::load(from.row(slot) + word * N);
-      notes[u] = from.notes ? __ldg(from.notes + slot) : 0;
-    }
-#pragma unroll
-    for (int u = 0; u < kBatch; ++u) {
-      const bool live = piece + u < merge.count;
-      terms += live ? notes[u] : 0;
-#pragma unroll
-      for (int k = 0; k < N; ++k) sums[k] = live ? sums[k] + x[u][k] : sums[k];
-    }
-  }
-
-  if (!merge.whole) {
-    store_array(to.row(merge.output()) + word * N, sums);
-    if (to.notes && word == 0) to.notes[merge.output()] = terms;
-    return;
-  }
-  if (totals.averaged && terms > 0) divide_all(sums, Acc<T>(terms));
-  T* out = totals.row<T>(merge.run.target) + word * N;
-#pragma unroll
-  for (int k = 0; k < N; ++k) {
-    if (word * N + k < totals.cols) out[k] = narrow<T>(sums[k]);
-  }
+  do {
+    step(merge, cell.vector);
+    if (merge.whole || !partials.tickets.taken) return;
+    merge = merge.above();
+  } while (partials.tickets.take_last(partials.upper_cell(merge.input(0), cell.vector), merge.count));
 }
 
-template <class T>
-void merge_sums(Host& host, const Run* runs, const Partials<Acc<T>>& chunks, int64_t entries, int64_t longest,
-                const Totals& totals) {
-  for_each_level(host, chunks, entries, longest, totals.cols, [&](int bits, Cells cells, auto from, auto to) {
-    launch("merge_sums", merge_sums_kernel<T>, grid_of(cells.count), runs, bits, cells, from, to, totals);
-  });
+// Calls `start(level, cells)` for each launch that a run of `longest` entries needs.
+template <class V, class Start>
+void for_each_merge_launch(const Partials<V>& partials, uint32_t entries, int64_t longest, Start start) {
+  for (Level level{entries}; level.splits(longest); level = level.above()) {
+    start(level, Cells(level.windows(), partials.words));
+    if (partials.tickets.taken) return;
+  }
 }
 
 }  // namespace embedlab::gpu

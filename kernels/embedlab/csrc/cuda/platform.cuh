@@ -1,5 +1,6 @@
-// All that only nvcc understands: the launch syntax, device asserts, shared memory, wide stores and atomics.
-// The tests supply the same names for a host compiler, and so execute every other file here unchanged.
+// All that only nvcc understands: the launch syntax, device asserts, shared memory, stores, fences and
+// atomics. The tests supply the same names for a host compiler, and so execute every other file here
+// unchanged.
 #pragma once
 
 #include "common/dtypes.h"
@@ -56,6 +57,9 @@ __device__ __forceinline__ T* shared_memory() {
   return reinterpret_cast<T*>(block_memory);
 }
 
+// Keeps nvcc from putting off the computation of a value until its first use.
+__device__ __forceinline__ void compute_now(uint32_t& value) { asm volatile("" : "+r"(value)); }
+
 // Left to itself, nvcc splits a wide store that follows a branch into 4-byte ones.
 template <class W>
 __device__ __forceinline__ void store_word(W* target, W w) {
@@ -69,6 +73,35 @@ __device__ __forceinline__ void store_word(W* target, W w) {
   } else {
     *target = w;
   }
+}
+
+// Handing a word to another thread of the same launch takes five steps. The writer calls `store_for_grid`,
+// `release_stores` and `take_ticket`. The reader takes a later ticket from the same counter, then calls
+// `acquire_stores` and `load_from_grid`.
+template <class W>
+__device__ __forceinline__ void store_for_grid(W* target, W w) {
+  store_word(target, w);
+}
+
+__device__ __forceinline__ void release_stores() { __threadfence(); }
+__device__ __forceinline__ uint32_t take_ticket(uint32_t* counter) { return atomicAdd(counter, 1u); }
+__device__ __forceinline__ void acquire_stores() { __threadfence(); }
+
+// Reads L2, which all multiprocessors share. The clobber keeps the compiler from moving it above the fence.
+template <class W>
+__device__ __forceinline__ W load_from_grid(const W* source) {
+  static_assert(sizeof(W) == 16 || sizeof(W) == 4);
+  const size_t address = __cvta_generic_to_global(source);
+  W w;
+  if constexpr (sizeof(W) == 16) {
+    asm volatile("ld.global.cg.v4.u32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(w.x), "=r"(w.y), "=r"(w.z), "=r"(w.w)
+                 : "l"(address)
+                 : "memory");
+  } else {
+    asm volatile("ld.global.cg.u32 %0, [%1];" : "=r"(w) : "l"(address) : "memory");
+  }
+  return w;
 }
 
 // Adds N neighbouring elements, each atomically. Hopper does it in one instruction.

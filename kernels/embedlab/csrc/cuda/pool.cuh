@@ -2,19 +2,22 @@
 #pragma once
 
 #include "cuda/bags.cuh"
+#include "cuda/merge_sums.cuh"
 
 namespace embedlab::gpu {
 
 // Returns the number of terms. Without `Scaled` there are no weights, frequencies or clip factors.
-template <bool Scaled, class T, int N>
+template <bool Scaled, class Prefetched, class T, int N>
 EMBEDLAB_DEVICE uint32_t sum_chunk(const T* column, int64_t row_stride, const Entries& entries,
                                    const BagChunk& chunk, Acc<T> (&sums)[N]) {
   constexpr int kCount = Scaled ? kBatch / 2 : kBatch;
+  if (chunk.begin == chunk.end) return 0;
+  RowLoader<T, N, kCount, Prefetched> loader(column, row_stride, entries, chunk);
   uint32_t terms = 0;
 #pragma unroll 1
   for (uint32_t first = chunk.begin; first < chunk.end; first += kCount) {
     Vector<T, N> x[kCount];
-    const uint32_t live = load_rows(column, row_stride, entries, first, chunk.end, x);
+    const uint32_t live = loader.load(first, x);
     terms += __popc(live);
     Acc<T> weights[kCount], factors[kCount];
     if constexpr (Scaled) {
@@ -40,10 +43,11 @@ EMBEDLAB_DEVICE uint32_t sum_chunk(const T* column, int64_t row_stride, const En
   return terms;
 }
 
-template <class T, int N>
+template <class T, int N, class Prefetched>
 EMBEDLAB_KERNEL void pool_kernel(Matrix table, Entries entries, BagWork work, Cells cells,
                                  Partials<Acc<T>> partials, T* out) {
   if (thread_number() >= cells.count) return;
+  partials.tickets.clear(cells.count);
   const auto [worker, vector] = cells[thread_number()];
   BagChunk chunk;
   if (!work.find(worker, vector == 0, chunk)) return;
@@ -51,8 +55,8 @@ EMBEDLAB_KERNEL void pool_kernel(Matrix table, Entries entries, BagWork work, Ce
   const T* column = column_start<T, N>(table, vector);
   Acc<T> sums[N] = {};
   const uint32_t terms = entries.weights || entries.frequencies || entries.clip
-                             ? sum_chunk<true>(column, table.row_stride, entries, chunk, sums)
-                             : sum_chunk<false>(column, table.row_stride, entries, chunk, sums);
+                             ? sum_chunk<true, Prefetched>(column, table.row_stride, entries, chunk, sums)
+                             : sum_chunk<false, Prefetched>(column, table.row_stride, entries, chunk, sums);
   if (chunk.whole) {
     if (work.bags.mean && terms > 0) divide_all(sums, Acc<T>(terms));
     Vector<T, N>::rounded(sums).store(out + chunk.bag * table.cols + vector * N);
@@ -67,16 +71,15 @@ inline void pool(Host& host, const Matrix& table, const Entries& entries, const 
   const BagWork work(host, entries, bags);
   with_vector(table.dtype, vector_bytes(table), [&](auto zero, auto n) {
     using T = decltype(zero);
-    Partials<Acc<T>> partials;
-    if (work.windows) {
-      partials =
-          partials.allocate(host, entries.count, kChunkBits, table.cols, bags.mean && entries.padding >= 0);
-    }
+    const auto partials = Partials<Acc<T>>::allocate(host, work.entries, work.longest, table.cols,
+                                                     bags.mean && entries.padding >= 0);
     const Cells cells(work.workers(), table.cols / n);
-    launch("pool", pool_kernel<T, decltype(n)::value>, grid_of(cells.count), table, entries, work, cells,
-           partials, static_cast<T*>(out));
-    merge_sums<T>(host, work.runs, partials, entries.count, work.longest,
-                  {out, table.cols, nullptr, bags.mean});
+    with_prefetched(entries.indices, [&](auto* index) {
+      using Prefetched = std::remove_pointer_t<decltype(index)>;
+      launch("pool", pool_kernel<T, decltype(n)::value, Prefetched>, grid_of(cells.count), table, entries,
+             work, cells, partials, static_cast<T*>(out));
+    });
+    merge_sums<T>(work.runs, partials, work.entries, work.longest, {out, table.cols, nullptr, bags.mean});
   });
 }
 

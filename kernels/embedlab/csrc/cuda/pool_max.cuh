@@ -36,17 +36,34 @@ EMBEDLAB_DEVICE void store_argmax(const MutableIndices& argmax, int64_t element,
   else store_rows(static_cast<int32_t*>(argmax.data) + element, entries, at);
 }
 
+// Left to itself, nvcc loads each 16-bit row of a max bag only after it has compared the one before. This
+// makes the first row seem to depend on all. It changes nothing, because no position has its top bit set.
+template <class T, int N, int Count>
+EMBEDLAB_DEVICE void wait_for_all(Vector<T, N> (&x)[Count], uint32_t position) {
+  if constexpr (sizeof(T) * N == 16) {
+    uint32_t zero = 0;
+#pragma unroll
+    for (int u = 0; u < Count; ++u) zero |= x[u].bits.x;
+    zero &= uint32_t(int32_t(position) >> 31);
+    const uint4 first = x[0].bits;
+    x[0].bits = {first.x | zero, first.y | zero, first.z | zero, first.w | zero};
+  }
+}
+
 // Returns the position of the chunk's first entry that is not padding.
-template <bool Clipped, class T, int N>
+template <bool Clipped, class Prefetched, class T, int N>
 EMBEDLAB_DEVICE uint32_t scan_chunk(const T* column, int64_t row_stride, const Entries& entries,
                                     const BagChunk& chunk, Acc<T> (&best)[N], uint32_t (&at)[N]) {
   constexpr int kCount = Clipped ? kBatch / 2 : kBatch;
+  if (chunk.begin == chunk.end) return kNowhere;
+  RowLoader<T, N, kCount, Prefetched> loader(column, row_stride, entries, chunk);
   uint32_t leader = kNowhere;
 #pragma unroll 1
   for (uint32_t first = chunk.begin; first < chunk.end; first += kCount) {
     Vector<T, N> x[kCount];
-    const uint32_t live = load_rows(column, row_stride, entries, first, chunk.end, x);
+    const uint32_t live = loader.load(first, x);
     if (leader == kNowhere && live) leader = first + __ffs(live) - 1;
+    wait_for_all(x, first);
 #pragma unroll
     for (int u = 0; u < kCount; ++u) {
       const Acc<T> factor = Clipped ? clip_of<T>(entries, lesser(first + u, chunk.end - 1)) : Acc<T>(1);
@@ -62,10 +79,11 @@ EMBEDLAB_DEVICE uint32_t scan_chunk(const T* column, int64_t row_stride, const E
   return leader;
 }
 
-template <class T, int N>
+template <class T, int N, class Prefetched>
 EMBEDLAB_KERNEL void pool_max_kernel(Matrix table, Entries entries, BagWork work, Cells cells,
                                      Partials<uint32_t> partials, T* out, MutableIndices argmax) {
   if (thread_number() >= cells.count) return;
+  partials.tickets.clear(cells.count);
   const auto [worker, vector] = cells[thread_number()];
   BagChunk chunk;
   if (!work.find(worker, vector == 0, chunk)) return;
@@ -75,9 +93,9 @@ EMBEDLAB_KERNEL void pool_max_kernel(Matrix table, Entries entries, BagWork work
   uint32_t at[N];
 #pragma unroll
   for (int k = 0; k < N; ++k) at[k] = kNowhere;
-  const uint32_t leader = entries.clip
-                              ? scan_chunk<true>(column, table.row_stride, entries, chunk, best, at)
-                              : scan_chunk<false>(column, table.row_stride, entries, chunk, best, at);
+  const uint32_t leader =
+      entries.clip ? scan_chunk<true, Prefetched>(column, table.row_stride, entries, chunk, best, at)
+                   : scan_chunk<false, Prefetched>(column, table.row_stride, entries, chunk, best, at);
   if (chunk.whole) {
     const int64_t element = chunk.bag * table.cols + vector * N;
     Vector<T, N>::rounded(best).store(out + element);
@@ -96,21 +114,17 @@ EMBEDLAB_DEVICE Acc<T> value_at(const Matrix& table, const Entries& entries, uin
   return clipped<T>(widen(row[column * table.col_stride]), clip_of<T>(entries, position));
 }
 
+// A lane has the same columns at every level, so its tickets cover all that it reads.
 template <class T>
-EMBEDLAB_KERNEL void merge_max_kernel(Matrix table, Entries entries, const Run* runs, int bits, Cells cells,
-                                      Partials<uint32_t> from, Partials<uint32_t> to, T* out,
-                                      MutableIndices argmax) {
-  if (thread_number() >= cells.count) return;
-  const auto [window, lane] = cells[thread_number()];
-  const Merge merge = find_merge(runs, window, bits);
-  if (merge.count == 0) return;
-
+EMBEDLAB_DEVICE void compare_pieces(const Matrix& table, const Entries& entries, const Merge& merge,
+                                    int64_t lane, const Partials<uint32_t>& partials, T* out,
+                                    const MutableIndices& argmax) {
   uint32_t leader = kNowhere;
   for (int piece = 0; piece < merge.count && leader == kNowhere; ++piece)
-    leader = from.notes[merge.input(piece)];
-  if (!merge.whole && lane == 0) to.notes[merge.output()] = leader;
+    leader = load_from_grid(partials.note(merge.input(piece), lane));
+  if (!merge.whole) store_for_grid(partials.note(merge.output(), lane), leader);
 
-  for (int64_t column = lane; column < table.cols; column += cells.vectors.value) {
+  for (int64_t column = lane; column < table.cols; column += partials.words) {
     Acc<T> best[1] = {};
     uint32_t at[1] = {kNowhere};
     if (merge.whole && leader != kNowhere) {
@@ -123,7 +137,10 @@ EMBEDLAB_KERNEL void merge_max_kernel(Matrix table, Entries entries, const Run* 
       Acc<T> values[kBatch];
 #pragma unroll
       for (int u = 0; u < kBatch; ++u) {
-        positions[u] = from.row(merge.input(lesser(piece + u, merge.count - 1)))[column];
+        positions[u] = load_from_grid(partials.row(merge.input(lesser(piece + u, merge.count - 1))) + column);
+      }
+#pragma unroll
+      for (int u = 0; u < kBatch; ++u) {
         values[u] = value_at<T>(table, entries, positions[u] == kNowhere ? leader : positions[u], column);
       }
 #pragma unroll
@@ -138,30 +155,40 @@ EMBEDLAB_KERNEL void merge_max_kernel(Matrix table, Entries entries, const Run* 
       out[element] = narrow<T>(best[0]);
       store_argmax(argmax, element, entries, at);
     } else {
-      to.row(merge.output())[column] = at[0];
+      store_for_grid(partials.row(merge.output()) + column, at[0]);
     }
   }
+}
+
+template <class T>
+EMBEDLAB_KERNEL void merge_max_kernel(Matrix table, Entries entries, const Run* runs, Level level,
+                                      Cells cells, Partials<uint32_t> partials, T* out,
+                                      MutableIndices argmax) {
+  climb(runs, level, cells, partials, [&](const Merge& merge, int64_t lane) {
+    compare_pieces(table, entries, merge, lane, partials, out, argmax);
+  });
 }
 
 inline void pool_max(Host& host, const Matrix& table, const Entries& entries, const Bags& bags, void* out,
                      const MutableIndices& argmax) {
   if (table.cols == 0 || bags.count == 0) return validate(entries, bags);
   const BagWork work(host, entries, bags);
-  Partials<uint32_t> partials;
-  if (work.windows) partials = partials.allocate(host, entries.count, kChunkBits, table.cols, true);
+  const auto partials = Partials<uint32_t>::allocate(host, work.entries, work.longest, table.cols, true);
   with_vector(table.dtype, vector_bytes(table), [&](auto zero, auto n) {
     using T = decltype(zero);
     const Cells cells(work.workers(), table.cols / n);
-    launch("pool_max", pool_max_kernel<T, decltype(n)::value>, grid_of(cells.count), table, entries, work,
-           cells, partials, static_cast<T*>(out), argmax);
+    with_prefetched(entries.indices, [&](auto* index) {
+      using Prefetched = std::remove_pointer_t<decltype(index)>;
+      launch("pool_max", pool_max_kernel<T, decltype(n)::value, Prefetched>, grid_of(cells.count), table,
+             entries, work, cells, partials, static_cast<T*>(out), argmax);
+    });
   });
   with_dtype(table.dtype, [&](auto zero) {
     using T = decltype(zero);
-    for_each_level(host, partials, entries.count, work.longest, table.cols,
-                   [&](int bits, Cells cells, auto from, auto to) {
-                     launch("merge_max", merge_max_kernel<T>, grid_of(cells.count), table, entries, work.runs,
-                            bits, cells, from, to, static_cast<T*>(out), argmax);
-                   });
+    for_each_merge_launch(partials, work.entries, work.longest, [&](const Level& level, const Cells& cells) {
+      launch("merge_max", merge_max_kernel<T>, grid_of(cells.count), table, entries, work.runs, level, cells,
+             partials, static_cast<T*>(out), argmax);
+    });
   });
 }
 

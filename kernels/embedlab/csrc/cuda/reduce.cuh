@@ -3,9 +3,10 @@
 // A planning kernel turns each sorted entry into an instruction: which row to add, with what weight, and
 // where to put the sum if a chunk ends there. A summing thread then streams through the chunks that end in
 // its window of entries, with a full batch of loads in flight across their borders. No skew gives it more
-// than a window plus a chunk. The launch's remaining blocks zero the rows that no entry names.
+// than a window plus a chunk. The launch's remaining blocks zero unnamed rows (zeros.cuh).
 #pragma once
 
+#include "cuda/merge_sums.cuh"
 #include "cuda/sort.cuh"
 
 namespace embedlab::gpu {
@@ -52,7 +53,9 @@ EMBEDLAB_DEVICE Run long_run_at(const Sorted<uint32_t>& sorted, uint32_t s) {
 // The first `run_threads` threads record the long runs, and the rest take one entry each.
 template <class T>
 EMBEDLAB_KERNEL void plan_kernel(Sorted<uint32_t> sorted, Terms terms, Plan<T> plan, Marks marks,
-                                 uint32_t run_threads) {
+                                 Tickets tickets, uint32_t run_threads, Slice slice) {
+  if (slice.zero()) return;
+  tickets.clear(int64_t(slice.first_block) * blockDim.x);
   if (thread_number() < run_threads) {
     const int64_t s = thread_number() * kChunk;
     if (s < sorted.count) plan.runs[thread_number()] = long_run_at(sorted, uint32_t(s));
@@ -127,71 +130,65 @@ EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell c
   }
 }
 
-constexpr int kZerosEach = 16;
-
-template <class T, int N>
-EMBEDLAB_DEVICE void zero_unmarked(unsigned block, const Cells& cells, const Marks& marks, T* out) {
-  uint8_t marked[kZerosEach];
-#pragma unroll
-  for (int u = 0; u < kZerosEach; ++u) {
-    marked[u] = __ldg(marks.data + cells[lesser(item_number(block, kZerosEach, u), cells.count - 1)].item);
-  }
-#pragma unroll
-  for (int u = 0; u < kZerosEach; ++u) {
-    const int64_t number = item_number(block, kZerosEach, u);
-    if (number < cells.count && !marked[u]) Vector<T, N>{}.store(out + number * N);
-  }
-}
-
 template <class T, int N>
 EMBEDLAB_KERNEL void reduce_kernel(Matrix grad, Plan<T> plan, Cells cells, Partials<Acc<T>> partials,
-                                   Totals totals, unsigned summing_blocks, Cells out_cells, Marks marks) {
+                                   Totals totals, unsigned summing_blocks, Unmarked unmarked) {
   if (blockIdx.x >= summing_blocks) {
-    zero_unmarked<T, N>(blockIdx.x - summing_blocks, out_cells, marks, static_cast<T*>(totals.data));
+    unmarked.zero<T, N>(blockIdx.x - summing_blocks, static_cast<T*>(totals.data));
   } else if (thread_number() < cells.count) {
     if (totals.averaged) sum_entries<true, T, N>(grad, plan, cells[thread_number()], partials, totals);
     else sum_entries<false, T, N>(grad, plan, cells[thread_number()], partials, totals);
   }
 }
 
-// Writes the rows that have entries and, given marks, zeroes the others. It overwrites all but the sorted
-// keys.
+// In a long run only one chunk ends in 64 entries, so a smaller window leaves workers idle. A larger one
+// makes fewer threads. So the window grows up to a chunk, for as long as enough threads remain.
+inline uint32_t choose_window(int64_t entries, int64_t vectors) {
+  if (tuning.window) return uint32_t(tuning.window);
+  constexpr uint32_t kSmallest = 16;  // with fewer, a thread waits as long for the plan as for its rows
+  // Such rows are no larger than their plan, and small windows keep a warp's reads of the plan together.
+  if (vectors == 1) return kSmallest;
+  const int64_t busy = tuning.busy_threads * multiprocessor_count();
+  uint32_t window = kSmallest;
+  while (window < kChunk && entries / (2 * window) * vectors >= busy) window *= 2;
+  return window;
+}
+
+constexpr int kPlanSlices = 1;  // the plan is one launch
+
+// Writes the rows that have entries, and finishes `zeros`. It overwrites all but the sorted keys.
 inline void reduce(Host& host, const Transpose& problem, const Sorted<uint32_t>& sorted, const Totals& totals,
-                   const Marks& marks = {}) {
+                   ZeroFill& zeros) {
   host.stage("embedlab::reduce");
   const Terms& terms = problem.terms;
-  const int64_t longest = problem.targets.longest, workers = ceil_div(sorted.count, tuning.window);
+  const int64_t longest = problem.targets.longest;
   with_vector(terms.grad.dtype, vector_bytes(terms.grad), [&](auto zero, auto n) {
     using T = decltype(zero);
-    Plan<T> plan{sorted.order.current,
-                 sorted.keys.spare,
-                 nullptr,
-                 host.scratch_array<uint32_t>(workers + 1),
-                 uint32_t(tuning.window),
-                 nullptr};
+    const uint32_t window = choose_window(sorted.count, totals.cols / n);
+    const int64_t workers = ceil_div(sorted.count, window);
+    uint32_t* starts = host.scratch_array<uint32_t>(workers + 1);
+    Plan<T> plan{sorted.order.current, sorted.keys.spare, nullptr, starts, window, nullptr};
     if (terms.weighted()) {
       plan.weights = sizeof(Acc<T>) == sizeof(uint32_t) ? reinterpret_cast<Acc<T>*>(sorted.order.spare)
                                                         : host.scratch_array<Acc<T>>(sorted.count);
     }
-    Partials<Acc<T>> partials;
+    const auto partials = Partials<Acc<T>>::allocate(host, sorted.count, longest, totals.cols, false);
     uint32_t run_threads = 0;
     if (longest > kChunk) {
       const int64_t windows = window_count(sorted.count, kChunkBits);
       plan.runs = host.scratch_array<Run>(windows);
-      partials = partials.allocate(host, sorted.count, kChunkBits, totals.cols, false);
       run_threads = uint32_t(ceil_div(windows, kWarp) * kWarp);
     }
-    launch("plan", plan_kernel<T>, grid_of(int64_t(run_threads) + sorted.count), sorted, terms, plan, marks,
-           run_threads);
+    launch_with_slice("plan", plan_kernel<T>, grid_of(int64_t(run_threads) + sorted.count), zeros, sorted,
+                      terms, plan, zeros.marks(), partials.tickets, run_threads);
 
-    const Cells cells(workers, totals.cols / n),
-        out_cells(marks.data ? problem.targets.count : 0, totals.cols / n);
+    const Cells cells(workers, totals.cols / n);
     Grid grid = grid_of(cells.count);
     const unsigned summing_blocks = checked_count(grid.blocks, "thread blocks");
-    grid.blocks += grid_of(ceil_div(out_cells.count, kZerosEach)).blocks;
+    const Unmarked unmarked = zeros.unmarked(grid, n * sizeof(T));
     launch("reduce", reduce_kernel<T, decltype(n)::value>, grid, terms.grad, plan, cells, partials, totals,
-           summing_blocks, out_cells, marks);
-    merge_sums<T>(host, plan.runs, partials, sorted.count, longest, totals);
+           summing_blocks, unmarked);
+    merge_sums<T>(plan.runs, partials, sorted.count, longest, totals);
   });
 }
 

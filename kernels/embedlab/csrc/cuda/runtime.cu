@@ -15,15 +15,18 @@ void run_cub(Host& host, const char* name, Call call) {
   check_status(call(host.scratch(std::max<int64_t>(bytes, 1)), bytes), name);
 }
 
+int device_attribute(cudaDeviceAttr attribute) {
+  int device = 0, value = 0;
+  check_status(cudaGetDevice(&device), "cudaGetDevice");
+  check_status(cudaDeviceGetAttribute(&value, attribute, device), "cudaDeviceGetAttribute");
+  return value;
+}
+
 }  // namespace
 
-int shared_memory_limit() {
-  int device = 0, bytes = 0;
-  check_status(cudaGetDevice(&device), "cudaGetDevice");
-  check_status(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
-               "cudaDeviceGetAttribute");
-  return bytes;
-}
+int shared_memory_limit() { return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin); }
+
+int multiprocessor_count() { return device_attribute(cudaDevAttrMultiProcessorCount); }
 
 void zero_bytes(void* data, int64_t bytes) {
   if (bytes > 0) check_status(cudaMemsetAsync(data, 0, bytes, current_stream()), "cudaMemsetAsync");

@@ -23,6 +23,8 @@ CUstream_st* current_stream();
 // The most dynamic shared memory that a block may ask for on the current device.
 int shared_memory_limit();
 
+int multiprocessor_count();
+
 void zero_bytes(void* data, int64_t bytes);
 
 // Waits for the stream, so only the coalesced paths call it.

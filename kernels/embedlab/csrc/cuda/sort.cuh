@@ -5,6 +5,7 @@
 #pragma once
 
 #include "cuda/transpose.cuh"
+#include "cuda/zeros.cuh"
 
 namespace embedlab::gpu {
 
@@ -19,19 +20,9 @@ struct Sorted {
   Buffers<uint32_t> order;  // the entry at each sorted position
 };
 
-// One byte per output row, which says whether an entry names it. The sort's first kernel clears them, 16 a
-// thread.
-struct Marks {
-  uint8_t* data = nullptr;
-  int64_t words = 0;
-
-  EMBEDLAB_DEVICE void clear(int64_t word) const {
-    if (word < words) reinterpret_cast<Word<16>*>(data)[word] = {};
-  }
-};
-
 template <class Key>
-EMBEDLAB_KERNEL void make_keys_kernel(Targets targets, Key* keys, uint32_t* order, Marks marks) {
+EMBEDLAB_KERNEL void make_keys_kernel(Targets targets, Key* keys, uint32_t* order, Marks marks, Slice slice) {
+  if (slice.zero()) return;
   const int64_t i = thread_number();
   if (i >= targets.entries) return;
   keys[i] = Key(targets[uint32_t(i)]);
@@ -40,7 +31,9 @@ EMBEDLAB_KERNEL void make_keys_kernel(Targets targets, Key* keys, uint32_t* orde
 }
 
 // Writes whole tiles. The last one is filled up with keys that sort behind all others.
-EMBEDLAB_KERNEL void sort_tiles_kernel(Targets targets, uint32_t* keys, uint32_t* order, Marks marks) {
+EMBEDLAB_KERNEL void sort_tiles_kernel(Targets targets, uint32_t* keys, uint32_t* order, Marks marks,
+                                       Slice slice) {
+  if (slice.zero()) return;
   uint32_t* tile = shared_memory<uint32_t>();
   const uint32_t base = blockIdx.x * kTile, i = base + threadIdx.x;
   const uint32_t key = i < targets.entries ? uint32_t(targets[i]) : kAboveAllKeys;
@@ -55,7 +48,9 @@ EMBEDLAB_KERNEL void sort_tiles_kernel(Targets targets, uint32_t* keys, uint32_t
 }
 
 // A block places 32 neighbouring keys, and its warps share out the tiles to search.
-EMBEDLAB_KERNEL void merge_tiles_kernel(Buffers<uint32_t> keys, Buffers<uint32_t> order, uint32_t count) {
+EMBEDLAB_KERNEL void merge_tiles_kernel(Buffers<uint32_t> keys, Buffers<uint32_t> order, uint32_t count,
+                                        Slice slice) {
+  if (slice.zero()) return;
   constexpr int kWarps = kMaxThreads / kWarp, kSearches = 8;
   const uint32_t lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
   const uint32_t position = blockIdx.x * kWarp + lane, own = position / kTile,
@@ -96,9 +91,19 @@ EMBEDLAB_KERNEL void merge_tiles_kernel(Buffers<uint32_t> keys, Buffers<uint32_t
 
 inline bool needs_wide_keys(const Targets& targets) { return targets.count > kMaxCount || tuning.wide; }
 
-// There must be at least one entry, and no more words of marks than entries.
+inline bool suits_merge_sort(const Targets& targets) {
+  return !needs_wide_keys(targets) && targets.entries <= tuning.merge_limit;
+}
+
+// How many slices the sort zeroes. CUB's launches cannot take any.
+inline int sort_slices(const Targets& targets) {
+  return suits_merge_sort(targets) && targets.entries > kTile ? 2 : 1;
+}
+
+// There must be at least one entry, and no more words of marks than entries. Key is uint64_t exactly if
+// `needs_wide_keys`.
 template <class Key>
-Sorted<Key> sort_entries(Host& host, const Targets& targets, const Marks& marks = {}) {
+Sorted<Key> sort_entries(Host& host, const Targets& targets, ZeroFill& zeros) {
   host.stage("embedlab::sort");
   const uint32_t count = targets.entries;
   const int64_t tiles = ceil_div(count, kTile), capacity = tiles * kTile;
@@ -107,18 +112,20 @@ Sorted<Key> sort_entries(Host& host, const Targets& targets, const Marks& marks 
   Sorted<Key> sorted{count, Key(targets.count), {keys, keys + capacity}, {order, order + capacity}};
 
   if constexpr (sizeof(Key) == 4) {
-    if (count <= tuning.merge_limit) {
+    if (suits_merge_sort(targets)) {
       constexpr int kShared = kMaxThreads * sizeof(uint32_t);
-      launch("sort_tiles", sort_tiles_kernel, {tiles, kTile, kShared}, targets, keys, order, marks);
+      launch_with_slice("sort_tiles", sort_tiles_kernel, {tiles, kTile, kShared}, zeros, targets, keys, order,
+                        zeros.marks());
       if (tiles == 1) return sorted;
-      launch("merge_tiles", merge_tiles_kernel, {ceil_div(count, kWarp), kMaxThreads, kShared}, sorted.keys,
-             sorted.order, count);
+      launch_with_slice("merge_tiles", merge_tiles_kernel, {ceil_div(count, kWarp), kMaxThreads, kShared},
+                        zeros, sorted.keys, sorted.order, count);
       sorted.keys.flip();
       sorted.order.flip();
       return sorted;
     }
   }
-  launch("make_keys", make_keys_kernel<Key>, grid_of(count), targets, keys, order, marks);
+  launch_with_slice("make_keys", make_keys_kernel<Key>, grid_of(count), zeros, targets, keys, order,
+                    zeros.marks());
   radix_sort(host, sorted.keys, sorted.order, count,
              std::max(bits_for(targets.count + targets.bounds.skips), 1));
   return sorted;

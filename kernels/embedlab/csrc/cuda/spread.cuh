@@ -52,25 +52,19 @@ inline void sum_dense(Host& host, const Transpose& problem, bool averaged, void*
   if (targets.entries == 0) return problem.zero_output(host, out);
   if (suits_direct_sum(problem)) return direct_sum(host, problem, averaged, out);
 
+  // With more than 16 rows to an entry, zeroing them all writes under a sixteenth of the output twice.
+  const bool may_mark = !needs_wide_keys(targets) && ceil_div(targets.count, 16) <= targets.entries &&
+                        problem.row_bytes() >= tuning.sparing_bytes;
+  ZeroFill zeros(host, out, targets.count, problem.row_bytes(), sort_slices(targets) + kPlanSlices, may_mark);
   Totals totals{out, problem.terms.grad.cols, nullptr, averaged};
   if (needs_wide_keys(targets)) {
-    problem.zero_output(host, out);
     int64_t* places = host.scratch_array<int64_t>(targets.entries);
     totals.places = places;
-    const auto sorted =
-        number_runs(host, sort_entries<uint64_t>(host, targets), [&](const uint32_t*) { return places; });
-    return reduce(host, problem, sorted, totals);
+    const auto sorted = number_runs(host, sort_entries<uint64_t>(host, targets, zeros),
+                                    [&](const uint32_t*) { return places; });
+    return reduce(host, problem, sorted, totals, zeros);
   }
-
-  // With more than 16 rows to an entry, zeroing them all writes under a sixteenth of the output twice.
-  Marks marks{nullptr, ceil_div(targets.count, 16)};
-  if (marks.words <= targets.entries && problem.row_bytes() >= tuning.sparing_bytes) {
-    marks.data = host.scratch_array<uint8_t>(marks.words * 16);
-  } else {
-    marks = {};
-    problem.zero_output(host, out);
-  }
-  reduce(host, problem, sort_entries<uint32_t>(host, targets, marks), totals, marks);
+  reduce(host, problem, sort_entries<uint32_t>(host, targets, zeros), totals, zeros);
 }
 
 EMBEDLAB_KERNEL void expand_keys_kernel(const int64_t* rows, Cells cells, int64_t* keys) {
@@ -92,15 +86,16 @@ inline void sum_coalesced(Host& host, const Transpose& problem, bool averaged, i
     result = host.coalesced_output(runs * keys_per_row);
     return places = keys_per_row == 1 ? result.keys : host.scratch_array<int64_t>(runs);
   };
-  const Sorted<uint32_t> sorted = needs_wide_keys(targets)
-                                      ? number_runs(host, sort_entries<uint64_t>(host, targets), allocate)
-                                      : number_runs(host, sort_entries<uint32_t>(host, targets), allocate);
+  ZeroFill none;
+  const Sorted<uint32_t> sorted =
+      needs_wide_keys(targets) ? number_runs(host, sort_entries<uint64_t>(host, targets, none), allocate)
+                               : number_runs(host, sort_entries<uint32_t>(host, targets, none), allocate);
   if (runs == 0 || problem.terms.grad.cols == 0) return;
   if (keys_per_row > 1) {
     const Cells cells(runs, keys_per_row);
     launch("expand_keys", expand_keys_kernel, grid_of(cells.count), places, cells, result.keys);
   }
-  reduce(host, problem, sorted, {result.values, problem.terms.grad.cols, nullptr, averaged});
+  reduce(host, problem, sorted, {result.values, problem.terms.grad.cols, nullptr, averaged}, none);
 }
 
 // The uncoalesced sparse gradient: each term on its own.
