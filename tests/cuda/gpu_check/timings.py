@@ -128,6 +128,7 @@ def _keep(job: Job, run: Path, planned: int) -> None:
     joined = [*(store.read_table(path).to_pylist() if path.exists() else []), *rows]
     one_run = {name: joined[0][name] for name in ("run_id", "started_at")}
     store.write(path, [row | one_run | {"cases_planned": planned, "profile_path": None} for row in joined])
+    job.say(f"That run was moved into {path}. It needs no --resume.")
     if profiled := [row for row in rows if row["profile_path"]]:
         _keep_kernel_times(job.out / "kernels.csv", path.stem, profiled, run.parent)
 
