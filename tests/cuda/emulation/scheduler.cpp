@@ -6,7 +6,6 @@
 #include <memory>
 #include <mutex>
 #include <numeric>
-#include <random>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -39,7 +38,7 @@ struct Barrier {
 struct Abandoned {};
 
 std::mutex device;
-std::mt19937 dice(1);
+uint64_t dice = 1;
 std::string launches, failure;
 const std::function<void()>* kernel;
 std::vector<uint4> shared;
@@ -78,9 +77,15 @@ void arrive() {
   arrive();
 }
 
+// Every start and switch of a thread draws once, so this is a bare linear congruence with no division.
+size_t draw_below(size_t bound) {
+  dice = dice * 6364136223846793005u + 1442695040888963407u;
+  return (dice >> 32) * bound >> 32;
+}
+
 template <class T>
 T take(std::vector<T>& items, size_t among_last) {
-  std::swap(items[items.size() - 1 - dice() % std::min(among_last, items.size())], items.back());
+  std::swap(items[items.size() - 1 - draw_below(std::min(among_last, items.size()))], items.back());
   const T item = items.back();
   items.pop_back();
   return item;
@@ -124,7 +129,7 @@ void run_block() {
   std::iota(unstarted.begin(), unstarted.end(), 0);
   std::fill(shared.begin(), shared.end(), uint4{0xa5a5a5a5, 0x7fc0dead, 0xa5a5a5a5, 0x7fc0dead});
   // In half of the blocks the warp that ran last runs on, and so gets far ahead of the others.
-  const size_t choice = dice() % 2 ? 16 : blockDim.x;
+  const size_t choice = draw_below(2) ? 16 : blockDim.x;
   for (;;) {
     if (!runnable.empty()) {
       switch_to(take(runnable, choice));
