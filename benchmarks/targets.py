@@ -14,11 +14,8 @@ from typing import Any
 import pandas as pd
 from scipy.stats import gmean
 
-from suites import store
-
-OPS = ["embedding", "embedding_bag", "gather"]
-PEERS = ["torch", "torch-index-add", "torch-sparse", "torch-compile", "fbgemm", "liger"]
-ATOMIC = ["torch", "torch-index-add", "embedlab-index-add"]
+from suites import results
+from suites.results import ranking
 
 
 @dataclass(frozen=True)
@@ -90,9 +87,8 @@ def allowed_scratch(row: Mapping[Any, Any]) -> float:
     lookups, rows, dim = row["lookups"], row["rows"], row["dim"]
     if row["mode"] == "max":
         entries, width = row["bags"] * dim, 1
-    else:
-        elementwise = {"dim0": (lookups * dim, 1), "dim1": (rows * dim, 1), "column": (rows, 1)}
-        entries, width = elementwise.get(row["layout"], (lookups, dim))
+    else:  # an elementwise gather's lookups are its elements
+        entries, width = lookups, 1 if row["layout"] in ("dim0", "dim1", "column") else dim
     chunk_sums = 2 * entries / 64 * width * (8 if row["dtype"] == "float64" else 4)
     return chunk_sums + 24 * entries + 4 * rows * row["threads"]
 
@@ -107,21 +103,22 @@ def scaled_seconds(ours: pd.DataFrame) -> pd.Series:
 
 def races(rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each case: our seconds, and those of whatever we are measured against."""
-    rows = rows[rows.suite.isin(OPS) & (rows.status == "ok")]
-    times = rows.pivot(index="case", columns="impl", values="time_median_s")
-    times = times.reindex(columns=list({*PEERS, *ATOMIC, "torch-deterministic"}))
-    sparse = rows["sparse"].notna()
-    ours = rows[(rows.impl == "embedlab-sparse") | ((rows.impl == "embedlab") & ~sparse)].set_index("case")
-    # A sparse gradient is a different result from a dense one, so it races only its own kind.
-    times = times.loc[ours.index]
-    times.loc[ours["sparse"].notna(), times.columns != "torch-sparse"] = float("nan")
+    rows = rows[(rows.suite_kind == "op") & (rows.status == "ok")]
+    rows = ranking.like_for_like(ranking.enrich(rows))
+    ours = ranking.sorted_kernels(rows).set_index("case")
+    duels = ranking.duels(rows).set_index("case")
+
+    def fastest(chosen: pd.Series) -> pd.Series:
+        return rows[chosen].groupby("case").time_median_s.min()
+
+    stock = (rows.impl == results.BASELINE) | (rows.sparse_gradient & (rows.origin == "stock"))
     return ours.assign(
         ours=ours.time_median_s,
-        stock=times["torch"].fillna(times["torch-sparse"]),
-        peer=times[PEERS].min(axis=1),
-        peer_name=times[PEERS].fillna(float("inf")).idxmin(axis=1),
-        deterministic=times["torch-deterministic"],
-        atomic=times[ATOMIC].min(axis=1),
+        stock=fastest(stock),
+        peer=duels.time_median_s_rival,
+        peer_name=duels.impl_rival,
+        deterministic=fastest(rows.impl == "torch-deterministic"),
+        atomic=fastest(stock | (rows.sum_order == "atomic")),
         copy=ours.floor_bytes.astype(float) / ours.copy_bytes_per_s,
         floor_bytes=ours.floor_bytes.astype(float),
         scaled=scaled_seconds(ours),
@@ -166,9 +163,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     by_device: dict[str, dict[str, pd.DataFrame]] = {}
-    for path in store.list_files(parser.parse_args().folder):
-        rows = store.read(path)
-        workloads = rows.workload[rows.suite.isin(OPS)].unique()
+    for path in results.list_files(parser.parse_args().folder):
+        rows = results.read(path)
+        workloads = rows.workload[rows.suite_kind == "op"].unique()
         name = min(workloads, key=len) if len(workloads) <= 2 else rows.preset.iloc[0]
         runs = by_device.setdefault(rows.device.iloc[0].partition(":")[0], {})
         runs[path.stem if name in runs else name] = races(rows)

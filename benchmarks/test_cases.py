@@ -4,36 +4,39 @@ pytest benchmarks/test_cases.py --cases="--suite gather --impl torch,embedlab" -
 """
 
 import shlex
-from argparse import ArgumentParser
 
 import pytest
 import torch
 
-from suites import devices, plugins, registry, selection
-from suites.errors import UsageError
-from suites.measure import facts
-from suites.trial import prepare
+from suites import devices
+from suites.catalog import registry, selection
+from suites.cli import arguments
+from suites.engine.trial import prepare
+from suites.engine.worker import Worker
+from suites.model.cases import Task
+from suites.model.config import Selection, Settings
+from suites.model.errors import UsageError
+from suites.model.measurement import FAILURES
 
 MUTATING_ROUNDS = 50
 
 
 def pytest_generate_tests(metafunc):
-    parser = ArgumentParser(prog="--cases", allow_abbrev=False, add_help=False)
+    parser = arguments.parser(Selection, prog="--cases", add_help=False)
     parser.error = _refuse
-    selection.add_arguments(parser, preset="smoke")
-    plugins.add_arguments(parser)
-    parser.add_argument("--device", default="auto")
-    args = parser.parse_args(shlex.split(metafunc.config.getoption("--cases")))
+    parser.add_argument("--device")
+    asked = Selection(
+        **vars(parser.parse_args(["--preset=smoke", *shlex.split(metafunc.config.getoption("--cases"))]))
+    )
     try:
-        device = devices.resolve(args.device)[0]
-        plugins.load(args.plugin)
-        races = selection.select(args, device.type, device_bytes=device.capacity())
+        device = devices.resolve(asked.device)[0]
+        tasks = selection.select(asked, device.type, device.memory_bytes)
     except UsageError as error:
         _refuse(str(error))
     entries = [
-        pytest.param(race.case, impl, device.name, id=f"{race.case.id}/{impl}")
-        for race in races
-        for impl in race.impls
+        pytest.param(task.case, impl, device.name, id=f"{task.case.id}/{impl}")
+        for task in tasks
+        for impl in task.impls
     ]
     metafunc.parametrize(("case", "impl", "device"), entries)
 
@@ -43,20 +46,15 @@ def _refuse(message):
 
 
 def test_case(benchmark, case, impl, device):
-    devices.get(device).open()
-    facts.use_full_precision()
-    try:
-        trial = prepare(case, impl, device)
-        found = facts.facts(trial)
-    except Exception as error:
-        found = facts.failure(error, registry.is_ours(impl))
-    if found["status"] != "ok":  # nothing is timed before it is checked
-        ours_failed = registry.is_ours(impl) and found["status"] not in ("skipped", "out_of_memory")
-        (pytest.fail if ours_failed else pytest.skip)(f"{found['status']}: {found['reason']}")
+    ours, threads = registry.IMPLEMENTATIONS[case.suite][impl].ours, torch.get_num_threads()
+    found = Worker(Settings(device, threads, "system", "smoke", kernels=ours)).check(Task(case, (impl,)))[
+        impl
+    ]
+    if not found.ok:  # nothing is timed before it is checked
+        (pytest.fail if ours and found.status in FAILURES else pytest.skip)(f"{found.status}: {found.reason}")
+    trial = prepare(case, impl, device)
     benchmark.group = case.id
-    benchmark.extra_info.update(
-        case.columns(), impl=impl, device=device, threads=torch.get_num_threads(), **found
-    )
+    benchmark.extra_info.update(registry.row(case, impl, found), device=device, threads=threads)
 
     def run():
         trial.run()

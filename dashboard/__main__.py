@@ -12,12 +12,12 @@ from dashboard.catalog import scan
 from dashboard.offline import stay_offline
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m dashboard", description="Browse results on 127.0.0.1.")
+def main(argv: list[str] | None = None, prog: str = "python -m dashboard") -> None:
+    parser = argparse.ArgumentParser(prog=prog, description="Browse results on 127.0.0.1.")
     parser.add_argument("results", metavar="RESULTS_DIR", nargs="?", type=Path, default=Path("results"))
     parser.add_argument("--port", type=int, help="default: 8501, or the next free one")
     parser.add_argument("--no-browser", action="store_true", help="print the address without opening it")
-    args = parser.parse_args()
+    args = parser.parse_args(argv)
     if args.results.is_file():
         parser.error(f"{args.results} is a file: give the folder that holds the runs")
     if args.port is not None and not 0 < args.port < 65536:

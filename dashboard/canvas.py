@@ -71,10 +71,6 @@ class Canvas(ABC):
     def answer(self, *sentences: str) -> None:
         self.html(f'<p class="el-answer">{text(" ".join(filter(None, sentences)))}</p>')
 
-    def points(self, sentences: Iterable[str]) -> None:
-        if items := "".join(f"<li>{text(sentence)}</li>" for sentence in sentences):
-            self.html(f'<ul class="el-points">{items}</ul>')
-
     def note(self, sentence: str) -> None:
         self.html(f'<p class="el-note">{text(sentence)}</p>')
 

@@ -1,6 +1,5 @@
 """The runs in a results folder. A file is read again only when it changes."""
 
-import re
 import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -12,12 +11,12 @@ import pandas as pd
 import pyarrow as pa
 
 from dashboard import words
-from dashboard.races import enrich
-from suites import store
+from suites import results
+from suites.results.ranking import enrich
 
 REFERENCE = "reference"
 _FACTS = (
-    *("started_at", "commit", "commit_subject", "commit_time", "dirty", "preset", "command"),
+    *("started_at", "commit", "commit_subject", "commit_time", "dirty", "preset", "workload_source"),
     *("device", "device_name", "hardware_fingerprint", "torch_version", "threads", "allocator"),
 )
 _HISTORY = ("case", "impl", "status", "time_median_s", "time_low_s", "time_high_s", "input_digest")
@@ -68,8 +67,7 @@ class Run:
     @property
     def workload(self) -> str:
         """The preset, unless a trace or a shape replaced its workloads."""
-        own = re.search(r" '?--(trace|rows|dim|lookups|bag-size|zipf)\b", self.facts["command"] or "")
-        return (self.facts["workload"] if own else self.facts["preset"]) or "run"
+        return self.facts["preset" if self.facts["workload_source"] == "preset" else "workload"] or "run"
 
     @property
     def setting(self) -> tuple[Any, ...]:
@@ -100,7 +98,7 @@ class Catalog:
 
 
 def scan(folder: Path) -> Catalog:
-    paths = store.list_files(folder) + store.list_files(folder / REFERENCE)
+    paths = results.list_files(folder) + results.list_files(folder / REFERENCE)
     with _SCANNING:
         found = [_describe(stamp) for stamp in map(_stamp, paths) if stamp]
     runs = sorted((run for run in found if isinstance(run, Run)), key=_precedence, reverse=True)
@@ -123,8 +121,8 @@ def _stamp(path: Path) -> Stamp | None:
 def _describe(stamp: Stamp) -> Run | str:
     """The run in a file, or why there is none."""
     try:
-        table = store.read_table(stamp.path, [*_FACTS, "workload"])
-    except store.StoreError as error:
+        table = results.read_table(stamp.path, [*_FACTS, "workload"])
+    except results.StoreError as error:
         return f"{stamp.path.name}: {error.reason}"
     if not table.num_rows:
         return f"{stamp.path.name}: it holds no rows yet"
@@ -133,9 +131,9 @@ def _describe(stamp: Stamp) -> Run | str:
 
 @lru_cache(maxsize=16)
 def _rows(stamp: Stamp) -> pd.DataFrame:
-    rows = store.read(stamp.path)
+    rows = results.read(stamp.path)
     if rows["run_id"].nunique() > 1 or rows.duplicated(["case", "impl"]).any():
-        raise store.StoreError(stamp.path, "it joins several runs, which cannot be pooled")
+        raise results.StoreError(stamp.path, "it joins several runs, which cannot be pooled")
     return enrich(rows)
 
 
@@ -145,8 +143,8 @@ def history(runs: tuple[Run, ...]) -> tuple[pa.Table, list[str]]:
     tables, skipped = [], []
     for position, run in enumerate(runs):
         try:
-            table = store.read_table(run.path, _HISTORY)
-        except store.StoreError as error:
+            table = results.read_table(run.path, _HISTORY)
+        except results.StoreError as error:
             skipped.append(f"{run.path.name}: {error.reason}")
         else:
             tables.append(table.append_column("position", pa.repeat(position, table.num_rows)))

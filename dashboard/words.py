@@ -1,67 +1,35 @@
-"""Numbers and names as a reader wants them."""
+"""Text for pages and figures, beside the numbers that the terminal words alike."""
 
-import math
-from collections.abc import Iterable, Sequence
+# ruff: noqa: F401
 from typing import Any
 
 import pandas as pd
 
-MISSING = "n/a"
-MB = 1e6
-
-
-def number(value: float) -> str:
-    """Three significant digits, without an exponent unless it saves space."""
-    if not math.isfinite(value) or 0 < abs(value) < 1e-3:
-        return f"{value:.2g}"
-    return f"{value:,.0f}" if abs(value) >= 99.95 else f"{value:.3g}"
-
-
-def _scaled(value: float, units: Sequence[tuple[float, str]]) -> str:
-    if pd.isna(value):
-        return MISSING
-    scale, unit = next((entry for entry in units if abs(value) >= 0.9995 * entry[0]), units[-1])
-    return f"{number(value / scale)} {unit}"
-
-
-def seconds(value: float) -> str:
-    return _scaled(value, [(1, "s"), (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns")]) if value else "0"
-
-
-def size(value: float) -> str:
-    return _scaled(value, [(1e9, "GB"), (MB, "MB"), (1e3, "kB"), (1, "B")])
-
-
-def times(ratio: float) -> str:
-    return MISSING if pd.isna(ratio) else f"{ratio:.2g}×" if ratio < 1 else f"{number(ratio)}×"
-
-
-def percent(share: float) -> str:
-    return MISSING if pd.isna(share) else f"{number(100 * share)}%"
+from suites.results.words import (
+    MB,
+    MISSING,
+    count,
+    listing,
+    number,
+    one_line,
+    percent,
+    seconds,
+    size,
+    spaced,
+    spread_of,
+    times,
+)
 
 
 def share_of_stock(share: float) -> str:
     return "under 0.1%" if share < 0.001 else percent(share)
 
 
-def count(n: int, noun: str) -> str:
-    return f"{n:,} {noun}" + ("" if n == 1 else "s")
-
-
-def listing(names: Iterable[str]) -> str:
-    *first, last = names
-    return f"{', '.join(first)} and {last}" if first else last
-
-
-def spaced(name: str) -> str:
-    return name.replace("_", " ")
-
-
 def plain(value: Any) -> str:
     """Any cell as one line of printable text."""
     if value is None or (pd.api.types.is_scalar(value) and pd.isna(value)):
         return ""
-    return "".join(character if character.isprintable() else " " for character in str(value))
+    return one_line(str(value))
 
 
 def shorten(text: str, limit: int) -> str:

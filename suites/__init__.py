@@ -1,17 +1,8 @@
 """The benchmark suites. Names load on first use, so that reading results never imports torch."""
 
-from importlib import import_module
-from typing import Any
+from suites import _aliases
 
-_HOMES = {
-    "Unsupported": "suites.registry",
-    "implementation": "suites.registry",
-    "record": "suites.traces.recording",
-}
 __all__ = ["Unsupported", "implementation", "record"]
 
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'suites' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+_aliases.install()
+__getattr__ = _aliases.lazy_names(__name__)

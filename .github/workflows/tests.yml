@@ -33,5 +33,6 @@ jobs:
           .venv/bin/ruff check
           .venv/bin/ruff format --check
           .venv/bin/mypy
+          .venv/bin/lint-imports
       - name: Test against a one-node Slurm
         run: sudo EMBEDLAB_CACHE="$HOME/.cache/embedlab" .ci/with-slurm .venv/bin/python -m pytest tests/slurm

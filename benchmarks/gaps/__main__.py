@@ -6,7 +6,6 @@ docs/performance.md says what each column is. The parts take turns with the whol
 bandwidth drifts moves them all alike.
 """
 
-import argparse
 import os
 import random
 import sys
@@ -19,15 +18,17 @@ from statistics import median
 import torch
 
 from benchmarks.gaps import replay
-from benchmarks.targets import OPS
 from embedlab import probe
-from suites import devices, registry, selection
-from suites.arguments import non_negative_float, positive_int
-from suites.cases import Case
+from suites import devices
+from suites.catalog import registry, selection
+from suites.catalog.problem import Inputs
+from suites.cli import arguments
+from suites.cli.arguments import non_negative_float, positive_int
 from suites.devices import allocator
-from suites.errors import UsageError
-from suites.problem import Inputs
-from suites.trial import Trial, make_batches
+from suites.engine.trial import Trial, make_batches
+from suites.model.cases import Case
+from suites.model.config import Selection
+from suites.model.errors import UsageError
 
 CPU = torch.device("cpu")
 COLUMNS = ("Stock", "Ours", "Sweep", "Sort, norms", "Reads", "Without reads", "Sweep / ours", "Parts / ours")
@@ -94,7 +95,7 @@ def is_measurable(case: Case) -> bool:
     # Stock's int32 gather is wrong where it takes whole rows, and may crash.
     unsafe = case.suite == "gather" and case.index_dtype == "int32"
     return (
-        case.suite in OPS
+        registry.SUITES[case.suite].kind == "op"
         and case.phase in ("forward", "backward")
         and "sparse" not in case.options
         and not unsafe
@@ -102,24 +103,24 @@ def is_measurable(case: Case) -> bool:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.gaps", description=__doc__)
-    selection.add_arguments(parser, preset="default")
+    parser = arguments.parser(Selection, prog="python -m benchmarks.gaps", description=__doc__)
     parser.add_argument("--min-mb", type=non_negative_float, default=64, help="skip cases that move less")
     parser.add_argument("--rounds", type=positive_int, default=24, help="turns of each part (default: 24)")
-    args = parser.parse_args()
+    given = vars(parser.parse_args())
+    min_mb, rounds = given.pop("min_mb"), given.pop("rounds")
     if (retained := allocator.environment("retained")) != dict(os.environ):
         os.execve(sys.executable, sys.orig_argv, retained)
     try:
-        races = selection.select(args, "cpu")
+        tasks = selection.select(Selection(**given), "cpu")
     except UsageError as error:
         parser.error(str(error))
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it reports every start and stop
-    print(f"Milliseconds, medians of {args.rounds} turns on {torch.get_num_threads()} threads.\n")
+    print(f"Milliseconds, medians of {rounds} turns on {torch.get_num_threads()} threads.\n")
     print(f"| Case | {' | '.join(COLUMNS)} |\n{'|---' * (1 + len(COLUMNS))}|")
-    for case in filter(is_measurable, (race.case for race in races)):
+    for case in filter(is_measurable, (task.case for task in tasks)):
         traffic = registry.SUITES[case.suite].traffic(make_batches(case, CPU, 1)[0])
-        if traffic and sum(traffic) > args.min_mb * 1e6:
-            print(line(case, measure(make_batches(case, CPU), traffic, args.rounds)), flush=True)
+        if traffic and sum(traffic) > min_mb * 1e6:
+            print(line(case, measure(make_batches(case, CPU), traffic, rounds)), flush=True)
 
 
 if __name__ == "__main__":

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from embedlab import _build, _native
-from suites.problem import Inputs
+from suites.catalog.problem import Inputs
 
 LOOPS = ("read_one_stream", "read_eight_streams")
 _LINE, _PAGE = 64, 4096
@@ -104,7 +104,7 @@ def _library() -> ctypes.CDLL:
     library = replace(
         _native.cpu_library(),
         name="replay",
-        description="the replay loops, a few seconds",
+        description="the replay loops",
         sources=[Path(__file__).with_suffix(".cpp")],
         include_dirs=[_build.CSRC / "cpu"],
     )

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
-from matplotlib.ticker import MaxNLocator, NullLocator
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullLocator
 
 from dashboard import palette, words
 from dashboard.figures.render import FONT_SIZE
@@ -69,10 +69,9 @@ def apply(axes: Axes, side: str, scale: Scale, values: Iterable[float], most_tic
     if scale.log:
         margin = max((high / low) ** 0.05, 1.12)
         low, high = low / margin, high * margin
-        ticks = _log_ticks(low, high, most_ticks)
     else:
         low, high = min(low, 0), 1.04 * high or 1
-        ticks = _linear_ticks(low, high, most_ticks)
+    ticks = _ticks(low, high, most_ticks, scale.log)
     axes.set(**{f"{side}scale": "log" if scale.log else "linear"})
     axis = axes.xaxis if side == "x" else axes.yaxis
     axis.set_ticks(ticks, [scale.format(tick) for tick in ticks])
@@ -85,19 +84,14 @@ def apply(axes: Axes, side: str, scale: Scale, values: Iterable[float], most_tic
         line(scale.mark, color=palette.NEUTRAL, linewidth=1, linestyle="--", zorder=1)
 
 
-def _linear_ticks(low: float, high: float, most: int) -> list[float]:
-    ticks = MaxNLocator(max(most - 1, 2), steps=[1, 2, 5, 10]).tick_values(low, high)
-    return [float(tick) for tick in ticks if low <= tick <= high]
-
-
-def _log_ticks(low: float, high: float, most: int) -> list[float]:
-    if high / low < 6:
-        return _linear_ticks(low, high, most - 1)
-    decades = range(math.floor(math.log10(low)), math.ceil(math.log10(high)) + 1)
-    choices = [[step * 10.0**d for d in decades for step in steps] for steps in ((1, 2, 5), (1, 3))]
-    choices += [[10.0**d for d in decades if d % stride == 0] for stride in range(1, len(decades) + 1)]
-    inside = [[tick for tick in ticks if low <= tick <= high] for ticks in choices]
-    return next(ticks for ticks in inside if len(ticks) <= most)
+def _ticks(low: float, high: float, most: int, log: bool) -> list[float]:
+    """The finest round values between the ends that are few enough."""
+    locators: list[Locator] = [MaxNLocator(max(most - 1 - log, 2), steps=[1, 2, 5, 10])]
+    if log and high / low >= 6:
+        locators = [LogLocator(subs=subs, numticks=99) for subs in ((1, 2, 5), (1, 3))]
+        locators.append(LogLocator(numticks=most))
+    choices = [[float(t) for t in locator.tick_values(low, high) if low <= t <= high] for locator in locators]
+    return next((ticks for ticks in choices if len(ticks) <= most), choices[-1])
 
 
 def key_of(impl: str) -> tuple[str, str, str]:

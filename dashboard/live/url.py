@@ -18,23 +18,30 @@ def one(
     default: str | None = None,
     **settings: Any,
 ) -> str:
+    """Streamlit's own binding would put the option's label in the URL, and links carry its key."""
     asked = st.query_params.get(key, "")
     value = asked if asked in options else default or next(iter(options))
-    widget(label, list(options), format_func=_labels(options).get, **_bound(key, value), **settings)
+    st.session_state[key] = value
+    widget(
+        label,
+        list(options),
+        format_func=_labels(options).get,
+        key=key,
+        on_change=_publish,
+        args=(key,),
+        **settings,
+    )
     return value
 
 
 def several(key: str, label: str, options: Sequence[str]) -> list[str]:
     """A value that this run lacks stays chosen, so that a filter never widens by itself."""
-    values = list(dict.fromkeys(st.query_params.get_all(key)))
-    st.multiselect(label, list(dict.fromkeys([*options, *values])), placeholder="All", **_bound(key, values))
-    return values
+    known = list(dict.fromkeys([*options, *st.query_params.get_all(key), *st.session_state.get(key, [])]))
+    return st.multiselect(label, known, placeholder="All", key=key, bind="query-params", on_change=_name_run)
 
 
 def typed(key: str, label: str) -> str:
-    value = st.query_params.get(key, "")
-    st.text_input(label, **_bound(key, value))
-    return value
+    return st.text_input(label, key=key, bind="query-params", on_change=_name_run)
 
 
 def _labels(options: Mapping[str, str]) -> dict[str, str]:
@@ -46,13 +53,12 @@ def _labels(options: Mapping[str, str]) -> dict[str, str]:
     return {key: label for label, key in labels.items()}
 
 
-def _bound(key: str, value: Any) -> dict[str, Any]:
-    st.session_state[key] = value
-    return {"key": key, "on_change": _publish, "args": (key,)}
-
-
 def _publish(key: str) -> None:
-    # Naming the run keeps a shared link on it after newer ones arrive.
-    params: dict[str, Any] = {name: st.query_params.get_all(name) for name in st.query_params}
-    params |= {"run": st.session_state[SHOWN_RUN], key: st.session_state[key]}
-    st.query_params.from_dict({name: value for name, value in params.items() if value})
+    _name_run()
+    st.query_params[key] = st.session_state[key]
+
+
+def _name_run() -> None:
+    """It keeps a shared link on this run after newer ones arrive."""
+    if run := st.session_state[SHOWN_RUN]:
+        st.query_params["run"] = run

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from dashboard import races, words
+from dashboard import words
 from dashboard.canvas import Canvas
 from dashboard.figures import lanes
 from dashboard.figures.parts import Scale
 from dashboard.views import profile
 from dashboard.views.common import Record, View, default_case, interval, lanes_of, records, samples_of
-from suites.store import BASELINE, FAILURES
+from suites.results import BASELINE, FAILURES, ranking
 
 _COLUMNS = (
     *("impl", "status", "time_median_s", "speedup", "floor_share"),
@@ -82,7 +82,7 @@ def _measure(row: Record) -> dict[str, Any]:
 
 
 def _outcome(rows: pd.DataFrame) -> str:
-    best = races.pick(rows, "time_median_s")
+    best = ranking.pick(rows, "time_median_s")
     if best is None:
         return "No implementation finished this case correctly."
     row = records(rows[rows["impl"] == best.impl])[0]

@@ -14,7 +14,9 @@ from dashboard.figures.parts import Scale
 from dashboard.filters import Filters
 from dashboard.views import history
 from dashboard.views.common import Record, View, other_run, records, report_skipped
-from suites.comparison import ComparisonError, compare_runs, list_comparisons, read_comparison, summary
+from suites.model.errors import ComparisonError
+from suites.results.comparisons import list_comparisons, read_comparison, summary
+from suites.results.unpaired import compare_runs
 
 _MOST_LANES = 30
 _COLUMNS = (

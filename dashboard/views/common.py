@@ -12,12 +12,12 @@ from dashboard.canvas import Canvas
 from dashboard.catalog import Catalog, Run
 from dashboard.figures.lanes import Lane
 from dashboard.filters import Filters
-from dashboard.races import OPS
-from suites.runner.summary import cautions
-from suites.store import FAILURES, StoreError
+from suites.results import FAILURES, StoreError, ranking
+from suites.results.runs import cautions
 
 FIRST_COMMAND = "python -m suites.run --preset smoke"
 CASES_PER_FIGURE = 10
+OURS = "embedlab"  # the implementation that a sentence about our kernels speaks of
 
 Record = dict[Any, Any]
 
@@ -30,13 +30,8 @@ class View:
     filters: Filters = field(default_factory=Filters)
 
     @property
-    def ops(self) -> pd.DataFrame:
-        return self.rows[self.rows["suite"].isin(OPS)]
-
-    @property
     def races(self) -> pd.DataFrame:
-        """The three ops' rows; a study's only if there are no others, since studies have their own page."""
-        return self.rows if self.ops.empty else self.ops
+        return ranking.contenders(self.rows)
 
 
 def open_run(catalog: Catalog, wanted: str | None) -> View | None:

@@ -5,13 +5,14 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from dashboard import races, words
+from dashboard import words
 from dashboard.canvas import Canvas
 from dashboard.figures import lanes, matrix
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.palette import in_order
-from dashboard.views.common import View, each_batch, entered, other_run
+from dashboard.views.common import OURS, View, each_batch, entered, other_run
+from suites.results import ranking
 
 _CHECKS = {
     "deterministic_repeat": "R: repeated calls",
@@ -31,7 +32,7 @@ def across_devices(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
     """Whether each row's bits equal the other run's. Null unless both ran the same inputs."""
     keys = ["case", "impl", "input_digest"]
     # Studies pass through stock's matmul and softmax, whose bits differ between devices.
-    theirs = other[other["ok"] & other["suite"].isin(races.OPS)].dropna(subset=[*keys, "digest"])
+    theirs = other[other["ok"] & (other["suite_kind"] == "op")].dropna(subset=[*keys, "digest"])
     digests = dict(zip(theirs[keys].itertuples(index=False, name=None), theirs["digest"], strict=True))
     found = pd.Series(
         [digests.get(key) for key in rows[keys].itertuples(index=False, name=None)], rows.index, object
@@ -101,16 +102,16 @@ def _who_agrees(rows: pd.DataFrame) -> str:
 
 def _price(page: Canvas, view: View) -> None:
     rows = view.races
-    pairs = races.price_of_determinism(rows)
+    pairs = ranking.price_of_determinism(rows)
     stock = rows[(rows["impl"] == "torch-deterministic") & rows["speedup"].notna()]
     flag = (
-        f"Stock's deterministic flag takes {words.times(1 / races.geomean(stock['speedup']))} stock's time."
+        f"Stock's deterministic flag takes {words.times(1 / ranking.geomean(stock['speedup']))} stock's time."
     )
     if pairs.empty:
         opening = "No case has both a row whose bits repeat and one whose bits change: nothing to price."
     else:
-        mean = races.geomean(pairs["price"])
-        cost = words.percent(mean - 1) if mean > races.LEVEL else "nothing on average"
+        mean = ranking.geomean(pairs["price"])
+        cost = words.percent(mean - 1) if mean > ranking.LEVEL else "nothing on average"
         opening = (
             f"Determinism costs {cost}: over {words.count(len(pairs), 'case')}, the fastest implementation "
             f"whose bits repeat takes {words.times(mean)} the time of the fastest whose bits change, "
@@ -125,7 +126,7 @@ def _price(page: Canvas, view: View) -> None:
     for race in rows["race"].unique():
         for name, frame in series:
             if len(own := frame[frame["race"] == race]):
-                mean, impl = races.geomean(own["price"]), own["impl"].mode().iloc[0]
+                mean, impl = ranking.geomean(own["price"]), own["impl"].mode().iloc[0]
                 text = (
                     f"{words.times(mean)}  (mostly {impl})"
                     if own["impl"].nunique() > 1
@@ -156,7 +157,7 @@ def _error(page: Canvas, view: View) -> None:
             errors = entries["rel_error"].to_numpy()
             points = errors[(errors > 0) & np.isfinite(errors)]
             drawn.append(Lane(str(dtype), impl, worst[impl] or np.nan, text, points=points, bad=bool(wrong)))
-        named = dict.fromkeys(impl for impl in (races.OURS, "torch", str(worst.idxmax())) if impl in worst)
+        named = dict.fromkeys(impl for impl in (OURS, "torch", str(worst.idxmax())) if impl in worst)
         sentences.append(f"In {dtype}, {words.listing(f'{worst[impl]:.1e} for {impl}' for impl in named)}.")
     page.answer("The largest relative error against a float64 reference, by dtype.", *sentences)
     scale = Scale("relative error (log scale; left is more accurate)", lambda error: f"{error:.2g}")

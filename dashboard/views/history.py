@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow.compute as pc
 
-from dashboard import catalog, races, words
+from dashboard import catalog, words
 from dashboard.canvas import Canvas
 from dashboard.figures import curves
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
-from dashboard.views.common import View, default_case, report_skipped
+from dashboard.views.common import OURS, View, default_case, report_skipped
 
 _COLUMNS = ("started", "commit", "subject", "impl", "status", "time_median_s", "time_low_s", "time_high_s")
 
@@ -52,7 +52,7 @@ def show(page: Canvas, view: View) -> None:
 def _trend(timed: pd.DataFrame) -> str:
     if timed.empty:
         return "No run has a time for this case."
-    impl = races.OURS if (timed["impl"] == races.OURS).any() else timed["impl"].iloc[-1]
+    impl = OURS if (timed["impl"] == OURS).any() else timed["impl"].iloc[-1]
     own = timed[timed["impl"] == impl]
     if len(own) < 2:
         return f"Only one comparable run has timed {impl} on this case, so it has no history yet."

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dashboard import races, words
+from dashboard import words
 from dashboard.canvas import Canvas
 from dashboard.figures import curves, lanes
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
 from dashboard.views.common import Record, View, each_batch, each_race, lanes_of
-from suites.store import BASELINE
+from suites.results import BASELINE, ranking
 
 _COLUMNS = ("case", "impl", "status", "peak_bytes", "memory_ratio", "process_peak_bytes", "time_median_s")
 
@@ -26,18 +26,18 @@ def show(page: Canvas, view: View) -> None:
 
 
 def _peak(page: Canvas, name: str, race: pd.DataFrame) -> None:
-    best = races.pick(race, "peak_bytes")
+    best = ranking.pick(race, "peak_bytes")
     if best is None:
         page.answer(f"No correct implementation of {name} has a memory figure.")
         return
     level = f", level with {words.listing(best.level)}" if best.level else ""
     known = best.impl != BASELINE and not np.isnan(best.ratio)
-    ratios = race.groupby("impl")["memory_ratio"].agg(races.geomean).dropna()
+    ratios = race.groupby("impl")["memory_ratio"].agg(ranking.geomean).dropna()
     page.answer(
         f"{best.impl} is the leanest at {name}{level}"
         + (f": {words.share_of_stock(best.ratio)} of stock's peak." if known else "."),
         f"{ratios.idxmax()} takes the most, {words.percent(ratios.max())} of stock's."
-        if ratios.max() > races.LEVEL
+        if ratios.max() > ranking.LEVEL
         else "",
     )
     largest = race[race["ok"]].groupby("case")["peak_bytes"].max().clip(lower=1)
@@ -60,7 +60,7 @@ def _peak(page: Canvas, name: str, race: pd.DataFrame) -> None:
 
 def _trade(page: Canvas, name: str, race: pd.DataFrame) -> None:
     rows = race[race["ok"]].dropna(subset=["time_median_s", "peak_bytes"])
-    fastest, leanest = races.pick(race, "time_median_s"), races.pick(race, "peak_bytes")
+    fastest, leanest = ranking.pick(race, "time_median_s"), ranking.pick(race, "peak_bytes")
     if rows.empty or not fastest or not leanest:
         page.answer(f"No correct implementation of {name} has both a time and a memory figure.")
         return
@@ -70,8 +70,8 @@ def _trade(page: Canvas, name: str, race: pd.DataFrame) -> None:
         )
     else:
         quick, lean = (rows[rows["impl"] == pick.impl].set_index("case") for pick in (fastest, leanest))
-        memory = races.geomean(quick["peak_bytes"].clip(lower=1) / lean["peak_bytes"].clip(lower=1))
-        speed = races.geomean(lean["time_median_s"] / quick["time_median_s"])
+        memory = ranking.geomean(quick["peak_bytes"].clip(lower=1) / lean["peak_bytes"].clip(lower=1))
+        speed = ranking.geomean(lean["time_median_s"] / quick["time_median_s"])
         page.answer(
             f"At {name}, {fastest.impl} is the fastest and {leanest.impl} the leanest.",
             f"The first runs at {words.times(speed)} the speed of the second, "

@@ -6,17 +6,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from dashboard import races, words
+from dashboard import words
 from dashboard.canvas import Canvas, Cell
 from dashboard.figures import lanes
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.palette import in_order
-from dashboard.races import Pick
-from dashboard.views.common import View, entered, records
-from suites.cases import PHASES
-from suites.registry import is_ours
-from suites.store import BASELINE, FAILURES
+from dashboard.views.common import OURS, View, entered, records
+from suites.model.cases import PHASES
+from suites.results import BASELINE, FAILURES, ranking
+from suites.results.ranking import Pick
 
 _SPEEDUP = Scale("speed-up over stock torch (×, log scale; right is faster)", words.times, mark=1)
 _SPARSE = (
@@ -24,28 +23,19 @@ _SPARSE = (
     "summing to do; a coalesced one does not."
 )
 _COLUMNS = ("case", "impl", "status", "time_median_s", "speedup", "peak_bytes", "deterministic", "rel_error")
+_RANKED_BY = (
+    *("ok", "race", "suite", "phase", "sparse", "repeatable", "memory_ratio", "time_low_s", "time_high_s"),
+    *("origin", "sparse_gradient", "sum_order"),
+)
 
 
 def show(page: Canvas, view: View) -> None:
-    rows = view.races[
-        [
-            *_COLUMNS,
-            "ok",
-            "race",
-            "suite",
-            "phase",
-            "sparse",
-            "repeatable",
-            "memory_ratio",
-            "time_low_s",
-            "time_high_s",
-        ]
-    ]
+    rows = view.races[[*_COLUMNS, *_RANKED_BY]]
     dense_first = rows.sort_values("sparse", key=pd.Series.notna, kind="stable")
     by_race = {str(name): race for name, race in dense_first.groupby("race", sort=False)}
-    fastest = {name: races.pick(race, "time_median_s") for name, race in by_race.items()}
-    duels = races.duels(rows)
-    page.answer(_who_wins(list(fastest.values())), _our_record(duels))
+    fastest = {name: ranking.pick(race, "time_median_s") for name, race in by_race.items()}
+    duels = ranking.duels(rows)
+    page.answer(_who_wins(list(fastest.values()), rows), _our_record(duels))
     if failures := Counter(view.rows.loc[view.rows["status"].isin(FAILURES), "status"]):
         counts = words.listing(f"{n} {status}" for status, n in failures.items())
         page.warn(f"Failed rows: {counts}. They are listed below, and a failure loses its whole race.")
@@ -56,8 +46,8 @@ def show(page: Canvas, view: View) -> None:
                 name,
                 race["case"].nunique(),
                 _cell(fastest[name], race),
-                _cell(races.pick(race, "time_median_s", deterministic=True), race),
-                _cell(races.pick(race, "peak_bytes"), race, memory=True),
+                _cell(ranking.pick(race, "time_median_s", deterministic=True), race),
+                _cell(ranking.pick(race, "peak_bytes"), race, memory=True),
             )
             for name, race in by_race.items()
         ],
@@ -81,16 +71,18 @@ def show(page: Canvas, view: View) -> None:
     page.rows("Overview", view.rows, _COLUMNS)
 
 
-def _family(impl: str) -> str:
+def _family(impl: str, rows: pd.DataFrame) -> str:
     """Variants that mostly share their kernels, so that a tie between them is no news."""
-    return races.OURS if is_ours(impl) else BASELINE if impl == "torch-deterministic" else impl
+    if rows.loc[rows["impl"] == impl, "origin"].iloc[0] == "ours":
+        return OURS
+    return BASELINE if impl == "torch-deterministic" else impl
 
 
-def _who_wins(picks: list[Pick | None]) -> str:
+def _who_wins(picks: list[Pick | None], rows: pd.DataFrame) -> str:
     wins: Counter[str] = Counter()
     for pick in filter(None, picks):
-        rivals = {_family(impl) for impl in (pick.impl, *pick.level)}
-        wins[_family(pick.impl) if len(rivals) == 1 else ""] += 1
+        rivals = {_family(impl, rows) for impl in (pick.impl, *pick.level)}
+        wins[_family(pick.impl, rows) if len(rivals) == 1 else ""] += 1
     if not wins:
         return "No implementation finished a race correctly."
     ties, total = wins.pop("", 0), words.count(len(picks), "race")
@@ -122,7 +114,7 @@ def _cell(pick: Pick | None, race: pd.DataFrame, memory: bool = False) -> Cell:
         details.append(words.share_of_stock(pick.ratio) if memory else words.times(1 / pick.ratio))
     if pick.cases < race["case"].nunique():
         details.append(f"in {words.count(pick.cases, 'case')}")
-    if level := [impl for impl in pick.level if _family(impl) != _family(pick.impl)]:
+    if level := [impl for impl in pick.level if _family(impl, race) != _family(pick.impl, race)]:
         details.append("(tied)")
     return Cell(pick.impl, " ".join(details), "impl", f"Tied with {words.listing(level)}" if level else "")
 
@@ -130,10 +122,10 @@ def _cell(pick: Pick | None, race: pd.DataFrame, memory: bool = False) -> Cell:
 def _lanes(rows: pd.DataFrame) -> list[Lane]:
     """Dense rows of the sparse cases only repeat other cases, so they are left out."""
     entries: dict[tuple[str, str, str, str], list[tuple[str, float]]] = {}
-    has_sparse = rows["impl"].str.endswith("-sparse").any()
+    has_sparse = rows["sparse_gradient"].any()
     for row in records(entered(rows)):
         sparse = words.plain(row["sparse"])
-        if not (sparse and has_sparse) or row["impl"].endswith("-sparse") or row["status"] in FAILURES:
+        if not (sparse and has_sparse) or row["sparse_gradient"] or row["status"] in FAILURES:
             key = row["suite"], row["phase"], row["impl"], sparse
             entries.setdefault(key, []).append((row["status"], row["speedup"]))
     suites, impls = list(rows["suite"].unique()), in_order(rows["impl"])
@@ -143,7 +135,7 @@ def _lanes(rows: pd.DataFrame) -> list[Lane]:
         statuses = [status for status, _ in entries[key]]
         speedups = np.array([speedup for status, speedup in entries[key] if status == "ok"])
         failed = [status for status in statuses if status in FAILURES]
-        mean = np.nan if failed else races.geomean(speedups)
+        mean = np.nan if failed else ranking.geomean(speedups)
         text = failed[0] if failed else words.spaced(statuses[0]) if not len(speedups) else words.times(mean)
         text = "no baseline" if text == words.MISSING else text
         name = f"{impl}, {sparse}" if sparse else impl

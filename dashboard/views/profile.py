@@ -13,7 +13,7 @@ from dashboard.figures.curves import Plot
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.views.common import records
-from suites import profiling
+from suites.results import profiles
 
 _MOST_KERNELS = 5
 
@@ -52,12 +52,12 @@ def show(page: Canvas, folder: Path, rows: pd.DataFrame) -> None:
         page.traces(traces)
 
 
-def _read(folder: Path, relative: str) -> profiling.Profile:
+def _read(folder: Path, relative: str) -> profiles.Profile:
     """A shared run must not get the page to serve files from elsewhere."""
     inside = folder.resolve()
-    if not all((inside / relative / name).resolve().is_relative_to(inside) for name in ("", profiling.TRACE)):
+    if not all((inside / relative / name).resolve().is_relative_to(inside) for name in ("", profiles.TRACE)):
         raise ValueError(f"{relative} lies outside the results folder")
-    return profiling.read(inside / relative)
+    return profiles.read(inside / relative)
 
 
 def _lanes(impl: str, kernels: pd.DataFrame) -> list[Lane]:

@@ -4,11 +4,12 @@ from functools import partial
 
 import pandas as pd
 
-from dashboard import races, words
+from dashboard import words
 from dashboard.canvas import Canvas
 from dashboard.figures import curves
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
+from suites.results import ranking
 
 # column: its name, its unit in a sentence, its axis
 _AXES = {
@@ -17,7 +18,7 @@ _AXES = {
     "hottest_share": ("skew", "on the hottest row", Scale("skew: hottest row's share (%)", words.percent)),
 }
 _FIXED = (
-    *("rows", "dtype", "index_dtype", "mode", "layout", "device_name"),
+    *("rows", "dtype", "index_dtype", "mode", "layout", "device_name", "ragged", "tables", "calls"),
     *("padding_idx", "scale_grad_by_freq", "per_sample_weights", "max_norm"),
 )
 
@@ -26,7 +27,7 @@ def show(page: Canvas, name: str, race: pd.DataFrame) -> None:
     timed = race[race["ok"] & race["time_median_s"].notna()]
     dtype = timed["dtype"].iloc[0]
     timed = timed[timed["dtype"] == dtype]
-    best = races.pick(race, "time_median_s")
+    best = ranking.pick(race, "time_median_s")
     impl = best.impl if best else timed["impl"].iloc[0]
     plots: list[Plot] = []
     clauses, unswept = [], []
@@ -64,9 +65,7 @@ def sweep(timed: pd.DataFrame, column: str) -> pd.DataFrame:
     """Time against `column`, with a series for each set of cases that agree on everything else."""
     others = ["zipf" if other == "hottest_share" else other for other in _AXES if other != column]
     keys = timed[[*_FIXED, *others]].assign(
-        # These have no column of their own.
-        trace=timed["workload"].where(timed["command"].fillna("").str.contains(" '?--trace")),
-        ragged=timed["workload"].str.contains("ragged"),
+        trace=timed["workload"].where(timed["workload_source"] == "trace"),
         bag_size=(timed["lookups"] / timed["bags"]).round(),
         hot_row=0 if column == "hottest_share" else timed["hottest_share"].round(1),
     )

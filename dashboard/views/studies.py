@@ -1,4 +1,4 @@
-"""The four studies. Their findings are the sentences that the runner prints."""
+"""The four studies. Their findings are those that a run prints."""
 
 from collections.abc import Callable
 from functools import partial
@@ -12,10 +12,8 @@ from dashboard.figures import curves, lanes
 from dashboard.figures.curves import Plot
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
-from dashboard.races import OURS
 from dashboard.views.common import Record, View, interval, lanes_of, records
-from suites.store import FAILURES
-from suites.studies import findings
+from suites.results import FAILURES, findings
 
 _TIME = Scale("median time per call (log scale)", words.seconds)
 
@@ -29,11 +27,10 @@ def show(page: Canvas, view: View) -> None:
     for title in page.each("study", "Study", list(present), tabs=True):
         suite, draw, columns = present[title]
         rows = view.rows[view.rows["suite"] == suite]
-        first, *rest = str(findings.finding(suite, rows)).removesuffix(".").split("; ")
-        page.answer(f"{first}.")
-        page.points(
-            f"{clause if clause.startswith(OURS) else clause[0].upper() + clause[1:]}." for clause in rest
-        )
+        if found := findings.finding(suite, rows):
+            page.note(found.question)
+            page.answer(found.answer)
+            page.facts(found.figures)
         for row in records(rows[rows["status"].isin(FAILURES)]):
             page.warn(f"{row['status']}: {row['impl']} in {row['case']}. {words.plain(row['reason'])}")
         if (rows["ok"] & rows["time_median_s"].notna()).any():
@@ -69,15 +66,8 @@ def _label_smoothing(page: Canvas, rows: pd.DataFrame) -> None:
     gain = Scale("dense time ÷ sparse time (×, log scale)", words.times, mark=1)
     plots = []
     for op, sweep in findings.sweep(rows[rows["dtype"] == rows["dtype"].iloc[0]]).groupby("op"):
-        points = pd.DataFrame(
-            {
-                "impl": sweep["library"] + "-sparse",
-                "x": sweep["share_touched"],
-                "y": sweep["speedup"],
-                "series": 0,
-            }
-        )
-        crossings = {f"{name}-sparse": findings.crossover(own) for name, own in sweep.groupby("library")}
+        points = sweep.rename(columns={"share_touched": "x", "speedup": "y"}).assign(series=0)
+        crossings = {str(impl): findings.crossover(own) for impl, own in sweep.groupby("impl")}
         plots.append(Plot(points, touched, gain, str(op), rules={k: x for k, x in crossings.items() if x}))
     if plots:
         page.figure("Sparse against dense", partial(curves.draw, *plots))

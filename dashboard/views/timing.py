@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dashboard import races, words
+from dashboard import words
 from dashboard.canvas import Canvas
 from dashboard.figures import lanes
 from dashboard.figures.parts import Scale
 from dashboard.views import scaling
-from dashboard.views.common import Record, View, each_batch, each_race, interval, lanes_of, samples_of
-from suites.store import BASELINE
+from dashboard.views.common import OURS, Record, View, each_batch, each_race, interval, lanes_of, samples_of
+from suites.results import BASELINE, ranking
 
 _RELATIVE = Scale("time ÷ stock's median (×, log scale; left is faster)", words.times, mark=1)
 _WITHOUT_STOCK = "Where stock has no time, the case's fastest stands at 1×."
@@ -42,7 +42,7 @@ def _intervals(page: Canvas, name: str, race: pd.DataFrame) -> None:
 
 
 def _fastest(name: str, race: pd.DataFrame) -> str:
-    best = races.pick(race, "time_median_s")
+    best = ranking.pick(race, "time_median_s")
     if best is None:
         return f"Every implementation of {name} failed in some case."
     level = f", level with {words.listing(best.level)}" if best.level else ""
@@ -57,25 +57,18 @@ def _fastest(name: str, race: pd.DataFrame) -> str:
     return f"{opening}: {words.times(1 / best.ratio)} stock's speed over {cases}{spread}."
 
 
-def spread_of(samples: Any) -> float:
-    """The width of the middle half of the samples, as a share of their median."""
-    if samples is None or len(samples) < 2:
-        return np.nan
-    low, median, high = np.percentile(samples, [25, 50, 75])
-    return float((high - low) / median)
-
-
 def _samples(page: Canvas, name: str, race: pd.DataFrame) -> None:
     def measure(row: Record) -> dict[str, Any]:
         samples = samples_of(row)
+        spread = words.percent(words.spread_of(samples))
         return {
             "value": row["time_median_s"] / row["unit_s"],
             "points": np.array(samples) / row["unit_s"],
-            "text": f"{words.count(len(samples), 'sample')}, spread {words.percent(spread_of(samples))}",
+            "text": f"{words.count(len(samples), 'sample')}, spread {spread}",
         }
 
     timed = race[race["ok"]]
-    spreads = timed["samples_s"].map(spread_of).dropna()
+    spreads = timed["samples_s"].map(words.spread_of).dropna()
     if spreads.empty:
         page.answer("These rows hold no raw samples.")
         return
@@ -96,14 +89,12 @@ def _floor(page: Canvas, name: str, race: pd.DataFrame) -> None:
         text = f"{words.percent(row['floor_share'])}  (floor {words.seconds(row['floor_s'])})"
         return {"value": row["floor_share"], "text": text}
 
-    shares = race.groupby("impl")["floor_share"].agg(races.geomean).dropna()
+    shares = race.groupby("impl")["floor_share"].agg(ranking.geomean).dropna()
     if shares.empty:
         page.answer(f"No floor was stored for {name}.")
         return
-    best = races.pick(race[race["floor_share"].notna()], "time_median_s")
-    named = dict.fromkeys(
-        impl for impl in (best.impl if best else "", races.OURS, BASELINE) if impl in shares
-    )
+    best = ranking.pick(race[race["floor_share"].notna()], "time_median_s")
+    named = dict.fromkeys(impl for impl in (best.impl if best else "", OURS, BASELINE) if impl in shares)
     reached = words.listing(f"{impl} reaches {words.percent(shares[impl])}" for impl in named or shares.index)
     page.answer(f"Of the speed that memory bandwidth allows for {name}, {reached}, as a geometric mean.")
     scale = Scale("share of the floor's speed (%; right is faster)", words.percent, log=False, mark=1)

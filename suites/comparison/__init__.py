@@ -1,20 +1,5 @@
-"""Verdicts on two commits, two torch installs or two stored runs. Importing this needs no torch."""
+"""Comparing two commits or two torch installs by running both, in paired turns."""
 
-from importlib import import_module
-from typing import Any
+from suites import _aliases
 
-# Lazy, because the measuring processes live in this package and should not pay for pandas.
-_HOMES = {
-    "ComparisonError": "errors",
-    "compare_runs": "stored",
-    "list_comparisons": "table",
-    "read_comparison": "table",
-    "summary": "table",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = _aliases.lazy_names(__name__)

@@ -2,24 +2,26 @@
 
 import math
 import time
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import pandas as pd
 
-from suites.cases import Case, Workload
-from suites.comparison.catalogue import Changes
-from suites.comparison.errors import ComparisonError
-from suites.comparison.live import compare_sides, examine
-from suites.comparison.sides import Harness, Side
-from suites.selection import Race
+from suites.catalog import registry
+from suites.comparison import live
+from suites.comparison.listing import Changes
+from suites.comparison.sides import set_up
+from suites.model.cases import Case, Task, Workload
+from suites.model.config import CompareConfig, Say
+from suites.model.errors import ComparisonError
+from suites.results.comparisons import summary
 
 MOST_FALSE_ALARMS = 1 / 40
 LEAST_CAUGHT = {0.05: 0.80, 0.10: 0.95}
 
+_HEADING = "| Planted slowdown | Outcome | Target | Measured ratio | Pairs per case | Time per comparison |"
 _SMALL = Workload("small", rows=1000, dim=64, lookups=2048)
-RACES = [
-    Race(Case(suite, _SMALL, phase, options=options), ("embedlab",))
+TASKS = [
+    Task(Case(suite, _SMALL, phase, options=options), ("embedlab",))
     for suite, options in (
         ("embedding", {}),
         ("embedding_bag", {"mode": "sum"}),
@@ -30,57 +32,34 @@ RACES = [
 ]
 
 
-def calibrate(
-    harness: Harness,
-    sides: Sequence[Side],
-    repeats: int,
-    threshold: float,
-    budget_s: float,
-    say: Callable[[str], object],
-) -> tuple[str, bool]:
+def calibrate(config: CompareConfig, say: Say) -> tuple[str, bool]:
     """A Markdown report, and whether this machine meets the targets."""
-    examined = examine(harness, sides, RACES, lambda _: None)
-    for row in examined[0].values():
-        if row["status"] != "ok":
-            raise ComparisonError(f"cannot calibrate: {row['case']} is {row['status']} ({row['reason']})")
-
-    lines = [
-        "| Planted slowdown | Outcome | Target | Measured ratio | Pairs per case | Time per comparison |",
-        "|---|---|---|---|---|---|",
-    ]
-    passed = True
-    for slowdown in (0.0, *LEAST_CAUGHT):
-        # Every case of a planted comparison is a trial, so fewer comparisons give as many trials.
-        count = math.ceil(repeats / len(RACES)) if slowdown else repeats
-        planted = [
-            replace(side, planted={race.case.id: share for race in RACES} if slowdown else {})
-            for side, share in zip(sides, (0.0, slowdown), strict=True)
-        ]
-        started = time.monotonic()
-        tables = []
-        for number in range(1, count + 1):
-            table = compare_sides(
-                harness,
-                planted,
-                RACES,
-                examined,
-                Changes(),
-                threshold=threshold,
-                budget_s=budget_s,
-                progress=lambda _: None,
-            )
-            tables.append(table)
-            verdicts = ", ".join(f"{n} {verdict}" for verdict, n in table["verdict"].value_counts().items())
-            say(f"planted {slowdown:.0%}, comparison {number} of {count}: {verdicts}")
-        line, met = _assess(slowdown, tables, (time.monotonic() - started) / count)
-        lines.append(line)
-        passed &= met
+    registry.load()
+    lines, passed = [_HEADING, "|---|---|---|---|---|---|"], True
+    with set_up(config, kernels=True) as sides:
+        checked = [live.check(side, TASKS, lambda _: None) for side in sides]
+        for row in checked[0].values():
+            if row["status"] != "ok":
+                raise ComparisonError(f"cannot calibrate: {row['case']} is {row['status']} ({row['reason']})")
+        for slowdown in (0.0, *LEAST_CAUGHT):
+            # Every case of a planted comparison is a trial, so fewer comparisons give as many trials.
+            count = math.ceil((config.calibrate or 1) / (len(TASKS) if slowdown else 1))
+            planted = [replace(sides[0], planted=0.0), replace(sides[1], planted=slowdown)]
+            planted = planted if slowdown else sides
+            started, tables = time.monotonic(), []
+            for number in range(1, count + 1):
+                table = live.judge(config, planted, TASKS, checked, Changes(), lambda _: None)
+                tables.append(table)
+                say(f"planted {slowdown:.0%}, comparison {number} of {count}: {summary(table)}")
+            line, met = _assess(slowdown, tables, (time.monotonic() - started) / count)
+            lines.append(line)
+            passed &= met
 
     first = tables[0].iloc[0]
     lines += [
         "",
-        f"{len(RACES)} cases a comparison, threshold {100 * threshold:g}%, {first['head_device_name']}, "
-        f"torch {first['head_torch_version']}. {first['notes'][0]}",
+        f"{len(TASKS)} cases a comparison, threshold {100 * config.threshold:g}%, "
+        f"{first['head_device_name']}, torch {first['head_torch_version']}. {first['notes'][0]}",
         "",
         "This machine meets the targets." if passed else "This machine misses the targets.",
     ]

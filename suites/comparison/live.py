@@ -1,119 +1,105 @@
 """Compare two sides by running them: first what has no noise, then their times."""
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import replace
 from statistics import median
 
 import pandas as pd
 
 from suites import devices
-from suites.comparison import control
-from suites.comparison.catalogue import Changes
-from suites.comparison.launcher import ProcessFailed
-from suites.comparison.pairs import Contest, race
-from suites.comparison.sides import Harness, Side
-from suites.comparison.statistics import Timing
-from suites.comparison.table import Key, tabulate
-from suites.runner import capacity
-from suites.selection import Race
-from suites.store import Row
+from suites.catalog import control, registry, selection
+from suites.comparison import listing
+from suites.comparison.pairs import Contest, time_in_pairs
+from suites.comparison.sides import Side, device_of, set_up
+from suites.engine import capacity
+from suites.engine.process import add_second_opinion
+from suites.model.cases import Task
+from suites.model.config import CompareConfig, Say
+from suites.model.errors import ComparisonError
+from suites.model.measurement import BASELINE, Row
+from suites.results.comparisons import Key, tabulate
+from suites.results.verdicts import Timing
 
 Rows = dict[Key, Row]
 
 _SHARED_ROOM = 0.8  # of a device's memory, for both sides' tensors; contexts and scratch take the rest
 
 
-def examine(
-    harness: Harness, sides: Sequence[Side], races: Sequence[Race], progress: Callable[[str], object]
-) -> list[Rows]:
-    """Each side's untimed facts, one side after the other, so that neither takes the other's memory."""
-    progress("building and loading both sides")
-    device_name = devices.get(harness.settings.device).describe()["device_name"]
-    entries = [(entry.case, impl) for entry in races for impl in entry.impls]
-    rows: list[Rows] = []
-    for side in sides:
-        with harness.processes([side], building=True) as (process,):
-            version = process.call("torch_version", timeout=harness.settings.timeout)
-        about = {"torch_version": version, "device_name": device_name}
-        about |= {"label": side.source.label, "commit": side.source.commit}
-        rows.append(
-            {(c.id, impl): about | {"suite": c.suite, "case": c.id, "impl": impl} for c, impl in entries}
-        )
+def compare(config: CompareConfig, say: Say, progress: Say) -> pd.DataFrame:
+    device = device_of(config)
+    tasks = selection.select(config, device.type, device.memory_bytes, say)
+    if config.two_installs:
+        tasks += [Task(case, (BASELINE,)) for case in control.CASES.values()]
+    elif not (config.impl or config.peers or config.plugin):  # under one torch, only ours can differ
+        tasks = [Task(task.case, ours) for task in tasks if (ours := selection.ours(task))]
+        if not tasks:
+            raise ComparisonError("embedlab enters none of these cases; name implementations with --impl")
+    with set_up(config, any(map(selection.ours, tasks))) as sides:
+        checked = [check(side, tasks, progress) for side in sides]
+        return judge(config, sides, tasks, checked, listing.changes(sides, config), progress)
 
-    # The second round, in other processes, only asks whether the bits repeat there.
-    for method, what in (("facts", "results, bits and memory"), ("digest", "bits in fresh processes")):
-        progress(f"checking {what}, {len(entries)} to compare")
-        for side, found in zip(sides, rows, strict=True):
-            waiting = [
-                (c, impl) for c, impl in entries[::-1] if found[c.id, impl].get("status", "ok") == "ok"
-            ]
-            while waiting:
-                with harness.processes([side]) as (process,):
-                    while waiting:
-                        case, impl = waiting.pop()
-                        row = found[case.id, impl]
-                        try:
-                            _record(row, process.call(method, case, impl, timeout=harness.settings.timeout))
-                        except ProcessFailed as error:
-                            row.update(error.row)
-                            if row["status"] not in ("unsupported", "skipped"):
-                                break
+
+def check(side: Side, tasks: Sequence[Task], progress: Say) -> Rows:
+    """All that needs no clock. One worker runs at a time, so that none takes another's memory."""
+    progress(f"building and loading the {side.name}")
+    with closing(side.worker()) as worker:
+        worker.wait_until_ready(math.inf)
+        about = {"label": side.source.label, "commit": side.source.commit}
+        about["torch_version"] = worker.call("torch_version")
+        about["device_name"] = devices.get(side.settings.device).model
+        progress(f"checking the {side.name}'s results, bits and memory, in {len(tasks)} cases")
+        found = [worker.survive("check", task) for task in tasks]
+    rows = {}
+    with closing(side.worker()) as worker:
+        for task, measurements in zip(tasks, found, strict=True):
+            add_second_opinion(worker, task, measurements)
+            for name in task.impls:
+                rows[task.case.id, name] = {**about, **registry.row(task.case, name, measurements[name])}
     return rows
 
 
-def _record(row: Row, found: Row) -> None:
-    if "status" in found:
-        row.update(found)
-    elif found["digest"] != row["digest"]:
-        row["deterministic"] = False
-
-
-def compare_sides(
-    harness: Harness,
+def judge(
+    config: CompareConfig,
     sides: Sequence[Side],
-    races: Sequence[Race],
-    examined: Sequence[Rows],
-    changes: Changes,
-    *,
-    threshold: float,
-    budget_s: float,
-    progress: Callable[[str], object],
+    tasks: Sequence[Task],
+    checked: Sequence[Rows],
+    changes: listing.Changes,
+    progress: Say,
 ) -> pd.DataFrame:
-    base, head = rows = [{key: dict(row) for key, row in found.items()} for found in examined]
-    device = devices.get(harness.settings.device)
-    room, others = _SHARED_ROOM * device.capacity(), device.other_processes(0)
+    """Time what is right on both sides, and give the verdicts."""
+    base, head = rows = [{key: dict(row) for key, row in found.items()} for found in checked]
+    used = sides[0].settings
+    device = devices.get(used.device)
+    room, others = 0 if device.exclusive else _SHARED_ROOM * device.capacity() / 2, device.other_processes(0)
     contests = {
-        key: Contest(
-            entry.case, impl, device.exclusive or 2 * capacity.device_bytes(entry.case, device) > room
-        )
-        for entry in races
-        for impl in entry.impls
-        if base[key := (entry.case.id, impl)]["status"] == head[key]["status"] == "ok"
+        key: Contest(task.case, impl, apart=capacity.device_bytes(task.case, device) > room)
+        for task in tasks
+        for impl in task.impls
+        if base[key := (task.case.id, impl)]["status"] == head[key]["status"] == "ok"
     }
-    race(harness, sides, list(contests.values()), threshold, budget_s, progress)
+    time_in_pairs(sides, list(contests.values()), config.threshold, config.budget, progress)
 
     timings = {}
     for key, contest in contests.items():
         if contest.failure:
             side, failure = contest.failure
-            rows[side][key].update(failure)
+            rows[side][key].update(status=failure.status, reason=failure.reason)
         else:
             base[key]["time_s"], head[key]["time_s"] = map(median, contest.seconds)
             timings[key] = _beside_control(contest, list(contests.values()))
     _apply(changes, base, head, timings)
-    used = harness.settings
     notes = [f"Timed with --device {used.device} --threads {used.threads} --allocator {used.allocator}."]
     if apart := sum(contest.apart for contest in contests.values()):
-        why = "it admits one process at a time" if device.exclusive else "its memory does not hold both"
-        notes.append(
-            f"In {apart} of {len(contests)} rows one side ran after the other on {device.name}: {why}."
-        )
+        why = "admits one process at a time" if device.exclusive else "does not hold both"
+        notes.append(f"In {apart} of {len(contests)} rows one side ran after the other: {device.name} {why}.")
     if others or device.other_processes(0):
         notes.append("Caution: another process had the GPU open. Rerun alone.")
-    return tabulate(base, head, timings, method="paired", threshold=threshold, notes=[*notes, *changes.notes])
+    return tabulate(base, head, timings, "paired", config.threshold, [*notes, *changes.notes])
 
 
-def _apply(changes: Changes, base: Rows, head: Rows, timings: dict[Key, Timing]) -> None:
+def _apply(changes: listing.Changes, base: Rows, head: Rows, timings: dict[Key, Timing]) -> None:
     """Mark what only one side lists. If the harness measured it anyway, a slowdown still counts."""
     for verdict, keys, rows in (("new", changes.new, head), ("removed", changes.removed, base)):
         for key in keys:

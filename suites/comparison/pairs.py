@@ -3,16 +3,20 @@
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from statistics import fmean, median
+from statistics import median
 
-from suites.cases import Case
-from suites.comparison.cores import one_core
-from suites.comparison.launcher import Process, ProcessFailed
-from suites.comparison.sides import Harness, Side
-from suites.comparison.statistics import LOOKS, Timing, judge
-from suites.store import Row
+from scipy.stats import trim_mean
+
+from suites.comparison.sides import Side, workers
+from suites.devices import host
+from suites.engine.process import WorkerProcess
+from suites.model.cases import Case, Task
+from suites.model.config import Say
+from suites.model.errors import Failed
+from suites.results.verdicts import LOOKS, Timing, judge
 
 TURN_S = 0.0001  # short, so that both sides meet the same moment of a machine's drifting speed
 SHARE_S = 0.005  # of turns, for each process of a pair
@@ -30,7 +34,7 @@ class Contest:
     seconds: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))  # by side, then pair
     cost_s: float = 0.0
     timing: Timing = field(default_factory=lambda: Timing("inconclusive", "not timed"))
-    failure: tuple[int, Row] | None = None  # the side that failed while it was timed, and how
+    failure: tuple[int, Failed] | None = None  # the side that failed while it was timed, and how
 
 
 @dataclass
@@ -43,13 +47,8 @@ class _Pair:
     times: dict[int, list[float]] = field(default_factory=dict)  # by side
 
 
-def race(
-    harness: Harness,
-    sides: Sequence[Side],
-    contests: Sequence[Contest],
-    threshold: float,
-    budget_s: float,
-    progress: Callable[[str], object],
+def time_in_pairs(
+    sides: Sequence[Side], contests: Sequence[Contest], threshold: float, budget_s: float, progress: Say
 ) -> None:
     """Fill in each contest's timing. The first look always runs; later ones must fit in the budget."""
     started = time.monotonic()
@@ -62,7 +61,7 @@ def race(
         if undecided:
             progress(f"timing {len(undecided)} undecided, pairs {pairs + 1} to {look}")
         while undecided and pairs < look:
-            _run_pair(harness, sides, undecided)
+            _run_pair(sides, undecided)
             undecided = [contest for contest in undecided if not contest.failure]
             pairs += 1
         for contest in undecided:
@@ -85,61 +84,66 @@ def _affordable(undecided: list[Contest], pair_s: float) -> list[Contest]:
     return chosen
 
 
-def _run_pair(harness: Harness, sides: Sequence[Side], contests: Sequence[Contest]) -> None:
+def _run_pair(sides: Sequence[Side], contests: Sequence[Contest]) -> None:
     # A random order varies what the heap holds. A case's implementations stay together, to share inputs.
     places = {contest.case.id: random.random() for contest in contests}
     pairs = [_Pair(contest) for contest in sorted(contests, key=lambda contest: places[contest.case.id])]
-    _serve(harness, sides, (0, 1), [pair for pair in pairs if not pair.contest.apart])
+    _serve(sides, (0, 1), [pair for pair in pairs if not pair.contest.apart])
     for side in random.sample((0, 1), 2):
-        _serve(harness, sides, (side,), [p for p in pairs if p.contest.apart and not p.contest.failure])
+        _serve(sides, (side,), [p for p in pairs if p.contest.apart and not p.contest.failure])
     for pair in pairs:
         if not pair.contest.failure:
             base, head = pair.times[0], pair.times[1]
             ratios = [math.log(h / b) for b, h in zip(base, head, strict=True)]
-            pair.contest.log_ratios.append(_middle_mean(ratios))
+            pair.contest.log_ratios.append(float(trim_mean(ratios, 0.25)))  # no interrupted turn moves that
             for kept, taken in zip(pair.contest.seconds, (base, head), strict=True):
                 kept.append(median(taken))
 
 
-def _serve(harness: Harness, sides: Sequence[Side], present: Sequence[int], waiting: list[_Pair]) -> None:
+def _serve(sides: Sequence[Side], present: Sequence[int], waiting: list[_Pair]) -> None:
     while waiting:
         order = random.sample(present, len(present))  # even who is forked first is left to chance
-        with harness.processes([sides[index] for index in order]) as started:
+        with workers([sides[index] for index in order]) as started:
             processes, healthy = dict(zip(order, started, strict=True)), True
             while waiting and healthy:  # after a failure the rest get new processes
                 pair, begun = waiting.pop(), time.monotonic()
-                healthy = _take_turns(harness, sides, processes, pair)
+                healthy = _take_turns(sides, processes, pair)
                 pair.contest.cost_s += time.monotonic() - begun
 
 
-def _take_turns(harness: Harness, sides: Sequence[Side], processes: dict[int, Process], pair: _Pair) -> bool:
-    timeout, contest = harness.settings.timeout, pair.contest
+def _take_turns(sides: Sequence[Side], processes: dict[int, WorkerProcess], pair: _Pair) -> bool:
+    contest = pair.contest
     try:
         for side, process in processes.items():
-            process.send("prepare", contest.case, contest.impl, sides[side].planted.get(contest.case.id))
+            process.send("prepare", Task(contest.case, (contest.impl,)), sides[side].planted)
         call_s = 0.0
         for side in processes:
-            call_s, pair.times[side] = max(call_s, processes[side].receive(timeout)), []
+            call_s, pair.times[side] = max(call_s, processes[side].receive()), []
         if not pair.turns:
             pair.calls = math.ceil(TURN_S / call_s)
             pair.turns = min(max(round(SHARE_S / (pair.calls * call_s)), FEWEST_TURNS), MOST_TURNS)
-        with one_core(harness.settings.threads == 1) as cores:
+        with _one_core(sides[0].settings.threads == 1) as cores:
             for side in processes:
-                processes[side].call("pin", cores, timeout=timeout)
+                processes[side].call("pin", cores)
             for _ in range(pair.turns // 2):
                 order = random.sample(list(processes), len(processes))
                 for side in (*order, *reversed(order)):
-                    pair.times[side].append(processes[side].call("turn", pair.calls, timeout=timeout))
-    except ProcessFailed as error:
-        if error.row["status"] == "out_of_memory" and not contest.apart:  # the other side may have taken it
+                    pair.times[side].append(processes[side].call("turn", pair.calls))
+    except Failed as error:
+        if error.status == "out_of_memory" and not contest.apart:  # the other side may have taken it
             contest.apart = True
         else:
-            contest.failure = (side, error.row)
+            contest.failure = (side, error)
         return False
     return True
 
 
-def _middle_mean(values: list[float]) -> float:
-    """The mean of the middle half, which an interrupted turn does not move."""
-    quarter = len(values) // 4
-    return fmean(sorted(values)[quarter:-quarter])
+@contextmanager
+def _one_core(wanted: bool) -> Iterator[set[int]]:
+    """A core for both sides to share. The command joins them, so that it never idles between turns."""
+    allowed = host.allowed_cores()
+    host.pin(chosen := {random.choice(sorted(allowed))} if wanted and allowed else allowed)
+    try:
+        yield chosen
+    finally:
+        host.pin(allowed)

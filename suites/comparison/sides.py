@@ -1,72 +1,87 @@
-"""The two sides of a comparison, and fresh processes for them."""
+"""The two sides of a comparison, and fresh workers for them."""
 
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import suites
-from suites.comparison.errors import ComparisonError
-from suites.comparison.launcher import START_TIMEOUT_S, Parent, Process, ProcessFailed
-from suites.comparison.sources import Source
+from suites import devices
+from suites.comparison import sources
+from suites.devices import allocator
+from suites.engine.launchers import ForkServer, Spawner
+from suites.engine.process import WorkerProcess, environment
+from suites.model.config import CompareConfig, Settings
+from suites.model.errors import ComparisonError
 
 
 @dataclass(frozen=True)
 class Side:
     name: str  # "base" or "head"
-    source: Source
-    python: str
-    planted: Mapping[str, float] = field(default_factory=dict)  # calibration's slowdowns, by case id
+    source: sources.Source
+    launcher: Spawner
+    settings: Settings
+    planted: float | None = None  # calibration's slowdown
+
+    def worker(self) -> WorkerProcess:
+        unable = f"the {self.name} ({self.source.label}) does not build or load"
+        return WorkerProcess(self.launcher, self.settings, unable=unable)
 
 
-@dataclass(frozen=True)
-class Settings:
-    """What every measuring process is told, whichever its side."""
-
-    device: str
-    threads: int
-    allocator: str
-    plugins: Sequence[str]
-    needs_kernels: bool
-    timeout: float
-    wall_clock: bool  # on CUDA, count launches too, and not only the device's time
+def device_of(config: CompareConfig) -> devices.Device:
+    first, *others = devices.resolve(config.device)
+    if others:
+        raise ComparisonError("--device: both sides must take turns on one device")
+    return first
 
 
-class Harness:
-    """Runs this very code for both sides. Only `kernels/embedlab` and the interpreter differ."""
-
-    def __init__(self, folder: Path, settings: Settings, one_python: bool) -> None:
-        self.settings, self._one_python = settings, one_python
+@contextmanager
+def set_up(config: CompareConfig, kernels: bool) -> Iterator[list[Side]]:
+    """This very harness measures both sides. Only `kernels/embedlab` and the interpreter differ."""
+    device, heap = device_of(config).name, allocator.choose(config.allocator)
+    settings = Settings(device, config.threads, heap, config.preset, config.plugin, kernels, config.timeout)
+    variables = environment(settings) | {"GOMP_SPINCOUNT": "10000"}  # or a side spins into the other's turn
+    given = {"base": (config.base, config.base_python), "head": (config.head, config.head_python)}
+    pythons = [_interpreter(python) for _, python in given.values()]
+    with (
+        TemporaryDirectory(prefix="embedlab-", ignore_cleanup_errors=True) as temporary,
+        ExitStack() as stack,
+    ):
+        folder = Path(temporary)
         # A copy in a folder of its own, so that another Python finds it without finding our torch beside it.
-        self._folder = folder / "harness"
-        shutil.copytree(Path(suites.__file__).parent, self._folder / "suites")
-        self._shared: Parent | None = None
-
-    def close(self) -> None:
-        if self._shared:
-            self._shared.close()
-
-    @contextmanager
-    def processes(self, sides: Sequence[Side], building: bool = False) -> Iterator[list[Process]]:
-        """A fresh process for each side, with that side's kernels loaded."""
-        with ExitStack() as stack:
-            if self._one_python:
-                self._shared = self._shared or self._parent(sides[0])
-                parents = [self._shared] * len(sides)
+        shutil.copytree(Path(suites.__file__).parent, folder / "harness/suites")
+        # A parent's bias must not become one side's: either both share it, or every worker has its own.
+        kind = ForkServer if len(set(pythons)) == 1 else Spawner
+        path = [str(folder / "harness")]
+        launchers = {p: stack.enter_context(closing(kind(variables, p, path))) for p in set(pythons)}
+        sides = []
+        for (name, (ref, label)), python in zip(given.items(), pythons, strict=True):
+            if config.base is None:
+                source = sources.export_installed(label or python, folder / name)
             else:
-                parents = [stack.enter_context(closing(self._parent(side))) for side in sides]
-            processes = [stack.enter_context(closing(parent.fork())) for parent in parents]
-            for process, side in zip(processes, sides, strict=True):
-                process.send("load", side.source.root, self.settings)
-            for process, side in zip(processes, sides, strict=True):
-                try:
-                    process.receive(None if building else START_TIMEOUT_S)
-                except ProcessFailed as error:
-                    cause = f"the {side.name} ({side.source.label}) does not build or load: {error}"
-                    cause += "" if self.settings.device == "cpu" else ". Use --device cpu to run on the CPU."
-                    raise ComparisonError(cause) from error
-            yield processes
+                source = sources.export(sources.repository(), ref, folder / name)
+            own = replace(settings, kernels_folder=source.root / "kernels", wall_clock=config.two_installs)
+            sides.append(Side(name, source, launchers[python], own))
+        yield sides
 
-    def _parent(self, side: Side) -> Parent:
-        return Parent(side.python, self._folder, self.settings.allocator)
+
+@contextmanager
+def workers(sides: Sequence[Side]) -> Iterator[list[WorkerProcess]]:
+    """A fresh worker for each side, with that side's kernels loaded."""
+    with ExitStack() as stack:
+        started = [stack.enter_context(closing(side.worker())) for side in sides]
+        for worker in started:
+            worker.start()
+        for worker in started:
+            worker.wait_until_ready()
+        yield started
+
+
+def _interpreter(given: str | None) -> str:
+    found = shutil.which(Path(given).expanduser()) if given else sys.executable
+    if not found:
+        raise ComparisonError(f"{given} is not a program: name an interpreter, such as .venv/bin/python")
+    return str(Path(found).absolute())  # not resolved: a virtual environment's python is a link

@@ -2,13 +2,13 @@
 
 import io
 import shutil
-import subprocess
 import tarfile
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from suites.comparison.errors import ComparisonError
+from suites.engine.provenance import git
+from suites.model.errors import ComparisonError, UsageError
 
 KERNELS = "kernels/embedlab"
 FOLDERS = (KERNELS, "suites")
@@ -23,8 +23,8 @@ class Source:
 
 def repository() -> Path:
     try:
-        return Path(_git(Path.cwd(), "rev-parse", "--show-toplevel").decode().strip())
-    except ComparisonError as error:
+        return Path(git(Path.cwd(), "rev-parse", "--show-toplevel").decode().strip())
+    except UsageError as error:
         raise ComparisonError(f"comparing commits needs a git clone of embedlab: {error}") from error
 
 
@@ -33,8 +33,8 @@ def export(repo: Path, ref: str | None, target: Path) -> Source:
     commit = _resolve(repo, "HEAD" if ref is None else ref)
     if ref is None:
         _copy_working_tree(repo, target)
-    elif folders := _git(repo, "ls-tree", "--name-only", commit, "--", *FOLDERS).decode().split():
-        with tarfile.open(fileobj=io.BytesIO(_git(repo, "archive", commit, "--", *folders))) as archive:
+    elif folders := git(repo, "ls-tree", "--name-only", commit, "--", *FOLDERS).decode().split():
+        with tarfile.open(fileobj=io.BytesIO(git(repo, "archive", commit, "--", *folders))) as archive:
             archive.extractall(target, filter="data")
     label = ref or "working tree"
     if not (target / KERNELS / "__init__.py").is_file():
@@ -52,7 +52,7 @@ def export_installed(label: str, target: Path) -> Source:
 
 
 def _copy_working_tree(repo: Path, target: Path) -> None:
-    listing = _git(repo, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *FOLDERS)
+    listing = git(repo, "ls-files", "-z", "--cached", "--others", "--exclude-standard", "--", *FOLDERS)
     for name in listing.decode(errors="surrogateescape").split("\0"):
         if (repo / name).is_file():  # the index still lists deleted files
             (target / name).parent.mkdir(parents=True, exist_ok=True)
@@ -61,21 +61,11 @@ def _copy_working_tree(repo: Path, target: Path) -> None:
 
 def _resolve(repo: Path, ref: str) -> str:
     try:
-        return _git(repo, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
-    except ComparisonError:
-        if _git(repo, "rev-parse", "--is-shallow-repository").strip() == b"true":
+        return git(repo, "rev-parse", "--verify", "--end-of-options", f"{ref}^{{commit}}").decode().strip()
+    except UsageError:
+        if git(repo, "rev-parse", "--is-shallow-repository").strip() == b"true":
             raise ComparisonError(
                 f"{ref!r} is not in this shallow clone: run `git fetch --unshallow`, "
                 "or give actions/checkout `fetch-depth: 0`"
             ) from None
         raise ComparisonError(f"unknown ref {ref!r}: it names no commit in {repo}") from None
-
-
-def _git(repo: Path, *arguments: str) -> bytes:
-    try:
-        done = subprocess.run(["git", "-C", repo, *arguments], capture_output=True, check=False)
-    except FileNotFoundError:
-        raise ComparisonError("git is not installed") from None
-    if done.returncode:
-        raise ComparisonError(done.stderr.decode(errors="replace").strip())
-    return done.stdout

@@ -4,7 +4,7 @@ import re
 from functools import cache
 
 from suites.devices.protocol import Device, Sample
-from suites.errors import UsageError
+from suites.model.errors import UsageError, with_advice
 
 __all__ = ["Device", "Sample", "get", "resolve"]
 
@@ -23,16 +23,14 @@ def resolve(text: str) -> list[Device]:
     if names == ["cpu"]:
         return [get("cpu")]
     if names != ["auto"] and not all(re.fullmatch(r"cuda(:(\d+|all))?", name) for name in names):
-        raise UsageError(
-            f"--device: expected auto, cpu, cuda, cuda:N, cuda:N,cuda:M or cuda:all, not {text!r}"
-        )
+        raise UsageError(f"--device: expected auto, cpu, cuda, cuda:N,cuda:M or cuda:all, not {text!r}")
     from suites.devices import cuda
 
     count, why_none = cuda.count()
     if not count:
         if names == ["auto"]:
             return [get("cpu")]
-        raise UsageError(f"--device {text}: no GPU, because {why_none}. {cuda.USE_THE_CPU}")
+        raise UsageError(with_advice(f"--device {text}: no GPU, because {why_none}", "cuda"))
     numbers: list[int] = []
     for name in names:
         numbers += range(count) if name == "cuda:all" else [int(name.partition(":")[2] or 0)]

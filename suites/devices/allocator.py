@@ -4,7 +4,10 @@ import ctypes
 import os
 import platform
 
-ALLOCATORS = ("retained", "system")
+import psutil
+
+from suites.devices import host
+from suites.model.errors import UsageError
 
 # glibc reads these at start-up: never map a block on its own, never give memory back.
 _RETAIN = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
@@ -12,6 +15,12 @@ _RETAIN = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}
 
 def can_retain() -> bool:
     return platform.libc_ver()[0] == "glibc"
+
+
+def choose(asked: str | None) -> str:
+    if asked == "retained" and not can_retain():
+        raise UsageError("--allocator retained needs glibc; use --allocator system")
+    return asked or ("retained" if can_retain() else "system")
 
 
 def is_retained() -> bool:
@@ -35,3 +44,8 @@ def release() -> None:
     """Give freed memory back to the system, so that the process's next growth shows."""
     if can_retain():
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def release_if_large() -> None:
+    if psutil.Process().memory_info().rss > host.available_bytes() // 2:
+        release()

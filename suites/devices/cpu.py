@@ -13,19 +13,19 @@ import torch
 
 from suites.devices import allocator, host
 from suites.devices.protocol import Sample, T, Work
-from suites.store.schema import Row
 
 _CONTENDED_SHARE = 0.1  # of a sample spent waiting for a core
 
 
 class Cpu:
     name = type = "cpu"
+    uuid: str | None = None
     exclusive = False
     shortest_sample_s = 1e-3
     varies_with_threads = True
 
-    def describe(self) -> Row:
-        return {"device_name": host.cpu_name(), "memory_bytes": psutil.virtual_memory().total}
+    def __init__(self) -> None:
+        self.model, self.memory_bytes = host.cpu_name(), psutil.virtual_memory().total
 
     def capacity(self) -> int:
         return host.available_bytes()
@@ -43,8 +43,7 @@ class Cpu:
     def synchronize(self) -> None: ...
 
     def release(self) -> None:
-        if psutil.Process().memory_info().rss > host.available_bytes() // 2:
-            allocator.release()
+        allocator.release_if_large()
 
     def prepare_sweep(self, brief: bool) -> int:
         size = 2**27 if brief else 2**29
@@ -83,6 +82,8 @@ class Cpu:
 
     def process_growth(self, run: Callable[[], T]) -> tuple[T, int | None]:
         """That needs Linux and the system allocator."""
+        if allocator.is_retained():
+            return run(), None
         allocator.release()
         try:
             Path("/proc/self/clear_refs").write_text("5")  # restarts the high-water mark
@@ -91,8 +92,7 @@ class Cpu:
         before, result, after = _peak_resident(), run(), _peak_resident()
         return result, None if before is None or after is None else max(0, after - before)
 
-    def state(self) -> Row:
-        return {}
+    def state(self) -> None: ...
 
 
 def spin_after(run: Callable[[], object], synchronize: Callable[[], None], share: float) -> None:

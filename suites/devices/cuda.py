@@ -8,12 +8,11 @@ from time import perf_counter
 
 import torch
 
-from suites.devices import cpu, nvml
+from suites.devices import allocator, cpu, nvml
 from suites.devices.protocol import Sample, T, Work
-from suites.errors import UsageError
-from suites.store.schema import Row
+from suites.model.errors import UsageError, with_advice
+from suites.model.measurement import DeviceState
 
-USE_THE_CPU = "Use --device cpu to run on the CPU."
 _OLDEST = (7, 5)  # the compute capability that our kernels need
 _SPIN_CYCLES_PER_S = 3e9  # above any GPU's clock, so that a spin is never too short
 _LONGEST_SPIN_S = 5e-3
@@ -42,23 +41,18 @@ class Cuda:
 
     def __init__(self, name: str) -> None:
         if torch.version.hip:
-            raise UsageError(f"this torch is built for ROCm, and embedlab only for CUDA. {USE_THE_CPU}")
-        self.name = name
-        self._properties = gpu = torch.cuda.get_device_properties(name)
+            raise UsageError(with_advice("this torch is built for ROCm, and embedlab only for CUDA", name))
+        gpu = torch.cuda.get_device_properties(name)
         if (gpu.major, gpu.minor) < _OLDEST:
-            raise UsageError(
-                f"{name} ({gpu.name}) has compute capability {gpu.major}.{gpu.minor}, and embedlab needs "
-                f"{_OLDEST[0]}.{_OLDEST[1]} or later. {USE_THE_CPU}"
-            )
-        self._nvml = nvml.Gpu(str(gpu.uuid))
+            cause = f"{name} ({gpu.name}) has compute capability {gpu.major}.{gpu.minor}"
+            raise UsageError(with_advice(f"{cause}, and embedlab needs {_OLDEST[0]}.{_OLDEST[1]}", name))
+        self.name, self.model, self.memory_bytes = name, gpu.name, gpu.total_memory
+        self.uuid: str | None = str(gpu.uuid)
+        self._l2_bytes, self._nvml = gpu.L2_cache_size, nvml.Gpu(str(gpu.uuid))
         self.exclusive = self._nvml.is_exclusive()
 
-    def describe(self) -> Row:
-        gpu = self._properties
-        return {"device_name": gpu.name, "device_uuid": str(gpu.uuid), "memory_bytes": gpu.total_memory}
-
     def capacity(self) -> int:
-        return self._properties.total_memory
+        return self.memory_bytes
 
     def charged(self, footprint: int, on_host: int) -> int:
         return footprint - on_host
@@ -70,7 +64,7 @@ class Cuda:
 
     def open(self) -> None:
         torch.cuda.set_device(self.name)
-        self._flush = torch.empty(2 * self._properties.L2_cache_size, dtype=torch.uint8, device=self.name)
+        self._flush = torch.empty(2 * self._l2_bytes, dtype=torch.uint8, device=self.name)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.name)
@@ -80,7 +74,7 @@ class Cuda:
 
     def release(self) -> None:
         torch.cuda.empty_cache()
-        cpu.Cpu().release()  # the references lie there
+        allocator.release_if_large()  # the references lie there
 
     def prepare_sweep(self, brief: bool) -> int:
         return min(2**30, self.free_bytes() // 2**12 * 2**10)
@@ -137,5 +131,5 @@ class Cuda:
     def process_growth(self, run: Callable[[], T]) -> tuple[T, None]:
         return run(), None
 
-    def state(self) -> Row:
+    def state(self) -> DeviceState:
         return self._nvml.state()

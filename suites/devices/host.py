@@ -1,5 +1,6 @@
 """What Linux says about this machine and this process."""
 
+import os
 import platform
 import re
 from contextlib import suppress
@@ -49,3 +50,12 @@ def waited_s() -> float | None:
         tasks = Path("/proc/self/task").iterdir()
         return sum(int((task / "schedstat").read_bytes().split()[1]) for task in tasks) / 1e9
     return None
+
+
+def allowed_cores() -> set[int]:
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
+
+
+def pin(cores: set[int]) -> None:
+    if cores:
+        os.sched_setaffinity(0, cores)

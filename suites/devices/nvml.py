@@ -5,7 +5,7 @@ from typing import Any
 
 import pynvml
 
-from suites.store.schema import Row
+from suites.model.measurement import DeviceState
 
 # Idling and clocks that an administrator chose are no throttling.
 _THROTTLES = {
@@ -49,14 +49,14 @@ class Gpu:
             mask = self._read("CurrentClocksThrottleReasons")
         return None if mask is None else [name for bit, name in _THROTTLES.items() if mask & bit]
 
-    def state(self) -> Row:
+    def state(self) -> DeviceState:
         power, limit = self._read("PowerUsage"), self._read("EnforcedPowerLimit")
         driver = _ask("nvmlSystemGetDriverVersion")
-        return {
-            "driver_version": driver.decode() if isinstance(driver, bytes) else driver,
-            "sm_clock_mhz": self._read("ClockInfo", pynvml.NVML_CLOCK_SM),
-            "memory_clock_mhz": self._read("ClockInfo", pynvml.NVML_CLOCK_MEM),
-            "temperature_c": self._read("Temperature", pynvml.NVML_TEMPERATURE_GPU),
-            "power_w": None if power is None else power / 1000,
-            "power_limit_w": None if limit is None else limit / 1000,
-        }
+        return DeviceState(
+            driver_version=driver.decode() if isinstance(driver, bytes) else driver,
+            sm_clock_mhz=self._read("ClockInfo", pynvml.NVML_CLOCK_SM),
+            memory_clock_mhz=self._read("ClockInfo", pynvml.NVML_CLOCK_MEM),
+            temperature_c=self._read("Temperature", pynvml.NVML_TEMPERATURE_GPU),
+            power_w=None if power is None else power / 1000,
+            power_limit_w=None if limit is None else limit / 1000,
+        )

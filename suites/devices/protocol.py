@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
-from suites.store.schema import Row
+from suites.model.measurement import DeviceState
 
 T = TypeVar("T")
 
@@ -16,8 +16,7 @@ class Work(Protocol):
     run: Callable[[], Any]
     context: Callable[[], AbstractContextManager[Any]]
     wall_clock: bool  # the host's time counts too, even on a GPU
-
-    def reset(self) -> None: ...
+    reset: Callable[[], object]
 
 
 @dataclass(frozen=True)
@@ -34,14 +33,14 @@ class Sample:
 class Device(Protocol):
     name: str  # "cpu", "cuda:0"
     type: str  # "cpu", "cuda"
+    model: str
+    uuid: str | None
+    memory_bytes: int
     exclusive: bool  # only one process at a time can use it
     shortest_sample_s: float  # calls are repeated until they last this long
     varies_with_threads: bool  # whether the CPU's thread count can change a result
 
     # Any process may ask these. They do not occupy the device.
-
-    def describe(self) -> Row:
-        """The columns that name it."""
 
     def capacity(self) -> int:
         """The most bytes that a case could get."""
@@ -82,5 +81,5 @@ class Device(Protocol):
     def process_growth(self, run: Callable[[], T]) -> tuple[T, int | None]:
         """The call's result, and how far it pushed resident memory up."""
 
-    def state(self) -> Row:
+    def state(self) -> DeviceState | None:
         """Clocks, temperature and power, as far as they are known."""

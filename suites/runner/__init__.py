@@ -1,1 +1,1 @@
-"""A whole run: devices, worker processes, the result file and the closing table."""
+"""A run: its cases shared out among devices or Slurm jobs, and its file."""

@@ -11,8 +11,9 @@ from typing import Any
 import pyarrow as pa
 from filelock import FileLock, Timeout
 
-from suites import store
-from suites.errors import UsageError
+from suites import results
+from suites.model.errors import UsageError
+from suites.model.measurement import Row
 
 _NOTES = b"embedlab.resume"
 
@@ -31,12 +32,14 @@ class Journal:
     def finished(self) -> bool:
         return len(self.done) >= self.table["cases_planned"][0].as_py()
 
-    def add(self, rows: list[store.Row]) -> None:
-        table = pa.concat_tables([self.table, store.to_table(rows)], promote_options="permissive")
+    def add(self, rows: list[Row]) -> None:
+        table = pa.concat_tables([self.table, results.to_table(rows)], promote_options="permissive")
+        table = table.replace_schema_metadata({_NOTES: json.dumps(self.notes)})
         try:
-            store.write_atomically(self.path, table.replace_schema_metadata({_NOTES: json.dumps(self.notes)}))
+            results.write_atomically(self.path, table)
         except OSError as error:
-            raise UsageError(f"cannot write {self.path}: {_cause(error)}. {self.outlook()}") from error
+            cause = os.strerror(error.errno).lower() if error.errno else error
+            raise UsageError(f"cannot write {self.path}: {cause}. {self.outlook()}") from error
         self.table = table
 
     def outlook(self) -> str:
@@ -74,22 +77,7 @@ class Journal:
 
 def journals(folder: Path) -> Iterator[Journal]:
     """The runs that the runner wrote into `folder`, newest first."""
-    for path in reversed(store.list_files(folder)):
-        with suppress(store.StoreError, KeyError, ValueError):
-            table = store.read_table(path)
+    for path in reversed(results.list_files(folder)):
+        with suppress(results.StoreError, KeyError, ValueError):
+            table = results.read_table(path)
             yield Journal(path, json.loads((table.schema.metadata or {})[_NOTES]), table)
-
-
-def check_writable(folder: Path) -> None:
-    probe = folder / f".probe-{store.new_run_id()}"
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        store.write(probe, [])
-        probe.unlink()
-    except OSError as error:
-        cause = "it is not a folder" if isinstance(error, FileExistsError) else _cause(error)
-        raise UsageError(f"--out: cannot write to {folder}: {cause}") from error
-
-
-def _cause(error: OSError) -> str:
-    return os.strerror(error.errno).lower() if error.errno else str(error)

@@ -1,112 +1,110 @@
-"""One run, from its flags to its file."""
+"""One run, from what was asked for to its file."""
 
 import hashlib
-from argparse import Namespace
-from collections.abc import Sequence
-from dataclasses import replace
+import shlex
+from collections.abc import Callable, Sequence
+from dataclasses import fields, replace
 from datetime import UTC, datetime
+from itertools import count
 from pathlib import Path
 
 import torch
 
 import embedlab
-from suites import devices, plugins, registry, selection, store
+from suites import devices, results
+from suites.catalog import registry, selection
 from suites.devices import Device, allocator, host
-from suites.devices.cuda import USE_THE_CPU
-from suites.errors import UsageError
-from suites.measure.settings import Settings
-from suites.runner import capacity, flags, provenance, resume, terminal
-from suites.runner.dealing import deal
+from suites.engine import capacity, provenance
+from suites.model.cases import Task
+from suites.model.config import RunConfig, Say, Settings, as_flags
+from suites.model.errors import UsageError, with_advice
+from suites.model.measurement import Commit, Measurement, Run
+from suites.runner import resume
+from suites.runner.device_workers import DeviceWorkers
+from suites.runner.distribution import distribute
 from suites.runner.journal import Journal
-from suites.selection import Race
 
 
-def plan(args: Namespace, device_type: str, device_bytes: int | None = None) -> list[Race]:
-    plugins.load(args.plugin)
-    races = selection.select(args, device_type, terminal.note if args.list else terminal.say, device_bytes)
-    place, shares = map(int, (args.shard or "1/1").split("/"))
-    return races[place - 1 :: shares]
+def plan(config: RunConfig, say: Say) -> tuple[list[Device], list[Task]]:
+    chosen = devices.resolve(config.device)
+    tasks = selection.select(config, chosen[0].type, min(device.memory_bytes for device in chosen), say)
+    place, shares = map(int, (config.shard or "1/1").split("/"))
+    return chosen, tasks[place - 1 :: shares]
 
 
-def run(args: Namespace, journal: Journal | None) -> Path | None:
+def run(
+    config: RunConfig, journal: Journal | None, say: Say, progress: Callable[[int, int, str], object]
+) -> Path | None:
     """Measure whatever `journal` lacks, or start a run. None if this shard has no cases."""
-    chosen = devices.resolve(args.device)
-    names, device_type = [device.name for device in chosen], chosen[0].type
-    races = plan(args, device_type, min(device.capacity() for device in chosen))
-    if not races:
+    chosen, tasks = plan(config, say)
+    if not tasks:
         return None
-    stations = {name: _settings(args, name, len(names), races) for name in names}
-    first = stations[names[0]]
-    code = provenance.code(args.plugin)
-    machines = {device.name: provenance.machine(device) for device in chosen}
+    threads = config.threads or max(1, torch.get_num_threads() // len(chosen))
+    heap, kernels = allocator.choose(config.allocator), any(map(selection.ours, tasks))
+    software, machines = provenance.software(config.plugin), {d.name: provenance.machine(d) for d in chosen}
     fingerprints = {
-        "code": code["code_fingerprint"],
-        "hardware": provenance.fingerprint(sorted({m["hardware_fingerprint"] for m in machines.values()})),
-        "settings": provenance.fingerprint(first.threads, first.allocator),
-        "cases": _fingerprint(races),
+        "code": software.code_fingerprint,
+        "hardware": provenance.fingerprint(sorted({m.hardware_fingerprint for m in machines.values()})),
+        "settings": provenance.fingerprint(threads, heap),
+        "cases": _fingerprint(tasks),
     }
-    run_columns = code | {"preset": args.preset, "shard": args.shard, "cases_planned": len(races)}
-    run_columns |= {"threads": first.threads, "allocator": first.allocator}
     if journal:
         resume.check_unchanged(journal, fingerprints)
-        same = ("run_id", "started_at", "commit", "commit_time", "commit_subject", "dirty")
-        run_columns |= {name: journal.table[name][0].as_py() for name in same}
-        terminal.say(f"Resuming {journal.path}: {len(journal.done)} of {len(races)} cases are done.")
+        (first,) = journal.table.slice(0, 1).to_pylist()
+        run_id, started = first["run_id"], first["started_at"]
+        commit = Commit(*(first[column.name] for column in fields(Commit)))
+        say(f"Resuming {journal.path}: {len(journal.done)} of {len(tasks)} cases are done.")
     else:
-        _refuse_if_nothing_fits(races, chosen)
-        started = datetime.now(UTC)
-        run_columns |= {"run_id": store.new_run_id(started), "started_at": started}
-        path = Path(args.out) / f"{run_columns['run_id']}.parquet"
-        journal = Journal(path, resume.notes(args) | {"fingerprints": fingerprints}, store.to_table([]))
-    if first.kernels:
+        _refuse_if_nothing_fits(tasks, chosen)
+        run_id, commit = results.new_run_id(started := datetime.now(UTC)), provenance.commit()
+        notes = resume.notes(config) | {"fingerprints": fingerprints}
+        journal = Journal(Path(config.out) / f"{run_id}.parquet", notes, results.to_table([]))
+    if kernels:
         try:
-            embedlab.load(device_type)  # here, where the user sees what is being built
+            embedlab.load(chosen[0].type)  # here, where the user sees what is being built
         except embedlab.BuildError as error:
-            raise UsageError(f"{error} {USE_THE_CPU}" if device_type == "cuda" else str(error)) from error
+            raise UsageError(with_advice(error, chosen[0].name)) from error
 
-    done = journal.done
-    remaining = {race.case.id: race for race in races if race.case.id not in done}
-    profiles = Path(args.out).resolve() / "profiles" / str(run_columns["run_id"]) if args.profile else None
-    with journal.claim(), terminal.Progress(len(races), len(done)) as progress:
+    about = Run(run_id, started, config.preset, config.shard, len(tasks), threads, heap), commit, software
 
-        def finished(rows: list[store.Row]) -> None:
-            device, race = rows[0]["device"], remaining[rows[0]["case"]]
-            command = {"command": flags.rerun_command(args, stations[device], race)}
-            journal.add([run_columns | machines[device] | command | row for row in rows])
-            progress.advance()
+    def finished(task: Task, device: str, found: dict[str, Measurement]) -> None:
+        command = _rerun_command(replace(config, device=device, threads=threads, allocator=heap), task)
+        rows = [registry.row(task.case, name, *about, machines[device], found[name]) for name in task.impls]
+        journal.add([{"command": command, **row} for row in rows])
 
+    done, profiles = journal.done, (Path(config.out).resolve(), run_id) if config.profile else None
+    numbers, waiting = count(len(done) + 1), [task for task in tasks if task.case.id not in done]
+    settings = (threads, heap, config.preset, config.plugin, kernels, config.timeout)
+    teams = [DeviceWorkers(Settings(name, *settings), len(chosen), profiles) for name in machines]
+    with journal.claim():
         try:
-            deal(list(remaining.values()), list(stations.values()), progress.start, finished, profiles)
+            distribute(waiting, teams, lambda t: progress(next(numbers), len(tasks), t.case.id), finished)
         except KeyboardInterrupt:
             raise KeyboardInterrupt(journal.outlook()) from None
     return journal.path
 
 
-def _settings(args: Namespace, device: str, devices_in_use: int, races: Sequence[Race]) -> Settings:
-    if args.allocator == "retained" and not allocator.can_retain():
-        raise UsageError("--allocator retained needs glibc; use --allocator system")
-    return Settings(
-        device=device,
-        threads=args.threads or max(1, torch.get_num_threads() // devices_in_use),
-        allocator=args.allocator or ("retained" if allocator.can_retain() else "system"),
-        preset=args.preset,
-        plugins=tuple(args.plugin),
-        kernels=any(registry.IMPLEMENTATIONS[r.case.suite][name].ours for r in races for name in r.impls),
-        timeout_s=args.timeout,
-    )
+def _rerun_command(config: RunConfig, task: Task) -> str:
+    """Runs this task again, from the folder where the run was started."""
+    case = task.case
+    words = [f"--preset={config.preset}", f"--suite={case.suite}", "-k", case.id, f"--dtype={case.dtype}"]
+    words += [f"--impl={','.join(task.impls)}"] if config.impl else ["--peers"] * config.peers
+    words += [*config.workload_flags(), *(f"--plugin={path}" for path in config.plugin)]
+    words += as_flags({name: getattr(config, name) for name in ("device", "threads", "allocator")})
+    return f"python -m suites.run {shlex.join(words)}"
 
 
-def _fingerprint(races: Sequence[Race]) -> str:
+def _fingerprint(tasks: Sequence[Task]) -> str:
     state = hashlib.sha256()
-    for trace in dict.fromkeys(race.case.workload.trace for race in races):
+    for trace in dict.fromkeys(task.case.workload.trace for task in tasks):
         for array in (trace.indices, trace.offsets, trace.weights) if trace else ():
             state.update(b"none" if array is None else array.tobytes())
-    cases = [(race.case.id, replace(race.case.workload, trace=None), race.impls) for race in races]
+    cases = [(task.case.id, replace(task.case.workload, trace=None), task.impls) for task in tasks]
     return provenance.fingerprint(cases, state.hexdigest())
 
 
-def _refuse_if_nothing_fits(races: Sequence[Race], chosen: Sequence[Device]) -> None:
+def _refuse_if_nothing_fits(tasks: Sequence[Task], chosen: Sequence[Device]) -> None:
     device = max(chosen, key=lambda device: device.capacity())
-    smallest = min((race.case for race in races), key=lambda case: capacity.device_bytes(case, device))
+    smallest = min((task.case for task in tasks), key=lambda case: capacity.device_bytes(case, device))
     if reason := capacity.refusal(smallest, device, device.capacity(), host.available_bytes()):
         raise UsageError(f"{smallest.workload.name} cannot fit in memory: {reason}. Choose a smaller shape.")

@@ -9,7 +9,8 @@ import pytest
 
 from suites import store
 from suites.compare import main
-from suites.comparison import command, list_comparisons, read_comparison
+from suites.comparison import list_comparisons, read_comparison
+from suites.results import unpaired
 from tests.compare.helpers import row
 
 
@@ -81,7 +82,7 @@ def test_bad_threshold(threshold):
 
 
 def test_a_bug_is_not_a_regression(monkeypatch):
-    monkeypatch.setattr(command, "compare_runs", None)
+    monkeypatch.setattr(unpaired, "compare_runs", None)
     assert main(["base.parquet", "slow.parquet", "--markdown", "pr.md"]) == 2
     assert "unexpected TypeError" in Path("pr.md").read_text()
 

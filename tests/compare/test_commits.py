@@ -47,9 +47,9 @@ EXPECTED_GATES = {
     "gather/small-square/layout=dim1/forward/float32/int64": [],
 }
 RETIRED_CASE = """
-from suites.registry import SUITES
-from suites.workloads import SMALL
-from suites.ops import gather
+from suites.catalog.registry import SUITES
+from suites.inputs.workloads import SMALL
+from suites.catalog.ops import gather
 
 _smoke = gather.Gather.smoke
 gather.Gather.smoke = lambda self: [*_smoke(self), *self.cross(SMALL, ["forward"], layout="retired")]
@@ -66,7 +66,7 @@ def repo(tmp_path_factory):
     for folder in ("kernels/embedlab", "suites"):
         shutil.copytree(ROOT / folder, repo / folder, ignore=shutil.ignore_patterns("__pycache__"))
     git(repo, "init")
-    package, retired = repo / "kernels/embedlab/__init__.py", repo / "suites/ops/retired.py"
+    package, retired = repo / "kernels/embedlab/__init__.py", repo / "suites/catalog/ops/retired.py"
     append(package, BASE)
     retired.write_text(RETIRED_CASE)
     commit(repo, "base")

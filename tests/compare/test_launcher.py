@@ -1,36 +1,40 @@
 import sys
-from contextlib import closing
-from unittest.mock import MagicMock
 
+import psutil
 import pytest
 
-from suites.comparison import ComparisonError, sides
-from suites.comparison.launcher import Parent
-from suites.comparison.sources import Source
+from suites.comparison import sides
+from suites.model.config import CompareConfig
+from suites.model.errors import UsageError
 
 
-def test_a_python_without_the_dependencies_is_named(tmp_path):
-    python = tmp_path / "python"
-    python.write_text(f'#!/bin/sh\nexec "{sys.executable}" -S "$@"\n')
+def interpreter(folder, flags=""):
+    python = folder / "python"
+    python.write_text(f'#!/bin/sh\nexec "{sys.executable}" {flags} "$@"\n')
     python.chmod(0o755)
-    parent = Parent(str(python), tmp_path, "system")
-    with closing(parent), pytest.raises(ComparisonError, match="cannot run the harness"):
-        parent.fork()
+    return str(python)
 
 
-@pytest.mark.parametrize(("pythons", "parents"), [("aa", ["a"]), ("ab", ["a", "b"] * 3)])
-def test_no_parent_serves_one_side_twice_unless_it_serves_both(pythons, parents, tmp_path, monkeypatch):
-    started = []
+@pytest.mark.parametrize(("flags", "cause"), [("-S", "No module named"), ("--no-such-flag", "3.11 or later")])
+def test_a_python_that_cannot_run_the_harness_is_named(tmp_path, flags, cause):
+    config = CompareConfig(device="cpu", head_python=interpreter(tmp_path, flags))
+    with (
+        sides.set_up(config, False) as both,
+        pytest.raises(UsageError, match=cause) as raised,
+        sides.workers(both[1:]),
+    ):
+        pass
+    assert config.head_python in str(raised.value)
 
-    def parent(python, *_):
-        started.append(python)
-        return MagicMock()
 
-    monkeypatch.setattr(sides, "Parent", parent)
-    harness = sides.Harness(tmp_path, MagicMock(), len(set(pythons)) == 1)
-    for _ in range(3):
-        with harness.processes(
-            [sides.Side("side", Source("", None, tmp_path), python) for python in pythons]
-        ):
-            pass
-    assert started == parents
+@pytest.mark.parametrize(("same_python", "parents"), [(True, 1), (False, 4)])
+def test_no_parent_serves_one_side_twice_unless_it_serves_both(same_python, parents, tmp_path):
+    config, seen = (
+        CompareConfig(device="cpu", head_python=None if same_python else interpreter(tmp_path)),
+        set(),
+    )
+    with sides.set_up(config, False) as both:
+        for _ in range(2):
+            with sides.workers(both) as workers:
+                seen |= {psutil.Process(worker._pid).ppid() for worker in workers}
+    assert len(seen) == parents and not any(map(psutil.pid_exists, seen))

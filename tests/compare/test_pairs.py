@@ -1,67 +1,60 @@
 """The schedule of pairs and turns, against processes that report made-up times."""
 
 from collections import Counter
-from contextlib import contextmanager
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
-from suites.cases import Case, Workload
-from suites.comparison.launcher import ProcessFailed
-from suites.comparison.pairs import Contest, race
-from suites.comparison.sides import Side
-from suites.comparison.statistics import LOOKS
+from suites.comparison.pairs import Contest, time_in_pairs
 from suites.devices import cpu
+from suites.model.cases import Case, Workload
+from suites.model.errors import Failed
+from suites.results.verdicts import LOOKS
 
-SIDES = [Side(name, None, "python") for name in ("base", "head")]
 
+class ScriptedSide:
+    """It is its own worker. A case's name says how the head behaves."""
 
-class Scripted:
-    """A case's name says how the head behaves."""
+    settings, planted = SimpleNamespace(threads=1), None
 
-    def __init__(self, side, pair, calls):
-        self.head, self.pair, self.calls = side.name == "head", pair, calls
+    def __init__(self, name):
+        self.head, self.pairs, self.calls = name == "head", 0, Counter()
 
-    def send(self, method, case, impl, planted):
-        self.name = case.workload.name
+    def worker(self):
+        self.pairs += 1
+        return self
 
-    def receive(self, timeout):
-        if self.head and self.name == "dies" and self.pair == 3:
-            raise ProcessFailed("crashed", "the process died")
+    start = wait_until_ready = close = lambda self: None
+
+    def send(self, method, task, planted):
+        self.name = task.case.workload.name
+
+    def receive(self):
+        if self.head and self.name == "dies" and self.pairs == 3:
+            raise Failed("crashed", "the process died")
         return 2e-5 if self.head else 3e-5
 
-    def call(self, method, calls, timeout):
+    def call(self, method, calls):
         if method == "pin":
             return None
-        self.calls[self.name, self.head] += calls
-        factor = {"slower": 1.1, "faster": 0.8, "noisy": np.exp(np.sin(self.pair))}.get(self.name, 1)
+        self.calls[self.name] += calls
+        factor = {"slower": 1.1, "faster": 0.8, "noisy": np.exp(np.sin(self.pairs))}.get(self.name, 1)
         return factor if self.head else 1
 
 
-class Harness:
-    settings = SimpleNamespace(threads=1, timeout=1)
-
-    def __init__(self):
-        self.pairs, self.calls = 0, Counter()
-
-    @contextmanager
-    def processes(self, sides):
-        self.pairs += 1
-        yield [Scripted(side, self.pairs, self.calls) for side in sides]
-
-
-def run(names, budget_s=1e9):
-    harness = Harness()
+def run(names, budget_s=1e9, apart=False):
+    sides = [ScriptedSide("base"), ScriptedSide("head")]
     contests = {
-        name: Contest(Case("gather", Workload(name, 1, 1, 1), "forward"), "embedlab") for name in names
+        name: Contest(Case("gather", Workload(name, 1, 1, 1), "forward"), "embedlab", apart) for name in names
     }
-    race(harness, SIDES, list(contests.values()), 0.03, budget_s, lambda text: None)
-    return harness, contests
+    time_in_pairs(sides, list(contests.values()), 0.03, budget_s, lambda text: None)
+    return sides, contests
 
 
-def test_only_undecided_cases_get_more_pairs_and_turns_are_equal():
-    harness, contests = run(["slower", "faster", "same", "noisy"])
+@pytest.mark.parametrize("apart", [False, True])
+def test_only_undecided_cases_get_more_pairs_and_turns_are_equal(apart):
+    (base, head), contests = run(["slower", "faster", "same", "noisy"], apart=apart)
     assert {name: (c.timing.verdict, c.timing.pairs) for name, c in contests.items()} == {
         "slower": ("slower", LOOKS[0]),
         "faster": ("faster", LOOKS[0]),
@@ -69,8 +62,8 @@ def test_only_undecided_cases_get_more_pairs_and_turns_are_equal():
         "noisy": ("inconclusive", LOOKS[-1]),
     }
     assert contests["slower"].timing.ratio == pytest.approx(1.1)
-    assert harness.pairs == LOOKS[-1]
-    assert all(harness.calls[name, True] == harness.calls[name, False] > 0 for name in contests)
+    assert base.pairs == head.pairs == LOOKS[-1]
+    assert all(head.calls[name] == base.calls[name] > 0 for name in contests)
 
 
 def test_the_budget_stops_at_a_planned_look():
@@ -81,7 +74,8 @@ def test_the_budget_stops_at_a_planned_look():
 
 def test_a_crash_while_timing_costs_only_its_case():
     contests = run(["dies", "same"])[1]
-    assert contests["dies"].failure == (1, {"status": "crashed", "reason": "the process died"})
+    side, failure = contests["dies"].failure
+    assert (side, failure.status) == (1, "crashed")
     assert len(contests["same"].log_ratios) == LOOKS[0]
 
 

@@ -1,7 +1,7 @@
 import pytest
 
-from suites.comparison import ComparisonError
 from suites.comparison.sources import KERNELS, export
+from suites.model.errors import ComparisonError
 from tests.compare.helpers import commit, git
 
 

@@ -2,7 +2,7 @@ import pandas as pd
 import pytest
 
 from suites.comparison import ComparisonError, compare_runs, list_comparisons, read_comparison, summary
-from suites.comparison.table import write_comparison
+from suites.results.comparisons import write_comparison
 from tests.compare.helpers import row, run
 
 GPU = {"device": "cuda:0", "device_name": "Some GPU"}

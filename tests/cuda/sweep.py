@@ -15,9 +15,9 @@ from pathlib import Path
 import torch
 
 import embedlab
-from suites import seeded
-from suites import workloads as w
-from suites.cases import Case
+from suites.inputs import seeded
+from suites.inputs import workloads as w
+from suites.model.cases import Case
 from tests.cuda import backends
 
 KNOBS = {

@@ -8,22 +8,17 @@ from tests.cuda import cases, small_run
 from tests.cuda.gpu_check.fingerprint import ROOT
 from tests.cuda.gpu_check.ledger import Ledger
 from tests.cuda.gpu_check.timings import GOAL_CASES, GOAL_IMPLS
-
-LIST_AS_IF_ON_A_GPU = """
-import runpy, torch
-torch.cuda.is_available, torch.cuda.device_count = lambda: True, lambda: 1
-runpy.run_module("suites.run", run_name="__main__")
-"""
+from tests.cuda.jobs import command
 
 
 def python(*arguments):
     return subprocess.check_output([sys.executable, *arguments], cwd=ROOT, text=True)
 
 
-def test_the_goal_cases_are_in_the_default_preset_and_no_others_match():
+def test_the_goal_cases_are_in_the_default_preset_and_no_others_match(tmp_path):
     chosen = [case for group in GOAL_CASES for case in group]
     flags = ["--device", "cuda", "--list", "--impl", GOAL_IMPLS, *(f"-k={case}" for case in chosen)]
-    listing = python("-c", LIST_AS_IF_ON_A_GPU, *flags)
+    _, listing = command(tmp_path, "suites.run", *flags, memory_bytes=80 * 10**9)
     assert sorted(line.split()[0] for line in listing.splitlines()) == sorted(chosen)
 
 

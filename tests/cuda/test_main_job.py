@@ -140,8 +140,8 @@ def test_a_comparison_reads_the_gpus_clock(tmp_path):
 
 # name: (file in suites/, right, wrong)
 FAULTS = {
-    "numpy on the device": ("measure/bits.py", ".cpu().numpy()", ".numpy()"),
-    "indices on the host": ("seeded.py", "index_dtype), device=device)", "index_dtype))"),
+    "numpy on the device": ("engine/bits.py", ".cpu().numpy()", ".numpy()"),
+    "indices on the host": ("inputs/seeded.py", "index_dtype), device=device)", "index_dtype))"),
     "another gpu's clock": ("devices/cuda.py", "torch.cuda.set_device(self.name)", "pass"),
     "nvml by number": (
         "devices/nvml.py",

@@ -7,15 +7,16 @@ import numpy as np
 import pytest
 import torch
 
-from suites import devices, registry
-from suites.cases import Case, Request, Workload
+from suites import devices
+from suites.catalog import registry
+from suites.catalog.ops import reference
+from suites.catalog.peers import fbgemm
 from suites.comparison import list_comparisons, read_comparison
 from suites.devices import host
 from suites.devices.cuda import Cuda
-from suites.errors import UsageError, cause_in
-from suites.ops import reference
-from suites.peers import fbgemm
-from suites.runner import capacity
+from suites.engine import capacity
+from suites.model.cases import Case, Request, Workload
+from suites.model.errors import UsageError, cause_in
 from tests.compare.helpers import commit, git
 from tests.cuda.jobs import BACKWARD, TINY, command, run
 from tests.cuda.standin.card import cuda_error
@@ -138,15 +139,16 @@ def test_sides_that_cannot_share_the_gpu_follow_each_other(tmp_path, flags, mach
 
 PLANT = """
 import torch
-from suites import devices, registry
-from suites.comparison.calibration import RACES
-from suites.trial import prepare
+from suites import devices
+from suites.catalog import registry
+from suites.comparison.calibration import TASKS
+from suites.engine.trial import prepare
 
 device = devices.get("cuda:0")
 device.open()
 registry.load()
 for share in (0, 0.05):
-    trial = prepare(RACES[0].case, "embedlab", "cuda:0")
+    trial = prepare(TASKS[0].case, "embedlab", "cuda:0")
     device.slow_down(trial, share)
     print(device.sample(trial, 1).seconds)
 """
@@ -226,10 +228,10 @@ def test_the_reference_fetches_a_table_in_blocks(monkeypatch):
 
 WATCH = """
 import torch
-from suites import registry
-from suites.cases import Request
-from suites.measure import facts
-from suites.trial import make_batches
+from suites.catalog import registry
+from suites.model.cases import Request
+from suites.engine import examine as facts
+from suites.engine.trial import make_batches
 from tests.cuda.standin.tensors import launches
 
 registry.load()

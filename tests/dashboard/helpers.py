@@ -27,6 +27,7 @@ def row(impl, ms=1.0, *, suite="embedding", workload="small", phase="backward", 
             "dim": 64,
             "lookups": 4096,
             "hottest_share": 0.01,
+            "ragged": False,
         },
         **{"time_median_s": time, "time_low_s": 0.99 * time, "time_high_s": 1.01 * time, "floor_s": 5e-4},
         **{

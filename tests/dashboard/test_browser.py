@@ -35,7 +35,11 @@ def test_filter_open_a_case_and_download(results):
         page.get_by_role("option", name="gather").click()
         page.keyboard.press("Escape")
         page.get_by_text("torch is the fastest in 1 of 1 race").wait_for()
-        assert "suite=gather" in page.url and "run=new" in page.url
+        page.wait_for_url(lambda address: "suite=gather" in address and "run=new" in address)
+        page.get_by_text("Memory", exact=True).click()
+        page.wait_for_url(lambda address: "page=memory" in address and "suite=gather" in address)
+        page.go_back()
+        page.get_by_text("torch is the fastest in 1 of 1 race").wait_for()
         page.reload()
         page.get_by_text("torch is the fastest in 1 of 1 race").wait_for()
         settle(page)

@@ -1,25 +1,33 @@
 import pytest
 
-from dashboard import races
 from dashboard.views.determinism import across_devices
 from dashboard.views.scaling import sweep
 from suites import store
+from suites.model.measurement import columns
+from suites.results import ranking, released
 from tests.dashboard.helpers import row
 
 
 def run(*rows):
-    return races.enrich(store.to_table([{"run_id": "r", **entry} for entry in rows]).to_pandas())
+    return ranking.enrich(
+        store.to_table(
+            [
+                {"run_id": "r", **columns(released.role(entry["suite"], entry["impl"])), **entry}
+                for entry in rows
+            ]
+        ).to_pandas()
+    )
 
 
 def fastest(*rows, **options):
-    return races.pick(run(*rows), "time_median_s", **options)
+    return ranking.pick(run(*rows), "time_median_s", **options)
 
 
 @pytest.mark.parametrize("status", [status for status in store.STATUSES if status != "ok"])
 @pytest.mark.parametrize("column", ["time_median_s", "peak_bytes"])
 def test_only_ok_rows_win(status, column):
     rows = run(row("torch"), row("other", 0.1, peak_bytes=1, status=status))
-    assert races.pick(rows, column).impl == "torch"
+    assert ranking.pick(rows, column).impl == "torch"
     assert rows["speedup"].isna().tolist() == [False, True]
 
 
@@ -49,17 +57,17 @@ def test_deterministic_needs_evidence(flag):
 def test_near_equal_times_tie():
     rows = row("torch", 1.025), row("embedlab", 1)
     assert (fastest(*rows).impl, fastest(*rows).level) == ("torch", ["embedlab"])
-    assert races.duels(run(*rows))["outcome"].tolist() == ["level"]
+    assert ranking.duels(run(*rows))["outcome"].tolist() == ["level"]
 
 
 def test_a_peer_beating_us_is_a_loss_even_when_we_beat_stock():
-    duel = races.duels(run(row("torch", 8), row("fbgemm", 1), row("embedlab", 2))).iloc[0]
+    duel = ranking.duels(run(row("torch", 8), row("fbgemm", 1), row("embedlab", 2))).iloc[0]
     assert (duel["outcome"], duel["impl_rival"], duel["lead"]) == ("lost", "fbgemm", 0.5)
 
 
 def test_sparse_gradients_duel_each_other():
     times = {"torch": 9, "embedlab": 3, "torch-sparse": 1, "embedlab-sparse": 2}
-    duels = races.duels(run(*(row(impl, ms, sparse="returned") for impl, ms in times.items())))
+    duels = ranking.duels(run(*(row(impl, ms, sparse="returned") for impl, ms in times.items())))
     assert duels[["impl", "impl_rival", "outcome"]].values.tolist() == [
         ["embedlab-sparse", "torch-sparse", "lost"]
     ]
@@ -85,4 +93,6 @@ def test_lucky_repeats_are_not_determinism():
         row("other"),
         row("other", workload="b", deterministic=False),
     )
-    assert races.pick(rows[rows["workload"] == "small"], "time_median_s", deterministic=True).impl == "torch"
+    assert (
+        ranking.pick(rows[rows["workload"] == "small"], "time_median_s", deterministic=True).impl == "torch"
+    )

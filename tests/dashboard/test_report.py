@@ -35,14 +35,14 @@ class Tags(HTMLParser):
 
 @pytest.fixture(scope="module")
 def written(tmp_path_factory):
-    """A report on users' odd names, from a process that can import neither torch nor Streamlit."""
+    """A report on users' odd names, from a process that imports neither torch nor Streamlit."""
     folder = tmp_path_factory.mktemp("report")
     rows = [row(impl, ms, workload=ODD) for impl, ms in (("torch", 2), (ODD, 1), ("_mine", 3))]
     rows.append(row("broken\x00", workload=ODD, status="wrong", reason="<script>1</script>"))
     for day in (1, 2):
         write(folder, f"run{day}", rows, day=day, commit_subject="=<script>2</script>")
-    code = "import sys, runpy; sys.modules.update(torch=None, streamlit=None); "
-    code += "runpy.run_module('dashboard.report', run_name='__main__')"
+    code = "import sys; from dashboard.report import main; "
+    code += "sys.exit(main() or 'torch' in sys.modules or 'streamlit' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, folder, "--out", folder / "new" / "r.html"], check=True)
     return (folder / "new" / "r.html").read_text(encoding="utf-8")
 
@@ -131,7 +131,7 @@ def test_labels_never_overlap(tmp_path):
         write(tmp_path, f"run{day}", rows + studies(), day=day)
     page, view = Inspector(), open_run(scan(tmp_path), None)
     for name, (_, show) in PAGES.items():
-        show(page, view if name == "studies" else type(view)(view.catalog, view.run, view.ops))
+        show(page, view if name == "studies" else type(view)(view.catalog, view.run, view.races))
     assert page.figures >= 18
 
 

@@ -43,11 +43,11 @@ def test_what_blocks_a_build_fails_with_the_fix(examine, monkeypatch, tmp_path):
 def test_cuda_gaps_only_warn(examine, monkeypatch, tmp_path):
     script(tmp_path / "bin" / "nvcc", "echo release 11.8")
     monkeypatch.setenv("CUDA_HOME", str(tmp_path))
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr(torch.version, "cuda", "99.0")
     monkeypatch.setitem(sys.modules, "pynvml", None)
     code, lines = examine()
     assert code == 0
-    assert "11.8 does not match torch's CUDA 13.0" in lines["nvcc"]
+    assert "11.8 does not match torch's CUDA 99.0" in lines["nvcc"]
     assert "pip install nvidia-ml-py" in lines["NVML"]
 
 

@@ -12,8 +12,9 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from suites import run, slurm, store
-from suites.runner.flags import parser
+from suites import run, store
+from suites.runner import slurm
+from tests.suite.helpers import config
 
 ROOT = Path(__file__).parents[2]
 # Never on a cluster that merely happens to be reachable: the tests cancel jobs and use a local folder.
@@ -143,5 +144,5 @@ def test_without_slurm(folder, monkeypatch, capsys):
     ],
 )
 def test_jobs_ask_for_the_memory_of_their_references(folder, flags, memory):
-    plan = slurm._plan(parser().parse_args(flags), flags, folder) / "sweep.json"
+    plan = slurm._plan(config(*flags), flags, folder, print) / "sweep.json"
     assert json.loads(plan.read_text())["sbatch"]["additional_parameters"].get("mem") == memory

@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from suites import profiling
-from suites.studies import findings
+from suites.results import findings
 
 ROOT = Path(__file__).parents[2]
 WRONG = """
@@ -42,5 +42,7 @@ def test_own_data_and_code(tmp_path):
     assert "aten::index" in set(profiling.read(tmp_path / mine["profile_path"]).kernels["name"])
     assert rows.loc[("embedding", "off-by-one"), "status"] == "wrong"
     finding = findings.finding("gradient_penalty", rows.reset_index())
-    assert "the sorted step takes" in finding
-    assert finding in printed
+    assert "With embedlab the step takes" in finding.answer and len(finding.figures) == 5
+    assert all(
+        text in printed for text in (finding.question, finding.answer, *map(" ".join, finding.figures))
+    )

@@ -3,8 +3,9 @@ import sys
 
 import pytest
 
-from suites.store.schema import to_table
-from suites.studies import findings
+from suites.model.measurement import columns
+from suites.results import findings, released
+from suites.results.schema import to_table
 
 MB = 10**6
 
@@ -18,7 +19,7 @@ def frame(suite, *rows):
         "dtype": "float32",
         "phase": "step",
     }
-    return to_table(shared | row for row in rows).to_pandas()
+    return to_table(shared | columns(released.role(suite, row["impl"])) | row for row in rows).to_pandas()
 
 
 def row(impl, ms, **columns):
@@ -34,10 +35,14 @@ def test_gradient_penalty():
         row("embedlab-index-add", 2, case="b", hottest_share=1, distinct_results=9, samples_s=[1, 2, 3]),
         row("torch", 0.1, case="b", hottest_share=1, status="wrong"),
     )
-    assert findings.finding("gradient_penalty", rows) == (
-        "With 0.1% to 100% of the lookups on the hottest row, the sorted step takes 0.50x to 1.50x "
-        "the time of our index_add; at worst, sorted gave 1 distinct result (time spread 0%), "
-        "our index_add 9 distinct results (time spread 50%)."
+    assert findings.finding("gradient_penalty", rows) == findings.Finding(
+        "What does a deterministic backward cost?",
+        "With embedlab the step takes 0.5× to 1.5× as long as with embedlab-index-add, its fastest rival.",
+        (
+            ("Lookups on the hottest row", "0.1% to 100%"),
+            ("embedlab", "1 ms to 3 ms, spread at most 0%, at most 1 distinct result"),
+            ("embedlab-index-add", "2 ms, spread at most 50%, at most 9 distinct results"),
+        ),
     )
 
 
@@ -52,15 +57,16 @@ def swept(library, speedups):
     ("speedups", "crossover", "words"),
     [
         ({0.01: 4, 1: 0.25}, 0.1, "below about 10% touched"),
-        ({0.001: 0.9, 0.01: 4, 1: 0.25}, 0.1, "below about 10% touched"),
-        ({0.01: 4, 1: 2}, None, "even at 100% touched"),
-        ({0.01: 0.9, 1: 0.1}, None, "at no share tried (from 1%)"),
+        ({0.001: 0.9, 0.01: 4, 1: 0.25}, None, "only at 1% touched, of the shares from 0.1% to 100%"),
+        ({0.01: 0.62, 1: 1.03}, None, "only at 100% touched, of the shares from 1% to 100%"),
+        ({0.01: 4, 1: 2}, None, "at every share tried (1% to 100%)"),
+        ({0.01: 0.9, 1: 0.1}, None, "at no share tried (1% to 100%)"),
     ],
 )
 def test_crossover(speedups, crossover, words):
     rows = frame("label_smoothing", *swept("torch", speedups))
     assert findings.crossover(findings.sweep(rows)) == pytest.approx(crossover)
-    assert f"{words} for stock's gather" in findings.finding("label_smoothing", rows)
+    assert findings.finding("label_smoothing", rows).figures == (("torch-sparse in gather", f"pays {words}"),)
 
 
 def test_our_ratio_stands_beside_the_published_one():
@@ -70,10 +76,12 @@ def test_our_ratio_stands_beside_the_published_one():
         row("torch", 30, peak_bytes=3 * MB, **size),
         row("torch-sparse", 20, peak_bytes=2 * MB, **size),
     )
-    text = findings.finding("label_smoothing", rows)
-    assert "500 tokens x 30,000 words" in text
-    assert "1.50x as fast in stock (dense 30 ms and 3.0 MB, sparse 20 ms and 2.0 MB)" in text
-    assert "1.73x" in text
+    found = findings.finding("label_smoothing", rows)
+    assert (
+        found.answer == "At 500 tokens x 30,000 words, the loss's backward is 1.5× as fast with torch-sparse."
+    )
+    assert found.figures[:2] == (("torch", "30 ms and 3 MB"), ("torch-sparse", "20 ms and 2 MB"))
+    assert "1.73×" in dict(found.figures)["Published"]
 
 
 def test_index_width():
@@ -88,10 +96,9 @@ def test_index_width():
         row("embedlab", 5, op="gather", phase="forward", **wide),
         row("embedlab", 4, op="gather", phase="forward", **narrow),
     )
-    assert findings.finding("index_width", rows) == (
-        "int32 cuts the index bytes from 8.0 MB to 4.0 MB; the copy to the device is 2.00x as fast pinned; "
-        "embedlab's ops run 1.25x as fast forward."
-    )
+    found = findings.finding("index_width", rows)
+    assert found.answer == "int32 cuts the largest indices from 8 MB to 4 MB, and runs 1.25× to 2× as fast."
+    assert found.figures == (("Copy to the GPU, pinned", "2× as fast"), ("embedlab forward", "1.25× as fast"))
 
 
 def test_max_norm():
@@ -100,20 +107,21 @@ def test_max_norm():
         row("torch", 2, peak_bytes=MB, survives_backward=False, ddp_drift=0.25),
         row("torch-clone", 5, peak_bytes=2 * MB, survives_backward=True),
     )
-    assert findings.finding("max_norm", rows) == (
-        "Stock in place takes 2 ms and 1.0 MB a step, breaks an earlier use of the weight, "
-        "lets DDP replicas drift 0.25 apart; cloning the weight takes 5 ms and 2.0 MB a step, "
-        "keeps an earlier use of the weight."
+    found = findings.finding("max_norm", rows)
+    assert found.answer == "A step takes 2.5× as long with torch-clone as in place with torch."
+    assert found.figures == (
+        ("torch", "2 ms and 1 MB, breaks an earlier use of the weight, DDP replicas drift 0.25 apart"),
+        ("torch-clone", "5 ms and 2 MB, keeps an earlier use of the weight"),
     )
 
 
 @pytest.mark.parametrize("suite", ["gradient_penalty", "label_smoothing", "index_width", "max_norm"])
 def test_too_few_rows_give_no_claim(suite):
     for lone in (row("torch", 1, status="wrong"), row("mine", 1)):
-        assert findings.finding(suite, frame(suite, lone)).startswith("No finding")
+        assert findings.finding(suite, frame(suite, lone)).answer.startswith("No finding")
 
 
 def test_findings_and_profiles_are_read_without_torch():
-    code = "import sys, suites.studies.findings, suites.profiling, suites.traces\n"
+    code = "import sys, suites.results.findings, suites.profiling, suites.traces\n"
     code += "sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

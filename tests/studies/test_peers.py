@@ -3,22 +3,23 @@ import sys
 import pytest
 import torch
 
-from suites import trial
-from suites.cases import Case, Workload
-from tests.studies.helpers import examine, races
+from suites.engine import trial
+from suites.model.cases import Case, Workload
+from tests.studies.helpers import tasks
+from tests.suite.helpers import examine
 
 LOAD = Workload("peers", 300, 12, 500, zipf=1.1, bag_size=4, ragged=True)
 
 
 @pytest.fixture(autouse=True)
 def registered():
-    races()
+    tasks()
 
 
 def test_peers_race_only_when_asked():
     peers = {"torch-compile", "fbgemm", "liger"}
     for flags, expected in (([], set()), (["--peers"], peers), (["--preset", "full"], peers)):
-        assert peers & {name for race in races(*flags) for name in race.impls} == expected
+        assert peers & {name for task in tasks(*flags) for name in task.impls} == expected
 
 
 @pytest.mark.parametrize("phase", ["forward", "backward"])
@@ -30,7 +31,7 @@ def test_fbgemm_is_called_correctly(options, phase, dtype, index_dtype):
     pytest.importorskip("fbgemm_gpu")
     case = Case("embedding_bag" if options else "embedding", LOAD, phase, dtype, index_dtype, options)
     row = examine(case, "fbgemm")
-    assert (row["status"], row["reason"]) == ("ok", None)
+    assert (row.status, row.reason) == ("ok", None)
 
 
 @pytest.mark.parametrize(
@@ -43,19 +44,21 @@ def test_fbgemm_is_called_correctly(options, phase, dtype, index_dtype):
 )
 def test_what_a_peer_lacks_is_unsupported(phase, options, reason):
     row = examine(Case("embedding_bag", LOAD, phase, options=options), "fbgemm")
-    assert row == {"status": "unsupported", "reason": f"FBGEMM has no {reason}"}
+    assert (row.status, row.reason) == ("unsupported", f"FBGEMM has no {reason}")
 
 
 def test_an_absent_peer_is_skipped_with_the_fix(monkeypatch, tmp_path):
     for name in [name for name in sys.modules if name.startswith("fbgemm_gpu")]:
         monkeypatch.delitem(sys.modules, name)
-    monkeypatch.setattr(sys, "path", [str(tmp_path)])
     case = Case("embedding", LOAD, "forward")
-    assert examine(case, "fbgemm") == {
-        "status": "skipped",
-        "reason": "not installed: pip install fbgemm-gpu-cpu",
-    }
-    assert examine(case, "liger") == {"status": "skipped", "reason": "Liger needs a GPU"}
+    examine(case, "torch")  # which imports all else
+    monkeypatch.setattr(sys, "path", [str(tmp_path)])
+    for peer, reason in (
+        ("fbgemm", "not installed: pip install fbgemm-gpu-cpu"),
+        ("liger", "Liger needs a GPU"),
+    ):
+        row = examine(case, peer)
+        assert (row.status, row.reason) == ("skipped", reason)
 
 
 def test_every_case_is_really_compiled():
@@ -67,4 +70,4 @@ def test_every_case_is_really_compiled():
             )
             prepared = trial.prepare(case, "torch-compile", "cpu")
             assert "CompiledFunction" in prepared.works[0].args[0].grad_fn.name()
-            assert examine(case, "torch-compile")["status"] == "ok"
+            assert examine(case, "torch-compile").status == "ok"

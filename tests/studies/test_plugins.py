@@ -2,9 +2,9 @@ import sys
 
 import pytest
 
-from suites import plugins, registry
-from suites.errors import UsageError
-from tests.studies.helpers import races
+from suites.catalog import plugins, registry
+from suites.model.errors import UsageError
+from tests.studies.helpers import tasks
 
 ENTER = "import suites\nsuites.implementation({!r}, {!r})(print)\n"
 
@@ -26,7 +26,7 @@ def test_a_plugin_joins_the_races_once_and_finds_its_neighbours(tmp_path):
         "import plugin_neighbour\n" + ENTER.format("mine", "gather")
     )
     plugins.load([path, str(path)])
-    assert all("mine" in race.impls for race in races("--suite=gather"))
+    assert all("mine" in task.impls for task in tasks("--suite=gather"))
 
 
 @pytest.mark.parametrize(
@@ -40,6 +40,10 @@ def test_a_plugin_joins_the_races_once_and_finds_its_neighbours(tmp_path):
         (ENTER.format("torch", "embedding"), "already has an implementation named 'torch'"),
         (ENTER.format("embedlab-mine", "embedding"), "reserved"),
         (ENTER.format("mine", "embeding"), "unknown suite 'embeding'"),
+        (
+            ENTER.format("mine", "gather").replace(")(", ", phases=['sideways'])("),
+            "phases must be among forward",
+        ),
         ("import suites\n@suites.implementation\ndef f(): ...", "line 2: .*suite"),
     ],
 )

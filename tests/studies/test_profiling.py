@@ -4,13 +4,15 @@ from dataclasses import replace
 
 import torch
 
-from suites import profiling, trial
-from suites.registry import IMPLEMENTATIONS
-from tests.studies.helpers import races
+from suites import profiling
+from suites.catalog.registry import IMPLEMENTATIONS
+from suites.engine import trial
+from suites.engine.profiler import profile
+from tests.studies.helpers import tasks
 
 
 def case(phase):
-    return races("--suite=embedding", "-k", f"small/{phase}/float32/int64")[0].case
+    return tasks("--suite=embedding", "-k", f"small/{phase}/float32/int64")[0].case
 
 
 def test_a_planted_op_shows_as_what_it_is(tmp_path):
@@ -24,7 +26,7 @@ def test_a_planted_op_shows_as_what_it_is(tmp_path):
 
     batches = trial.make_batches(case("forward"), "cpu")
     impl = replace(IMPLEMENTATIONS["embedding"]["torch"], name="../a b/" * 50, function=planted)
-    folder = profiling.profile(trial.Trial(impl, batches, torch.device("cpu")), tmp_path)
+    folder = profile(trial.Trial(impl, batches, torch.device("cpu")), tmp_path)
     assert folder.parent == tmp_path
     kernels, memory, trace = profiling.read(folder)
     nap = kernels.set_index("name").loc["nap"]
@@ -37,7 +39,5 @@ def test_a_planted_op_shows_as_what_it_is(tmp_path):
 
 
 def test_our_stages_show_by_name(tmp_path):
-    kernels = profiling.read(
-        profiling.profile(trial.prepare(case("backward"), "embedlab", "cpu"), tmp_path)
-    ).kernels
+    kernels = profiling.read(profile(trial.prepare(case("backward"), "embedlab", "cpu"), tmp_path)).kernels
     assert {"embedlab::sort", "embedlab::reduce"} <= set(kernels[kernels["kind"] == "stage"]["name"])

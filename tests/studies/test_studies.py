@@ -3,12 +3,13 @@ from dataclasses import replace
 import pytest
 import torch
 
-from suites import trial
-from suites.measure import facts
-from suites.measure.check import check
-from suites.registry import SUITES
-from suites.studies import drift, label_smoothing
-from tests.studies.helpers import examine, races
+from suites.catalog.registry import SUITES
+from suites.catalog.studies import drift, label_smoothing
+from suites.engine import examine as facts
+from suites.engine import trial
+from suites.engine.check import check
+from tests.studies.helpers import tasks
+from tests.suite.helpers import examine
 
 STUDIES = ["gradient_penalty", "label_smoothing", "index_width", "max_norm"]
 
@@ -18,12 +19,12 @@ STUDIES = ["gradient_penalty", "label_smoothing", "index_width", "max_norm"]
     "shape", [[], ["--rows=1", "--dim=1", "--lookups=1"], ["--rows=3", "--dim=70", "--lookups=900"]], ids=str
 )
 def test_every_implementation_matches_the_reference(study, shape):
-    for race in races("--suite", study, *shape):
-        expected = facts.expect(trial.make_batches(race.case, "cpu", 1)[0])
-        for impl in race.impls if race.case.options.get("op") != "copy" else ():
-            prepared = trial.prepare(race.case, impl, "cpu")
+    for task in tasks("--suite", study, *shape):
+        expected = facts.expect(trial.make_batches(task.case, "cpu", 1)[0])
+        for impl in task.impls if task.case.options.get("op") != "copy" else ():
+            prepared = trial.prepare(task.case, impl, "cpu")
             fault = check(prepared.result(), expected, torch.float32, prepared.impl.strict).fault
-            assert fault is None, f"{race.case.id} {impl}"
+            assert fault is None, f"{task.case.id} {impl}"
 
 
 def test_the_penalty_reference_notices_a_lost_double_backward(monkeypatch):
@@ -33,12 +34,12 @@ def test_the_penalty_reference_notices_a_lost_double_backward(monkeypatch):
         return real(*args, retain_graph=True, **kwargs)
 
     monkeypatch.setattr(torch.autograd, "grad", without_graph)
-    assert {examine(race.case, "torch")["status"] for race in races("--suite=gradient_penalty")} == {"wrong"}
+    assert {examine(task.case, "torch").status for task in tasks("--suite=gradient_penalty")} == {"wrong"}
 
 
 def test_the_loss_is_label_smoothed_cross_entropy():
-    (race,) = races("--suite=label_smoothing", "-k", "op=loss")
-    logits, targets, padding = trial.make_batches(race.case, "cpu")[0].args
+    (task,) = tasks("--suite=label_smoothing", "-k", "op=loss")
+    logits, targets, padding = trial.make_batches(task.case, "cpu")[0].args
     assert padding.any()
     labels = targets[:, 0].masked_fill(padding, -100)
     expected = torch.nn.functional.cross_entropy(logits, labels, label_smoothing=0.1, reduction="sum")
@@ -46,33 +47,33 @@ def test_the_loss_is_label_smoothed_cross_entropy():
 
 
 def test_the_published_size_runs_in_full():
-    (race,) = races("--preset=full", "--suite=label_smoothing", "-k", "op=loss")
-    assert (race.case.workload.lookups, race.case.workload.rows) == (9_000, 30_000)
+    (task,) = tasks("--preset=full", "--suite=label_smoothing", "-k", "op=loss")
+    assert (task.case.workload.lookups, task.case.workload.rows) == (9_000, 30_000)
 
 
 def test_the_sweep_touches_the_share_that_it_states():
-    for race in races("--suite=label_smoothing", "-k", "share_touched"):
-        (gradient,) = trial.prepare(race.case, "torch-sparse", "cpu").result()
+    for task in tasks("--suite=label_smoothing", "-k", "share_touched"):
+        (gradient,) = trial.prepare(task.case, "torch-sparse", "cpu").result()
         assert gradient.is_coalesced()
-        assert gradient.values().numel() / gradient.numel() == race.case.options["share_touched"]
+        assert gradient.values().numel() / gradient.numel() == task.case.options["share_touched"]
 
 
 def test_int32_halves_the_index_bytes():
-    for race in races("--suite=index_width", "-k", "int64"):
+    for task in tasks("--suite=index_width", "-k", "int64"):
         wide, narrow = (
-            trial.make_batches(replace(race.case, index_dtype=width), "cpu", 1)[0].columns["index_bytes"]
+            trial.make_batches(replace(task.case, index_dtype=width), "cpu", 1)[0].columns["index_bytes"]
             for width in ("int64", "int32")
         )
-        assert wide == 2 * narrow >= 8 * race.case.workload.lookups
+        assert wide == 2 * narrow >= 8 * task.case.workload.lookups
 
 
 def test_a_copy_to_no_gpu_is_skipped():
-    assert {examine(race.case, "torch")["status"] for race in races("-k", "op=copy")} == {"skipped"}
+    assert {examine(task.case, "torch").status for task in tasks("-k", "op=copy")} == {"skipped"}
 
 
 def test_only_writing_in_place_breaks_backward_and_replicas():
-    (race,) = races("--suite=max_norm", "-k", "step")
-    rows = {impl: SUITES["max_norm"].metrics(trial.prepare(race.case, impl, "cpu")) for impl in race.impls}
+    (task,) = tasks("--suite=max_norm", "-k", "step")
+    rows = {impl: SUITES["max_norm"].metrics(trial.prepare(task.case, impl, "cpu")) for impl in task.impls}
     safe = {"survives_backward": True, "ddp_drift": 0}
     assert rows["torch-clone"] == rows["embedlab-out-of-place"] == safe
     for impl in ("torch", "embedlab"):
@@ -81,10 +82,10 @@ def test_only_writing_in_place_breaks_backward_and_replicas():
 
 
 def test_ranks_that_cannot_start_leave_a_reason(monkeypatch):
-    (race,) = races("--suite=max_norm", "-k", "step")
+    (task,) = tasks("--suite=max_norm", "-k", "step")
     drift.measure.cache_clear()
     monkeypatch.setattr("sys.executable", "false")
-    assert SUITES["max_norm"].metrics(trial.prepare(race.case, "torch", "cpu")) == {
+    assert SUITES["max_norm"].metrics(trial.prepare(task.case, "torch", "cpu")) == {
         "survives_backward": False,
         "reason": "the DDP ranks did not run: exit code 1",
     }

@@ -1,6 +1,6 @@
 import pytest
 
-from suites import plugins, registry
+from suites.catalog import plugins, registry
 
 
 @pytest.fixture

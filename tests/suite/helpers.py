@@ -7,8 +7,14 @@ import time
 from pathlib import Path
 
 import psutil
+import torch
 
 from suites import store
+from suites.catalog.selection import select
+from suites.cli.run import parser
+from suites.engine.worker import Worker
+from suites.model.cases import Task
+from suites.model.config import RunConfig, Settings
 
 ROOT = Path(__file__).resolve().parents[2]
 SMALL = ["--device=cpu", "--preset=smoke", "--threads=1"]
@@ -42,3 +48,17 @@ def is_gone(process):
 def only_run(folder):
     (path,) = store.list_files(folder)
     return store.read(path)
+
+
+def examine(case, impl):
+    """The untimed part of a row, measured in this process."""
+    worker = Worker(Settings("cpu", torch.get_num_threads(), "system", "smoke"))
+    return worker.check(Task(case, (impl,)))[impl]
+
+
+def config(*argv):
+    return RunConfig(**vars(parser().parse_args(argv)))
+
+
+def plan(*argv, device_type="cpu"):
+    return select(config(*argv), device_type)

@@ -144,7 +144,9 @@ def test_two_runs_share_a_folder_and_their_shards_merge(tmp_path):
 
 @pytest.fixture
 def no_workers(monkeypatch):
-    monkeypatch.setattr("suites.runner.worker.Worker.start", lambda _: pytest.fail("a worker was started"))
+    monkeypatch.setattr(
+        "suites.engine.process.WorkerProcess.start", lambda _: pytest.fail("a worker was started")
+    )
 
 
 @pytest.mark.usefixtures("no_workers")

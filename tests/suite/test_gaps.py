@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from benchmarks.gaps import replay
-from suites import registry
-from suites.cases import Case, Workload
-from suites.trial import make_batches
+from suites.catalog import registry
+from suites.engine.trial import make_batches
+from suites.model.cases import Case, Workload
 
 LOAD = Workload("load", 500, 32, 2048, zipf=1.05, bag_size=8, ragged=True)
 

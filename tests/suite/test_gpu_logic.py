@@ -9,7 +9,7 @@ import torch
 
 from suites import devices
 from suites.devices import cuda, nvml
-from suites.errors import UsageError
+from suites.model.errors import UsageError
 
 
 def refuse(*_):
@@ -33,7 +33,7 @@ def library(monkeypatch):
 
 
 def test_state_is_read_by_uuid_and_gaps_are_null(library):
-    assert nvml.Gpu("abc").state() == {
+    assert vars(nvml.Gpu("abc").state()) == {
         "driver_version": "580.1",
         "sm_clock_mhz": 1000 + pynvml.NVML_CLOCK_SM,
         "memory_clock_mhz": 1000 + pynvml.NVML_CLOCK_MEM,
@@ -61,7 +61,9 @@ def test_a_sample_flushes_the_cache_and_brackets_the_call_with_events(library, m
     monkeypatch.setattr(torch.cuda, "synchronize", logs("wait"))
     monkeypatch.setattr(torch.cuda, "_sleep", logs("spin"))
     monkeypatch.setattr(
-        torch.cuda, "get_device_properties", lambda _: SimpleNamespace(uuid="abc", major=9, minor=0)
+        torch.cuda,
+        "get_device_properties",
+        lambda _: SimpleNamespace(uuid="abc", name="GPU", total_memory=1, L2_cache_size=1, major=9, minor=0),
     )
     clock = cuda.Cuda("cuda:0")
     clock._flush = SimpleNamespace(zero_=logs("flush"))

@@ -2,10 +2,11 @@ import numpy as np
 import pytest
 import torch
 
-from suites import registry, seeded, workloads
-from suites.cases import Case, Trace, Workload
-from suites.measure import bits
-from suites.trial import make_batches, prepare
+from suites.catalog import registry
+from suites.engine import bits
+from suites.engine.trial import make_batches, prepare
+from suites.inputs import seeded, workloads
+from suites.model.cases import Case, Lookups, Workload
 
 registry.load()
 
@@ -36,7 +37,7 @@ def test_every_row_can_be_drawn(rows):
 
 
 def test_a_trace_is_cut_into_windows_that_keep_its_bags():
-    trace = Trace(np.arange(9), np.array([0, 0, 3, 6]), np.arange(9.0))
+    trace = Lookups(np.arange(9), np.array([0, 0, 3, 6]), np.arange(9.0))
     batches = list(seeded.lookups(Workload("w", 9, 1, 4, trace=trace)))
     assert [batch.indices.tolist() for batch in batches] == [[0, 1, 2, 3], [4, 5, 6, 7]]
     assert [batch.offsets.tolist() for batch in batches] == [[0, 0, 3], [0, 2]]
@@ -67,3 +68,14 @@ def test_a_prepared_backward_keeps_its_graph_but_not_a_large_output():
     assert torch.equal(
         trial.result()[0], torch.zeros(2048, 1024).scatter_add_(axis, index, trial.inputs.upstream)
     )
+
+
+def test_a_step_has_successive_calls_and_each_call_a_batch_for_each_table():
+    traced = Workload("traced", 30, 4, 2, trace=Lookups(np.arange(15)))
+    load = Workload.of_tables(
+        "three", [Workload("a", 1000, 8, 50), Workload("b", 1000, 2, 50), traced], calls=3
+    )
+    assert (load.rows, load.dim, load.lookups) == (2030, 8, 102)
+    steps = list(seeded.steps(load))  # the trace has seven batches, so two whole steps
+    assert [[call[2].indices[0] for call in step] for step in steps] == [[0, 2, 4], [6, 8, 10]]
+    assert len({batch.indices.tobytes() for step in steps for call in step for batch in call[:2]}) == 12

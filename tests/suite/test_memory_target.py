@@ -4,10 +4,12 @@ import pytest
 import torch
 
 from benchmarks.targets import allowed_scratch
-from suites import registry
-from suites.cases import Case, Workload
-from suites.measure import bits, facts
-from suites.trial import prepare
+from suites.catalog import registry
+from suites.engine import bits
+from suites.engine import examine as facts
+from suites.engine.trial import prepare
+from suites.inputs.workloads import SQUARE
+from suites.model.cases import Case, Workload
 
 LOADS = [
     Workload("skewed", 5_000, 16, 60_000, zipf=1.05),
@@ -41,12 +43,14 @@ def test_a_backward_stays_within_its_allowance(suite, options, load, dtype):
     registry.load()
     case = Case(suite, load, "backward", dtype, options=options)
     trial = prepare(case, "embedlab", "cpu")
-    row = {
-        "mode": "",
-        "layout": "",
-        "threads": torch.get_num_threads(),
-        **case.columns(),
-        **trial.inputs.columns,
-    }
+    row = {"mode": "", "layout": "", "threads": torch.get_num_threads(), **trial.inputs.columns}
+    row |= registry.row(case, "embedlab")
     scratch = facts.peak_bytes(trial) - bits.output_bytes(trial.result())
     assert 0 < scratch <= allowed_scratch(row)
+
+
+def test_an_elementwise_gather_is_allowed_bytes_for_each_element_once():
+    registry.load()
+    row = registry.row(Case("gather", SQUARE, "backward", options={"layout": "dim0"}), "embedlab")
+    assert row["lookups"] == 4096 * 1024
+    assert allowed_scratch({"mode": "", "threads": 2, **row}) == pytest.approx(101e6, rel=0.01)

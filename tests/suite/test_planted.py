@@ -102,7 +102,7 @@ def test_a_reason_is_printed_as_text(run):
     ("status", "code"), [("wrong", 1), ("crashed", 1), ("timeout", 1), ("out_of_memory", 0)]
 )
 def test_our_failure_sets_the_exit_code(run, tmp_path, monkeypatch, status, code):
-    from suites import run as command
+    from suites.cli import run as command
 
     rows = run[0].to_dict("records")
     path = tmp_path / "run.parquet"

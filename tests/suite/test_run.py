@@ -1,7 +1,6 @@
 """The command as a user meets it."""
 
 import shlex
-from threading import Barrier
 
 import numpy as np
 import pandas as pd
@@ -10,10 +9,8 @@ import torch
 
 import embedlab
 from suites import store
-from suites.measure.settings import Settings
 from suites.run import main
-from suites.runner import dealing, flags, session
-from tests.suite.helpers import FORWARD, SMALL, only_run
+from tests.suite.helpers import FORWARD, SMALL, only_run, plan
 
 OPS = ["embedding", "embedding_bag", "gather"]
 
@@ -61,10 +58,8 @@ def test_our_sorted_kernels_are_deterministic_across_index_dtypes(smoke):
 
 def test_the_stored_command_selects_its_case_alone(smoke):
     for case, rows in smoke.groupby("case"):
-        args = flags.parser().parse_args(shlex.split(rows.command.iloc[0])[3:])
-        assert [(race.case.id, list(race.impls)) for race in session.plan(args, "cpu")] == [
-            (case, list(rows.impl))
-        ]
+        tasks = plan(*shlex.split(rows.command.iloc[0])[3:])
+        assert [(task.case.id, list(task.impls)) for task in tasks] == [(case, list(rows.impl))]
 
 
 def test_a_token_trace_races_all_three_ops(tmp_path, capsys):
@@ -83,28 +78,6 @@ def test_a_token_trace_races_all_three_ops(tmp_path, capsys):
     printed = capsys.readouterr().out
     assert trace.name in printed and "THP_MEM_ALLOC_ENABLE" in printed
     assert str(store.list_files(tmp_path)[0]) in printed and "python -m dashboard" in printed
-
-
-def test_cases_are_dealt_whole_to_several_devices(monkeypatch):
-    both_busy = Barrier(2, timeout=120)
-
-    class Station:
-        def __init__(self, settings, *_):
-            self.device = settings.device
-
-        open = close = lambda self: None
-
-        def measure(self, race):
-            both_busy.wait()
-            return [(race.case.id, impl, self.device) for impl in race.impls]
-
-    monkeypatch.setattr(dealing, "Station", Station)
-    races = session.plan(flags.parser().parse_args(["--preset=smoke"]), "cuda")[:6]
-    rows = []
-    devices = [Settings(name, 1, "system", "smoke") for name in ("cuda:0", "cuda:1")]
-    dealing.deal(races, devices, lambda race: None, rows.extend)
-    assert sorted(row[:2] for row in rows) == sorted((r.case.id, impl) for r in races for impl in r.impls)
-    assert {row[2] for row in rows} == {"cuda:0", "cuda:1"}
 
 
 @pytest.mark.parametrize(

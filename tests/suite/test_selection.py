@@ -2,23 +2,20 @@ from itertools import product
 
 import pytest
 
-from suites.cases import PRESETS
-from suites.runner import flags, session
-
-
-def plan(*argv, device_type="cpu"):
-    return session.plan(flags.parser().parse_args(argv), device_type)
+from suites.model.cases import PRESETS
+from suites.runner import session
+from tests.suite.helpers import config, plan
 
 
 def ids(*argv):
-    return [race.case.id for race in plan(*argv)]
+    return [task.case.id for task in plan(*argv)]
 
 
 @pytest.mark.parametrize("shape", [[], ["--rows=100"]])
 @pytest.mark.parametrize("device_type", ["cpu", "cuda"])
 @pytest.mark.parametrize("preset", PRESETS)
 def test_every_preset_covers_the_ops_phases_and_index_dtypes(preset, device_type, shape):
-    cases = [race.case for race in plan(f"--preset={preset}", *shape, device_type=device_type)]
+    cases = [task.case for task in plan(f"--preset={preset}", *shape, device_type=device_type)]
     for op in ("embedding", "embedding_bag", "gather"):
         assert {case.phase for case in cases if case.suite == op} >= {
             "forward",
@@ -30,7 +27,7 @@ def test_every_preset_covers_the_ops_phases_and_index_dtypes(preset, device_type
 
 @pytest.mark.parametrize("preset", PRESETS)
 def test_an_id_names_one_case_even_as_a_substring(preset):
-    cases = [race.case for race in plan(f"--preset={preset}")]
+    cases = [task.case for task in plan(f"--preset={preset}")]
     everything = "\n".join(case.id for case in cases)
     assert all(everything.count(case.id) == 1 for case in cases)
 
@@ -56,31 +53,34 @@ def test_the_default_preset_has_each_target_in_both_dtypes():
 
 
 def test_shards_split_the_cases():
-    shards = [ids(f"--shard={place}/3") for place in (1, 2, 3)]
+    shards = [
+        [task.case.id for task in session.plan(config("--device=cpu", f"--shard={place}/3"), print)[1]]
+        for place in (1, 2, 3)
+    ]
     assert sorted(case for shard in shards for case in shard) == sorted(ids())
     assert max(map(len, shards)) - min(map(len, shards)) <= 1
 
 
 def test_filters_combine():
-    races = plan("--suite=gather", "-k", "dim1/backward", "--dtype=float16", "--impl=embedlab,torch")
-    assert [(race.case.id, race.impls) for race in races] == [
+    tasks = plan("--suite=gather", "-k", "dim1/backward", "--dtype=float16", "--impl=embedlab,torch")
+    assert [(task.case.id, task.impls) for task in tasks] == [
         ("gather/square/layout=dim1/backward/float16/int64", ("torch", "embedlab"))
     ]
 
 
 def test_peers_run_only_when_asked():
     def has_peers(*argv):
-        return any("torch-compile" in race.impls for race in plan(*argv))
+        return any("torch-compile" in task.impls for task in plan(*argv))
 
     assert not has_peers()
     assert has_peers("--peers") and has_peers("--preset=full") and has_peers("--impl=torch-compile")
 
 
 def test_a_custom_shape_replaces_the_workloads():
-    races = plan("--suite=embedding_bag", "--rows=9", "--dim=3", "--lookups=40", "--bag-size=5", "--zipf=1.2")
-    (load,) = {race.case.workload for race in races}
+    tasks = plan("--suite=embedding_bag", "--rows=9", "--dim=3", "--lookups=40", "--bag-size=5", "--zipf=1.2")
+    (load,) = {task.case.workload for task in tasks}
     assert (load.rows, load.dim, load.lookups, load.bag_size, load.zipf) == (9, 3, 40, 5, 1.2)
 
 
 def test_a_table_too_tall_for_int32_gets_no_int32_case():
-    assert {race.case.index_dtype for race in plan("--suite=embedding", f"--rows={2**31}")} == {"int64"}
+    assert {task.case.index_dtype for task in plan("--suite=embedding", f"--rows={2**31}")} == {"int64"}

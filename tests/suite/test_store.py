@@ -1,6 +1,5 @@
 import re
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pyarrow as pa
@@ -8,11 +7,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from suites import store
-from suites.errors import UsageError
-from suites.runner import flags
+from suites.cli import run as flags
+from suites.model.errors import UsageError
 from tests.suite.helpers import ROOT, start
 
-SCHEMA_1 = Path(__file__).with_name("schema-1.parquet")
+SCHEMA_1 = ROOT / "tests/released/schema-1.parquet"
 ROW = {
     "run_id": "r",
     "suite": "embedding",
@@ -80,7 +79,8 @@ def test_what_are_not_shards_do_not_merge(tmp_path, second, message):
 
 def test_reading_results_and_flags_needs_neither_torch_nor_streamlit():
     script = (
-        "import sys; from suites import run, store; run.flags.parser(); store.read(sys.argv[1]);"
+        "import sys; from suites import store; from suites.cli import run; run.parser();"
+        " store.read(sys.argv[1]);"
         "print([name for name in ('torch', 'streamlit') if name in sys.modules])"
     )
     assert start([sys.executable, "-c", script, SCHEMA_1]).communicate() == ("[]\n", "")

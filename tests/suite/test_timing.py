@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from suites.devices import Sample
-from suites.measure.floor import Bandwidth
-from suites.measure.timing import MAX_ROUNDS, MIN_ROUNDS, median_interval, time_trials
+from suites.engine.floor import add_floor
+from suites.engine.timing import MAX_ROUNDS, MIN_ROUNDS, median_interval, time_trials
+from suites.model.measurement import Bandwidth, Measurement
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Entrant:
 
 
 def race(turn, names="ab"):
-    return time_trials([Entrant(name) for name in names], 1e-3, turn, budget_s=3600)
+    times = time_trials([Entrant(name) for name in names], 1e-3, turn, budget_s=3600)
+    return {entrant.name: vars(taken) for entrant, taken in times.items()}
 
 
 @pytest.mark.parametrize("size", [8, 40])
@@ -81,4 +83,6 @@ def test_an_op_that_fails_midway_gets_no_time():
 
 
 def test_the_floor_adds_reading_and_writing():
-    assert Bandwidth(10, 5, 7).floor(read=20, written=15) == {"floor_s": 5, "floor_bytes": 35}
+    found, dense = Measurement("ok"), SimpleNamespace(coalesces=False, impl=SimpleNamespace(sparse=False))
+    add_floor(found, dense, (20, 15), Bandwidth(10, 5, 7))
+    assert (found.floor_s, found.floor_bytes) == (5, 35)

@@ -1,4 +1,4 @@
-from suites import traces
+from suites.inputs import traces
 
 
 def read(path, lookups=traces.MAX_LOOKUPS, rows=None, **options):

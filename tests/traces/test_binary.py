@@ -1,4 +1,3 @@
-import argparse
 import gzip
 import os
 import tracemalloc
@@ -9,8 +8,10 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from suites import traces
-from suites.traces import TraceError
+from suites.inputs import custom, traces
+from suites.inputs.traces import TraceError
+from suites.model.errors import UsageError
+from tests.suite.helpers import config
 from tests.traces.helpers import contents, read
 
 IDS, STARTS = [3, 1, 3, 8, 0], [0, 2, 2]
@@ -183,10 +184,8 @@ def test_only_the_needed_part_comes_into_memory(tmp_path, name):
 
 
 def test_flags_round_trip():
-    parser = argparse.ArgumentParser()
-    traces.add_arguments(parser)
-    source = traces.Source("-a b.csv", index_column="0", remap=True)
-    assert traces.from_arguments(parser.parse_args(source.argv())) == source
-    assert traces.from_arguments(parser.parse_args([])) is None
-    with pytest.raises(TraceError, match="--remap needs --trace"):
-        traces.from_arguments(parser.parse_args(["--remap"]))
+    flags = ["--trace=-a b.csv", "--index-column=0", "--remap", "--zipf=0.0"]
+    assert config(*flags).workload_flags() == flags
+    assert custom.workload(config(), print) is None
+    with pytest.raises(UsageError, match="--remap needs --trace"):
+        custom.workload(config("--remap"), print)

@@ -4,7 +4,7 @@ from torch import nn, tensor
 
 import embedlab
 import suites
-from suites.traces import TraceError
+from suites.inputs.traces import TraceError
 from tests.traces.helpers import contents, read
 
 

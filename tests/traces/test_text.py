@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from suites.traces import TraceError
+from suites.inputs.traces import TraceError
 from tests.traces.helpers import contents, read
 
 HEADER = "userId,movieId,rating\n"

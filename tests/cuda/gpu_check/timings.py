@@ -87,7 +87,7 @@ def _time(job: Job, groups: Sequence[Sequence[str]] | None, *flags: str) -> Verd
 
     left = sum(len(missing(group)) for group in groups)
     job.say(f"{planned - left} of {planned} cases are done.")
-    ours = [row for row in _stored(job) if row["impl"].startswith("embedlab")]
+    ours = [row for row in _stored(job) if row["origin"] == "ours"]
     for row in (row for row in ours if row["status"] != "ok"):
         job.say(f"{row['status']}: {row['case']} {row['impl']}: {row['reason']}")
     if Verdict.FAILED in verdicts or any(row["status"] in store.FAILURES for row in ours):
@@ -114,7 +114,9 @@ def _stem(job: Job) -> str:
 def _stored(job: Job) -> list[store.Row]:
     paths = job.out.glob(f"{_stem(job)}-*.parquet")
     return [
-        r for path in paths for r in store.read_table(path, ["case", "impl", "status", "reason"]).to_pylist()
+        r
+        for path in paths
+        for r in store.read_table(path, ["case", "impl", "origin", "status", "reason"]).to_pylist()
     ]
 
 

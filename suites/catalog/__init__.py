@@ -1,0 +1,1 @@
+"""What can be measured: the registry, ops, studies, peers and plug-ins."""

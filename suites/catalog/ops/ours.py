@@ -1,0 +1,38 @@
+"""Our entries in an op's races. embedlab is imported on first use, so a comparison can choose which."""
+
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
+from typing import Any
+
+from torch import Tensor
+
+from suites.catalog.ops.base import BACKWARD, GRADIENTS, is_dense, is_sparse
+from suites.catalog.problem import Call, Inputs
+from suites.catalog.registry import implementation
+
+Lazy = Callable[[], Callable[..., Tensor]]  # gives an op when asked, which may import embedlab
+
+
+def op(name: str, **extras: Any) -> Callable[..., Tensor]:
+    """`embedlab.<name>` with some keywords fixed."""
+    return partial(getattr(import_module("embedlab"), name), **extras)
+
+
+def register(suite: str, sparse_keyword: str) -> None:
+    def bind(inputs: Inputs, **extras: Any) -> Call:
+        return Call(partial(op(suite, **extras), *inputs.args, **inputs.kwargs))
+
+    def bind_sparse(inputs: Inputs) -> Call:
+        return bind(inputs, coalesce=inputs.case.options["sparse"] == "coalesced", **{sparse_keyword: True})
+
+    def enter(name: str, extras: str, **more: Any) -> Callable[..., Any]:
+        usage = f"embedlab.{suite}(...{extras})"
+        return implementation(name, suite, setup=True, origin="ours", usage=usage, **more)
+
+    fixed, atomic = partial(enter, strict=True, sum_order="fixed"), partial(enter, sum_order="atomic")
+    fixed("embedlab", "")(bind)
+    bind_atomic = partial(bind, algorithm="index_add")
+    atomic("embedlab-index-add", ', algorithm="index_add"', phases=GRADIENTS, when=is_dense)(bind_atomic)
+    sparse = f", {sparse_keyword}=True"
+    fixed("embedlab-sparse", sparse, phases=BACKWARD, when=is_sparse, sparse=True)(bind_sparse)

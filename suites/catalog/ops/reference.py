@@ -1,0 +1,90 @@
+"""Float64 answers from NumPy and SciPy, which share no kernel with anything that races."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from suites.catalog.problem import Expected, Inputs
+
+_BLOCK_BYTES = 2**28
+
+
+def host(tensor: Tensor | None) -> np.ndarray:
+    assert tensor is not None
+    tensor = tensor.detach().cpu()
+    return tensor.to(torch.float64 if tensor.is_floating_point() else torch.int64).numpy()
+
+
+def take(tensor: Tensor, rows: np.ndarray) -> Tensor:
+    """Some rows, on the host, by NumPy's indexing of their bits. A GPU's table is fetched in blocks."""
+    bits = tensor.detach().view(getattr(torch, f"int{8 * tensor.element_size()}"))
+    step = max(1, _BLOCK_BYTES // max(1, bits[:1].nbytes))
+    taken = torch.empty(*rows.shape, *bits.shape[1:], dtype=bits.dtype)
+    for start in range(0, len(bits), step):
+        if (inside := (start <= rows) & (rows < start + step)).any():
+            block = bits[start : start + step].cpu().numpy()
+            taken.numpy()[inside] = block.take(rows[inside] - start, axis=0)
+    return taken.view(tensor.dtype)
+
+
+def weighted_sums(
+    targets: np.ndarray, count: int, weights: np.ndarray, matrix: np.ndarray, sources: np.ndarray
+) -> Expected:
+    """`count` rows, where row `targets[i]` receives `weights[i] * matrix[sources[i]]`."""
+
+    def apply(factors: np.ndarray, dense: np.ndarray) -> Tensor:
+        linear = scipy.sparse.csr_array((factors, (targets, sources)), shape=(count, len(matrix)))
+        return torch.from_numpy(linear @ dense)
+
+    terms = np.bincount(targets, minlength=count)[:, None] + 2  # a weight's rounding, and a division
+    return Expected(apply(weights, matrix), apply(abs(weights), abs(matrix)), torch.from_numpy(terms))
+
+
+def row_sums(
+    inputs: Inputs, table: Tensor, indices: np.ndarray, bags: np.ndarray, count: int, weights: np.ndarray
+) -> Expected:
+    """A lookup: row `bags[i]` of `count` receives `weights[i] * table[indices[i]]`."""
+    rows, sources = np.unique(indices, return_inverse=True)
+    matrix = host(take(table, rows))
+    limit = inputs.kwargs.get("max_norm")
+    if limit is None:
+        return weighted_sums(bags, count, weights, matrix, sources)
+    norms = np.linalg.norm(matrix, axis=1, keepdims=True)
+    matrix = matrix * np.where(norms > limit, limit / (norms + 1e-7), 1)
+    sums = weighted_sums(bags, count, weights, matrix, sources)
+    # The worst case for a norm, one rounding per column, would let any half-precision result pass.
+    return replace(sums, terms=sums.terms + math.isqrt(table.shape[1]) + 8, roundings=2)
+
+
+def row_gradient(inputs: Inputs, indices: np.ndarray, bags: np.ndarray, weights: np.ndarray) -> Expected:
+    """A lookup's transpose: table row `indices[i]` receives `weights[i] * upstream[bags[i]]`."""
+    rows, targets = np.unique(indices, return_inverse=True)
+    sums = weighted_sums(targets, len(rows), weights, host(inputs.upstream), bags)
+    return replace(sums, rows=torch.from_numpy(rows), shape=tuple(inputs.wrt[0].shape))
+
+
+def element_gradient(positions: np.ndarray, terms: np.ndarray, shape: tuple[int, ...]) -> Expected:
+    """A tensor of `shape` whose flat element `positions[i]` receives `terms[i]`."""
+    positions, terms, size = positions.ravel(), terms.ravel(), math.prod(shape)
+    rows = None
+    if size > 4 * len(positions):
+        touched, positions = np.unique(positions, return_inverse=True)
+        rows, size = torch.from_numpy(touched), len(touched)
+    value, magnitude, count = (
+        torch.from_numpy(np.bincount(positions, weights, size)).view(-1, 1)
+        for weights in (terms, abs(terms), None)
+    )
+    return Expected(value, magnitude, count, rows, shape)
+
+
+def gradient_weights(inputs: Inputs, indices: np.ndarray) -> np.ndarray:
+    """Each lookup's share of the gradient: none for padding, less for a frequent row."""
+    weights = (indices != inputs.kwargs.get("padding_idx", -1)).astype(np.float64)
+    if inputs.kwargs.get("scale_grad_by_freq"):
+        _, inverse, counts = np.unique(indices, return_inverse=True, return_counts=True)
+        weights /= counts[inverse]
+    return weights

@@ -1,0 +1,74 @@
+"""FBGEMM's table-batched embedding bags, in the variant that returns a dense gradient."""
+
+import warnings
+from functools import partial
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor, nn
+
+from suites.catalog.peers import enter, refuse_extras, require
+from suites.catalog.problem import Call, Inputs, Results
+from suites.catalog.registry import Skipped, Unsupported
+
+_PRECISIONS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
+_USAGE = "DenseTableBatchedEmbeddingBagsCodegen(...)"
+_WIDEST_ON_A_GPU = 2_048
+_modules: WeakValueDictionary[tuple, nn.Module] = WeakValueDictionary()  # one serves a case's batches
+
+
+def _module(weight: Tensor, pooling: str) -> nn.Module:
+    if weight.is_cuda and (weight.shape[1] % 4 or weight.shape[1] > _WIDEST_ON_A_GPU):
+        raise Unsupported(f"FBGEMM needs a width that is a multiple of 4, up to {_WIDEST_ON_A_GPU:,}")
+    package = "fbgemm-gpu" if weight.is_cuda else "fbgemm-gpu-cpu"
+    if weight.is_cuda and getattr(require("fbgemm_gpu", package), "__variant__", "") == "cpu":
+        raise Skipped("fbgemm-gpu-cpu has no GPU kernels: replace it with fbgemm-gpu")
+    tbe = require("fbgemm_gpu.split_table_batched_embeddings_ops_training", package)
+    if weight.dtype not in _PRECISIONS or (weight.is_cpu and weight.dtype == torch.bfloat16):
+        raise Unsupported(f"FBGEMM has no {weight.dtype} tables on this device")
+    # Its op is differentiable, but registered in a way that torch warns about.
+    warnings.filterwarnings("ignore", "fbgemm::.*an autograd kernel was not registered")
+    key = (weight.data_ptr(), weight.shape, weight.dtype, weight.requires_grad, pooling)
+    if (module := _modules.get(key)) is None:
+        precision = tbe.SparseType[_PRECISIONS[weight.dtype]]
+        module = _modules[key] = tbe.DenseTableBatchedEmbeddingBagsCodegen(
+            [tuple(weight.shape)],
+            weights_precision=precision,
+            output_dtype=precision,
+            pooling_mode=tbe.PoolingMode[pooling],
+            use_cpu=not weight.is_cuda,
+        )
+        module.weights = nn.Parameter(weight.detach().view(-1), weight.requires_grad)  # everyone's memory
+    return module
+
+
+def _call(inputs: Inputs, pooling: str, starts: Tensor, sample_weights: Tensor | None = None) -> Call:
+    """The input is put in FBGEMM's layout beforehand, as its users' data loaders do."""
+    indices, weight = inputs.args[:2]
+    module = _module(weight, pooling)
+    offsets = torch.cat([starts, starts.new_tensor([indices.numel()])]).to(indices.dtype)
+    wrt = tuple(module.get_parameter("weights") if tensor is weight else tensor for tensor in inputs.wrt)
+
+    def finish(results: Results) -> Results:
+        if inputs.case.phase == "forward":
+            return (results[0].to(weight.dtype),)  # its CPU kernels return float32
+        return tuple(result.view(like.shape) for result, like in zip(results, inputs.wrt, strict=True))
+
+    return Call(partial(module, indices.view(-1), offsets, sample_weights), wrt, finish)
+
+
+@enter("fbgemm", "embedding", usage=_USAGE)
+def embedding(inputs: Inputs) -> Call:
+    refuse_extras("FBGEMM", inputs.case, inputs.kwargs)
+    indices = inputs.args[0]
+    # Its CPU kernels ignore PoolingMode.NONE, so on a CPU each lookup is a bag of one.
+    starts = torch.arange(indices.numel(), device=indices.device)
+    return _call(inputs, "NONE" if indices.is_cuda else "SUM", starts)
+
+
+@enter("fbgemm", "embedding_bag", usage=_USAGE)
+def embedding_bag(inputs: Inputs) -> Call:
+    options = dict(inputs.kwargs)
+    mode, sample_weights = options.pop("mode"), options.pop("per_sample_weights", None)
+    refuse_extras("FBGEMM", inputs.case, ["max bags"] if mode == "max" else options)
+    return _call(inputs, mode.upper(), inputs.args[2], sample_weights)

@@ -1,0 +1,62 @@
+"""Loading users' own implementations from Python files."""
+
+import sys
+import traceback
+from collections.abc import Iterable
+from dataclasses import replace
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+
+from suites.catalog import registry
+from suites.model.errors import UsageError
+from suites.model.measurement import BASELINE
+
+_loaded: set[Path] = set()
+
+
+def load(paths: Iterable[str | Path] | None) -> None:
+    """Run each file once in this process."""
+    for given in paths or ():
+        path = Path(given).expanduser().resolve()
+        if path in _loaded:
+            continue
+        registry.load()  # first, so that a clash of names is the plug-in's error
+        before = _registered()
+        _run(path)
+        _admit(f"--plugin {path}", _registered() - before)
+        _loaded.add(path)
+
+
+def _registered() -> set[tuple[str, str]]:
+    return {(suite, name) for suite, names in registry.IMPLEMENTATIONS.items() for name in names}
+
+
+def _run(path: Path) -> None:
+    spec = spec_from_file_location(f"embedlab_plugin_{len(_loaded)}", path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise UsageError(f"--plugin {path}: " + ("not a .py file" if path.exists() else "no such file"))
+    sys.path.append(str(path.parent))  # for the plug-in's own helper modules; last, so that they hide nothing
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    try:
+        spec.loader.exec_module(module)
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        lines = [frame.lineno for frame in frames if frame.filename == str(path)]
+        where = f", line {lines[-1]}" if lines else ""
+        raise UsageError(f"--plugin {path}{where}: {type(error).__name__}: {error}") from error
+
+
+def _admit(where: str, added: set[tuple[str, str]]) -> None:
+    if not added:
+        raise UsageError(f'{where} registers nothing; add @suites.implementation("NAME", "embedding")')
+    for suite, name in sorted(added):
+        if suite not in registry.SUITES:
+            known = ", ".join(registry.SUITES)
+            raise UsageError(f"{where}: {name!r} names the unknown suite {suite!r}; choose from {known}")
+        entries, phases = registry.IMPLEMENTATIONS[suite], registry.SUITES[suite].phases
+        if name.split("-")[0] == "embedlab":
+            raise UsageError(f"{where}: the name {name!r} is reserved for embedlab's own kernels")
+        if unknown := sorted(set(entries[name].phases or ()) - set(phases)):
+            raise UsageError(f"{where}: {name}: phases must be among {', '.join(phases)}, not {unknown}")
+        # A plug-in's own suite names its baseline, which is stock's op.
+        entries[name] = replace(entries[name], origin="stock" if name == BASELINE else "plugin")

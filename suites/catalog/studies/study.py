@@ -1,0 +1,7 @@
+"""What the studies share."""
+
+from suites.catalog.registry import Suite
+
+
+class Study(Suite):
+    kind = "study"

@@ -1,0 +1,1 @@
+"""The commands: the only argparse, and all terminal output."""

@@ -1,0 +1,74 @@
+"""The flags and argument types that the commands share."""
+
+import math
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from typing import Any
+
+from suites.inputs import custom, traces
+from suites.model.cases import DTYPE_BYTES, PRESETS
+from suites.model.config import Selection
+
+
+def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
+    """With the flags that choose cases. It yields only those given, so the defaults are `kind`'s."""
+    parser = ArgumentParser(argument_default=SUPPRESS, allow_abbrev=False, **settings)
+    several: dict[str, Any] = {"type": names, "action": "extend", "metavar": "NAME[,NAME]"}
+    add = parser.add_argument_group("which cases").add_argument
+    add("--preset", choices=PRESETS, help=f"how much to run (default: {kind.preset})")
+    add("--suite", **several, help="only these ops or studies")
+    add("-k", dest="keywords", action="append", metavar="TEXT", help="only cases whose id contains TEXT")
+    add("--impl", **several, help="only these implementations")
+    add("--dtype", **several, help=f"run the cases in these dtypes: {', '.join(DTYPE_BYTES)}")
+    add("--peers", action="store_true", help="also race torch.compile, FBGEMM and Liger")
+    add("--plugin", action="append", metavar="FILE.py", help="also race this file's @suites.implementation")
+
+    add = parser.add_argument_group("your shape", "It replaces the preset's workloads.").add_argument
+    for flag, text in (
+        ("--rows", f"rows of the table (default: {custom.ROWS}, or what the trace needs)"),
+        ("--dim", f"width of the table (default: {custom.DIM})"),
+        ("--lookups", f"per call (default: {custom.LOOKUPS}; {custom.BAGGED_LOOKUPS} of a trace with bags)"),
+        ("--bag-size", f"indices per bag (default: {custom.BAG_SIZE}, or the trace's bags)"),
+    ):
+        add(flag, type=positive_int, metavar="N", help=text)
+    add("--zipf", type=non_negative_float, metavar="S", help="skew (default: 0, uniform)")
+
+    add = parser.add_argument_group("your data", "Columns and tables go by name, or from 0.").add_argument
+    formats = ".npy, .npz, .pt, .pt.gz, .bin, parquet, CSV or TSV"
+    add("--trace", metavar="FILE", help=f"indices from {formats}, up to {traces.MAX_BYTES >> 30} GiB")
+    add("--table", help="which table of a recording or a dlrm_datasets file")
+    add("--index-column", metavar="COLUMN", help="the ids to look up")
+    add("--bag-column", metavar="COLUMN", help="rows with the same value here form a bag")
+    add("--weight-column", metavar="COLUMN", help="per-sample weights")
+    add("--remap", action="store_true", help="pack sparse or non-numeric ids into 0..N-1")
+    return parser
+
+
+def positive_int(text: str) -> int:
+    try:
+        if 0 < (value := int(text)) < 2**63:
+            return value
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"expected a whole number above 0, not {text!r}")
+
+
+def positive_float(text: str) -> float:
+    value = non_negative_float(text)
+    if not value:
+        raise ArgumentTypeError("expected a number above 0")
+    return value
+
+
+def non_negative_float(text: str) -> float:
+    try:
+        if 0 <= (value := float(text)) < math.inf:
+            return value
+    except ValueError:
+        pass
+    raise ArgumentTypeError(f"expected a number that is not negative, not {text!r}")
+
+
+def names(text: str) -> list[str]:
+    if found := [name.strip() for name in text.split(",") if name.strip()]:
+        return found
+    raise ArgumentTypeError("expected one or more names, separated by commas")

@@ -1,0 +1,100 @@
+"""Compare two commits, two torch installs or two stored runs.
+
+Exits 0 for no regression, 1 for a regression, and 2 if it could not compare.
+"""
+
+import traceback
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from suites.cli import arguments, outputs
+from suites.cli.arguments import positive_float, positive_int
+from suites.cli.terminal import note, say
+from suites.model.config import ALLOCATORS, CompareConfig
+from suites.model.errors import ComparisonError, UsageError
+from suites.results import unpaired
+from suites.results.comparisons import has_evidence
+
+
+def main(argv: Sequence[str] | None = None, prog: str = "python -m suites.compare") -> int:
+    config = CompareConfig(**vars(_parser(prog).parse_args(argv)))
+    try:
+        return _compare(config)
+    except KeyboardInterrupt:
+        note("interrupted")
+        return 130
+    except UsageError as error:
+        cause = str(error)
+    except Exception as error:  # Python's own exit code would read as a regression
+        traceback.print_exc()
+        cause = f"unexpected {type(error).__name__}: {error}"
+    note(f"could not compare: {cause}")
+    outputs.fail(config, cause)
+    return 2
+
+
+def _compare(config: CompareConfig) -> int:
+    stored = [name for name in (config.base, config.head) if name and name.lower().endswith(".parquet")]
+    if config.calibrate and config.base is not None:
+        raise ComparisonError("--calibrate compares the installed code with itself, so it takes no BASE")
+    if config.base is None and not (config.calibrate or config.two_installs):
+        raise ComparisonError("name a BASE: a git ref such as main, or two .parquet files")
+    if len(stored) == 1:
+        raise ComparisonError("give two .parquet files or git refs, not one of each")
+    if stored and (config.two_installs or config.plugin or config.workload_flags()):
+        raise ComparisonError("stored runs take only the filters --suite, -k, --impl and --dtype")
+    outputs.check(config, parquet=not config.calibrate)
+
+    if stored:
+        base, head = (unpaired.read_filtered(path, config) for path in stored)
+        table = unpaired.compare_runs(base, head, config.threshold)
+    else:
+        from suites.comparison import calibration, live  # these import torch
+
+        if config.calibrate:
+            text, passed = calibration.calibrate(config, note)
+            print(text, end="")
+            outputs.write_markdown(config, text)
+            return 0 if passed else 1
+        table = live.compare(config, say, note)
+    outputs.publish(config, table)
+    if not has_evidence(table):
+        raise ComparisonError("no case ran on both sides")
+    return int(table["regression"].any())
+
+
+def _parser(prog: str) -> ArgumentParser:
+    parser, usual = arguments.parser(CompareConfig, prog=prog, description=__doc__), CompareConfig
+    add = parser.add_argument
+    add("base", nargs="?", default=None, metavar="BASE", help="a git ref, or a run's .parquet file")
+    add("head", nargs="?", default=None, metavar="HEAD", help="the same (default: the working tree)")
+    add("--base-python", metavar="PYTHON", help="the base's interpreter, and its torch (default: this one)")
+    add("--head-python", metavar="PYTHON", help="the head's")
+    smallest = f"the smallest slowdown that counts, as 5%% or 0.05 (default: {usual.threshold})"
+    add("--threshold", type=_share, metavar="SHARE", help=smallest)
+    trials = "measure this machine's false alarms and sensitivity, on N trials of each (default: %(const)s)"
+    add("--calibrate", type=positive_int, nargs="?", const=40, metavar="N", help=trials)
+
+    add = parser.add_argument_group("how to measure").add_argument
+    seconds: dict[str, Any] = {"type": positive_float, "metavar": "SECONDS"}
+    add("--device", help="auto, cpu, cuda or cuda:N (default: auto)")
+    add("--threads", type=positive_int, metavar="N", help="CPU threads (default: 1, the steadiest)")
+    add("--allocator", choices=ALLOCATORS, help=f"the CPU allocator (default: {usual.allocator})")
+    add("--budget", **seconds, help=f"add no pairs that take the timing past this (default: {usual.budget})")
+    add("--timeout", **seconds, help=f"give up on a call after this long (default: {usual.timeout})")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--out", type=Path, metavar="DIR", help="parquet goes to DIR/comparisons")
+    add("--markdown", type=Path, metavar="FILE", help="write Markdown; GITHUB_STEP_SUMMARY always gets it")
+    add("--benchmark-json", type=Path, metavar="FILE", help="write github-action-benchmark's JSON")
+    return parser
+
+
+def _share(text: str) -> float:
+    if text.endswith("%"):
+        return positive_float(text[:-1]) / 100
+    if (share := positive_float(text)) >= 1:
+        raise ArgumentTypeError(f"{text} is ambiguous: write {share:g}% or {100 * share:g}%")
+    return share

@@ -1,0 +1,110 @@
+"""A comparison for the terminal, for a pull request and for github-action-benchmark."""
+
+import json
+import re
+from typing import Any
+
+import pandas as pd
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from suites.results.comparisons import summary
+from suites.results.words import one_line
+
+MARKDOWN_LIMIT = 60_000  # bytes: a comment holds 65,536 characters, a step summary 1 MiB
+_HEADINGS = ("case", "impl", "verdict", "ratio", "interval", "pairs", "reason")
+_STYLES = {"faster": "green", "inconclusive": "yellow", "same": "dim"}
+
+
+def print_table(table: pd.DataFrame, console: Console) -> None:
+    grid = Table(box=None, pad_edge=False)
+    for heading in _HEADINGS[2:-1]:
+        grid.add_column(heading, no_wrap=True)
+    grid.add_column("case, impl and reason", overflow="fold")
+    for row in table.iloc[::-1].itertuples():  # regressions last, where a terminal leaves them in view
+        case, impl, verdict, *figures, reason = _cells(row)
+        name = Text.assemble(case, " ", impl, ("" if _is_routine(row) else f"\n  {reason}", "italic"))
+        style = "red" if row.regression else _STYLES.get(str(row.verdict))
+        grid.add_row(Text(verdict.replace(", ", "\n")), *map(Text, figures), name, style=style)
+    console.print(Text(_title(table), "bold"), grid, sep="\n")
+    if any(map(_is_routine, table.itertuples())):
+        threshold = 100 * table["threshold"].iloc[0]
+        console.print(f"same: the whole interval is within {threshold:g}%.", highlight=False)
+    for note in table["notes"].iloc[0]:
+        console.print(Text(one_line(note)), soft_wrap=True)
+    console.print(Text(summary(table), "bold"), soft_wrap=True)
+
+
+def markdown(table: pd.DataFrame) -> str:
+    """Regressions and changes in view, the rest folded away, and short enough for a comment."""
+    parts = [f"### {_escape(summary(table))}", _escape(_title(table))]
+    parts += [f"> {_escape(note)}" for note in table["notes"].iloc[0]]
+    room = MARKDOWN_LIMIT - sum(len(part.encode()) for part in parts)
+    shown: list[str] = []
+    folded: list[str] = []
+    for row in table.itertuples():  # most important first
+        line = _markdown_line([_escape(cell) for cell in _cells(row)])
+        room -= len(line.encode()) + 1
+        if room < 0:
+            break
+        (shown if row.regression or row.verdict not in ("same", "inconclusive") else folded).append(line)
+    header = [_markdown_line(list(_HEADINGS)), _markdown_line(["---"] * len(_HEADINGS))]
+    if shown:
+        parts.append("\n".join(header + shown))
+    if folded:
+        opening = f"<details><summary>{len(folded)} same or inconclusive</summary>"
+        parts += [opening, "\n".join(header + folded), "</details>"]
+    if left_out := len(table) - len(shown) - len(folded):
+        parts.append(f"{left_out} more rows are in the parquet file.")
+    return "\n\n".join(parts) + "\n"
+
+
+def markdown_failure(cause: str) -> str:
+    return f"### Could not compare\n\n{_escape(cause[-2000:])}\n"
+
+
+def benchmark_json(table: pd.DataFrame) -> str:
+    """The head's times and peaks in the `customSmallerIsBetter` format, without failed cases."""
+    entries = [
+        {"name": f"{row['case']} {row['impl']} {name}", "unit": unit, "value": scale * row[column]}
+        for row in table[table["head_status"] == "ok"].to_dict("records")
+        for name, unit, column, scale in (
+            ("time", "us", "head_time_s", 1e6),
+            ("peak", "bytes", "head_peak_bytes", 1),
+        )
+        if pd.notna(row[column])
+    ]
+    return json.dumps(sorted(entries, key=lambda entry: entry["name"]), indent=1, allow_nan=False) + "\n"
+
+
+def _is_routine(row: Any) -> bool:
+    return row.verdict == "same" and ";" not in row.reason
+
+
+def _title(table: pd.DataFrame) -> str:
+    def describe(side: str) -> str:
+        names = ("label", "commit", "torch_version", "device_name")
+        label, commit, torch, device = table[[f"{side}_{name}" for name in names]].iloc[0].fillna("")
+        return f"{label} ({', '.join(filter(None, [commit[:10], torch and f'torch {torch}', device]))})"
+
+    return one_line(f"Head {describe('head')} over base {describe('base')}")
+
+
+def _cells(row: Any) -> list[str]:
+    verdict = ", ".join([row.verdict, *(gate.upper() for gate in row.gates)])
+    ratio = f"{row.ratio:.3f}" if pd.notna(row.ratio) else ""
+    interval = f"{row.ratio_low:.3f}-{row.ratio_high:.3f}" if pd.notna(row.ratio_low) else ""
+    cells = (row.case, row.impl, verdict, ratio, interval, str(row.pairs or ""), row.reason[:400])
+    return [one_line(cell) for cell in cells]
+
+
+def _markdown_line(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _escape(text: str) -> str:
+    """Branch, trace and plug-in names stay text: no markup, HTML, maths, links or mentions."""
+    text = re.sub(r"[\\`*_\[\]<>|&~$#!]", r"\\\g<0>", one_line(text))
+    # GitHub links these after unescaping, so only an invisible break stops it.
+    return re.sub(r"@|#(?=\d)|:(?=//)|www(?=\.)", r"\g<0>&#8203;", text)

@@ -1,0 +1,1 @@
+"""Measuring, inside worker processes: check, time, memory, bits and profile."""

@@ -1,0 +1,73 @@
+"""The parent of workers: it forks one on request, and ends them all once the command is gone, even killed.
+
+It imports nothing heavy unless it is told to, so a worker can start as fresh as a new interpreter.
+"""
+
+import inspect
+import os
+import signal
+import socket
+import sys
+import traceback
+from contextlib import suppress
+from importlib import import_module
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import NoReturn
+
+
+def main(descriptor: int, preload: bool) -> None:
+    # A scheduler signals every process of a job. Dying before the command hears would be recorded as a crash.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if preload:
+        with suppress(Exception):  # a worker will meet the same error, and report it
+            _preload()
+    requests, workers = socket.socket(fileno=descriptor), set()
+    with suppress(OSError):
+        while (request := socket.recv_fds(requests, 32, 3))[0]:
+            if descriptors := request[1]:
+                if (answer := os.fork()) == 0:
+                    requests.close()
+                    _work(*descriptors)
+                os.setpgid(answer, answer)
+                workers.add(answer)
+                for each in descriptors:
+                    os.close(each)
+            else:
+                workers.remove(int(request[0]))
+                answer = _end(int(request[0]))
+            requests.send(b"%d" % answer)
+    for worker in workers:
+        _end(worker)
+    os._exit(0)  # unloading torch takes a second
+
+
+def _preload() -> None:
+    """Do once what every worker would repeat. No op may run here: threads and CUDA do not survive a fork."""
+    import_module("suites.engine.worker").registry.load()
+    import_module("torch.fx.experimental.symbolic_shapes")  # autograd.grad's first call imports it
+    import_module("filelock")
+    # A miss makes inspect index every module's file, as registering an op with torch.library would.
+    inspect.getmodule(compile("", "<nowhere>", "exec"))
+
+
+def _end(worker: int) -> int:
+    """Kill it and all that it started. Once it is reaped its memory is free, on a GPU too."""
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(worker, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
+
+
+def _work(channel: int, heartbeat: int, log: int) -> NoReturn:
+    connection = Connection(channel)
+    try:
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        with suppress(OSError):  # when memory runs out, the kernel should end this process and no other
+            Path("/proc/self/oom_score_adj").write_text("1000")
+        import_module("suites.engine.worker").serve(connection, heartbeat)
+    except BaseException:
+        traceback.print_exc()
+        sys.stderr.flush()
+    finally:
+        os._exit(1)

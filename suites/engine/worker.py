@@ -1,0 +1,259 @@
+"""What a worker process does, for a run and for a comparison alike."""
+
+import gc
+import mmap
+import random
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from itertools import count
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+import torch
+
+from suites import devices
+from suites.catalog import control, plugins, registry  # noqa: F401  (control registers the empty op)
+from suites.catalog.problem import Inputs
+from suites.devices import Sample, host
+from suites.engine import bits, examine, floor
+from suites.engine.process import HEARTBEAT
+from suites.engine.timing import time_trials
+from suites.engine.trial import Trial, make_batches
+from suites.model.cases import BATCHES, Task
+from suites.model.config import Settings
+from suites.model.errors import Failed
+from suites.model.measurement import Bandwidth, Measurement
+
+Found = dict[str, Measurement]  # by implementation
+
+_SECONDS_PER_IMPL = {"smoke": 0.04, "default": 0.2, "full": 1.0}  # the timing budget of one case
+_LAZY_BYTES = 2**18  # a first call that grows the process by more than this may have been loading something
+
+
+def serve(connection: Connection, heartbeat: int) -> None:
+    shared, beats = mmap.mmap(heartbeat, HEARTBEAT.size), count(1)
+    worker = Worker(connection.recv(), lambda place: HEARTBEAT.pack_into(shared, 0, next(beats), place))
+    gc.freeze()
+    connection.send(None)
+    while True:
+        method, arguments = connection.recv()
+        try:
+            answer = getattr(worker, method)(*arguments)
+        except Exception as error:
+            answer = worker.blame(error)
+        if method not in ("prepare", "pin", "turn"):  # which keep their trial
+            worker.release()
+        connection.send(answer)
+
+
+class Worker:
+    def __init__(self, settings: Settings, beat: Callable[[int], object] = lambda place: None) -> None:
+        self.settings, self.device, self._beat = settings, devices.get(settings.device), beat
+        self._impls: Sequence[str] = ()
+        self._running: registry.Implementation | None = None
+        self._batches: list[Inputs] = []
+        self._trial: Trial | None = None
+        self._padding: list[object] = []
+        self._cores = host.allowed_cores()
+        torch.set_num_threads(settings.threads)
+        self.device.open()
+        self._load_code()
+        # NVIDIA's containers and plug-ins turn TF32 on, whose products no float32 bound allows.
+        torch.set_float32_matmul_precision("highest")
+        # Autograd's first call imports modules. No implementation should pay for that.
+        leaf = torch.ones(1, requires_grad=True, device=self.device.name)
+        torch.autograd.grad(leaf * 2, leaf, torch.ones_like(leaf))
+
+    def torch_version(self) -> str:
+        return str(torch.__version__)
+
+    def survey(self) -> tuple[int, Bandwidth]:
+        """The device's free bytes and its bandwidth."""
+        return self.device.free_bytes(), floor.measure_bandwidth(self.device, self.settings)
+
+    def check(self, task: Task) -> Found:
+        """Check, repeat and weigh each implementation."""
+        return self._check(task)[0]
+
+    def measure(self, task: Task, bandwidth: Bandwidth) -> Found:
+        """Check them, then time those that are right."""
+        (found, trials), suite = self._check(task), registry.SUITES[task.case.suite]
+
+        def turn(trial: Trial, calls: int) -> Sample | None:
+            with self._blaming(trial.impl.name, found):
+                return self.device.sample(trial, calls)
+            return None
+
+        traffic = suite.traffic(self._batches[0])
+        budget_s = _SECONDS_PER_IMPL[self.settings.preset] * len(trials)
+        gc.disable()
+        times = time_trials(trials, self.device.shortest_sample_s, turn, budget_s)
+        state = self.device.state()
+        gc.enable()
+        for trial, taken in times.items():
+            found[trial.impl.name].times = taken
+            floor.add_floor(found[trial.impl.name], trial, traffic, bandwidth)
+            with self._blaming(trial.impl.name, found):
+                found[trial.impl.name].suite_columns.update(suite.metrics(trial))
+        for measurement in found.values():
+            measurement.bandwidth, measurement.state = bandwidth, state
+        return self._described(found)
+
+    def repeat(self, task: Task) -> Found:
+        """In a second process: each implementation's digest, and the process's growth."""
+
+        def once(trial: Trial) -> Measurement:
+            results, growth = self.device.process_growth(trial.result)
+            digest, size = bits.digest(results), bits.output_bytes(results)
+            del results
+            if growth is not None and growth > size + _LAZY_BYTES:
+                growth = self.device.process_growth(trial.result)[1]
+            return Measurement("ok", digest=digest, process_peak_bytes=growth)
+
+        return self._each(task, once)
+
+    def profile(self, task: Task, out: Path, run_id: str) -> Found:
+        from suites.engine.profiler import profile  # which imports pandas
+
+        def once(trial: Trial) -> Measurement:
+            folder = profile(trial, out / "profiles" / run_id)
+            return Measurement("ok", profile_path=folder.relative_to(out).as_posix())
+
+        return self._each(task, once)
+
+    def prepare(self, task: Task, planted: float | None) -> float:
+        """Warm the task's one implementation up for `turn`. Returns a rough time per call."""
+        host.pin(self._cores)
+        self._open(task)
+        self._trial = trial = self._enter(task.impls[0])
+        if planted is not None:
+            self.device.slow_down(trial, planted)
+        gc.disable()
+        return min(self.turn(1) for _ in range(BATCHES))
+
+    def turn(self, calls: int) -> float:
+        """Seconds per call."""
+        trial = self._trial
+        assert trial is not None
+        self._blame_on(trial.impl)
+        with trial.context():  # off the clock, because the other side has just had the caches
+            trial.reset()
+            trial.run()
+        self._blame_on(trial.impl)
+        return self.device.sample(trial, 1 if trial.mutates else calls, watched=False).seconds
+
+    def pin(self, cores: set[int]) -> None:
+        host.pin(cores)
+
+    def blame(self, error: Exception) -> Failed:
+        """An error outside any implementation, as in building the inputs, fails them all."""
+        if isinstance(error, Failed):
+            return error
+        impl = self._running
+        status, reason = examine.failure(error, ours=not impl or impl.ours)
+        return Failed(status, reason, impl.name if impl else None, fatal=self._is_broken())
+
+    def release(self) -> None:
+        """Drop the case, to leave room for the other workers."""
+        self._batches, self._trial = [], None
+        self._blame_on(None)
+        gc.enable()
+        gc.collect()
+        if not self._is_broken():
+            self.device.release()
+
+    def _is_broken(self) -> bool:
+        """After a device-side assert, no call of this process will work again."""
+        with suppress(RuntimeError):
+            self.device.synchronize()
+            return False
+        return True
+
+    def _load_code(self) -> None:
+        if folder := self.settings.kernels_folder:
+            # A fork inherits its parent's addresses, so a side's libraries would land alike in all its pairs.
+            self._padding += [mmap.mmap(-1, mmap.PAGESIZE * random.randint(1, 2048)) for _ in range(4)]
+            self._shift_heap()
+            sys.path.insert(0, str(folder))
+            sys.dont_write_bytecode = False  # the copy is ours, and every worker imports it
+        registry.load()
+        if self.settings.kernels:
+            kernels = import_module("embedlab")
+            if folder and not Path(str(kernels.__file__)).is_relative_to(folder):
+                raise ImportError(f"embedlab came from {kernels.__file__}, not from this side")
+            kernels.load(self.device.type)
+        plugins.load(self.settings.plugins)
+
+    def _shift_heap(self) -> None:
+        """Move the next allocations, so that a lucky alignment belongs to one process and not to a side."""
+        if self.settings.kernels_folder:
+            self._padding += [bytes(random.randint(1, 2**power)) for power in (6, 9, 12, 14, 16)]
+
+    def _open(self, task: Task, batches: int = BATCHES) -> None:
+        self._impls, self._trial = task.impls, None
+        if self._batches and self._batches[0].case.id != task.case.id:
+            self.release()
+        if not self._batches:
+            self._shift_heap()
+            self._batches = make_batches(task.case, self.device.name, batches)
+
+    def _enter(self, name: str) -> Trial:
+        impl = registry.IMPLEMENTATIONS[self._batches[0].case.suite][name]
+        trial = Trial(impl, self._batches, torch.device(self.device.name), lambda: self._blame_on(impl))
+        trial.wall_clock |= self.settings.wall_clock
+        return trial
+
+    def _each(self, task: Task, once: Callable[[Trial], Measurement]) -> Found:
+        self._open(task, 1)
+        found: Found = {}
+        for name in task.impls:
+            with self._blaming(name, found):
+                found[name] = once(self._enter(name))
+        return found
+
+    def _check(self, task: Task) -> tuple[Found, list[Trial]]:
+        self._open(task)
+        self._input_digest = bits.input_digest(self._batches[0])
+        expected, passed = examine.expect(self._batches[0]), examine.Passed()
+        threads = sorted({1, 2, 3} - {self.settings.threads})[:2] if self.device.varies_with_threads else []
+        found: Found = {}
+        trials: list[Trial] = []
+        for name in task.impls:
+            versions = bits.versions(self._batches)
+            with self._blaming(name, found):
+                trials.append(self._enter(name))
+                found[name] = examine.examine(trials[-1], expected, threads, passed)
+            overwritten = not self._batches[0].reset and bits.versions(self._batches) != versions
+            if overwritten:
+                found[name] = Measurement("wrong", "it writes to its inputs")
+            trials = [trial for trial in trials if found[trial.impl.name].ok]
+            if overwritten:
+                self._batches = make_batches(task.case, self.device.name)
+                trials = [self._enter(trial.impl.name) for trial in trials]
+                self._blame_on(None)
+        return self._described(found), trials
+
+    def _described(self, found: Found) -> Found:
+        for measurement in found.values():
+            measurement.input_digest = self._input_digest
+            measurement.suite_columns = {**self._batches[0].columns, **measurement.suite_columns}
+        return found
+
+    def _blame_on(self, impl: registry.Implementation | None) -> None:
+        """Whatever goes wrong from now on, a crash or a hang included, is this one's. --timeout restarts."""
+        self._running = impl
+        self._beat(self._impls.index(impl.name) if impl else -1)
+
+    @contextmanager
+    def _blaming(self, name: str, found: Found) -> Iterator[None]:
+        self._blame_on(registry.IMPLEMENTATIONS[self._batches[0].case.suite][name])
+        try:
+            yield
+            self.device.synchronize()
+        except Exception as error:
+            if (failure := self.blame(error)).fatal:
+                raise failure from error
+            found[name] = Measurement(failure.status, failure.reason)
+        self._blame_on(None)

@@ -1,0 +1,1 @@
+"""Workloads, and the seeded values and traces that fill them."""

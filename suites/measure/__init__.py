@@ -1,1 +1,0 @@
-"""The steps that measure one case, inside a worker process."""

@@ -1,0 +1,106 @@
+"""What is measured, as plain picklable values."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from suites.model.measurement import Row
+
+PRESETS = ("smoke", "default", "full")
+PHASES = ("forward", "backward", "double_backward", "step")
+DTYPE_BYTES = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2}
+INDEX_DTYPES = ("int64", "int32")
+BATCHES = 4  # index batches that take turns, so that no cache or branch predictor learns one
+
+Option = str | int | float | bool
+
+
+@dataclass(frozen=True, eq=False)
+class Lookups:
+    """Indices in their order: one batch, or all of a trace."""
+
+    indices: np.ndarray  # 1-D int64
+    offsets: np.ndarray | None = None  # int64: where each bag starts, without a closing entry
+    weights: np.ndarray | None = None  # one sample weight per index
+
+
+@dataclass(frozen=True)
+class Workload:
+    """A table and the indices into it. The name identifies it: unlike workloads get unlike names."""
+
+    name: str
+    rows: int
+    dim: int
+    lookups: int  # per batch; a trace gives up to BATCHES successive windows of this length
+    zipf: float | None = None  # None is uniform
+    support: int | None = None  # draw from only this many rows, spread over the table
+    hot_share: float = 0.0  # this share of the lookups goes to one row
+    bag_size: int = 32  # unless the trace has bags of its own
+    ragged: bool = False  # bag sizes vary around bag_size
+    trace: Lookups | None = None
+    source: str = "preset"  # or the user's "shape" or "trace"
+    tables: tuple["Workload", ...] = ()  # where there are several, each with its own shape and indices
+    calls: int = 1  # successive batches that make one step, as under gradient accumulation
+
+    @classmethod
+    def of_tables(cls, name: str, tables: Sequence["Workload"], calls: int = 1) -> "Workload":
+        """Its rows and lookups are the tables' sums, and its width is the widest."""
+        rows, lookups = sum(table.rows for table in tables), sum(table.lookups for table in tables)
+        dim, source = max(table.dim for table in tables), tables[0].source
+        return cls(name, rows, dim, lookups, source=source, tables=tuple(tables), calls=calls)
+
+
+@dataclass(frozen=True)
+class Case:
+    """One problem, which every implementation gets alike. Each key of `options` is a result column."""
+
+    suite: str
+    workload: Workload
+    phase: str
+    dtype: str = "float32"
+    index_dtype: str = "int64"
+    options: Mapping[str, Option] = field(default_factory=dict, hash=False)
+
+    @property
+    def id(self) -> str:
+        options = ",".join(k if v is True else f"{k}={v}" for k, v in sorted(self.options.items()))
+        parts = (self.suite, self.workload.name, options, self.phase, self.dtype, self.index_dtype)
+        return "/".join(filter(None, parts))
+
+    def columns(self) -> Row:
+        load = self.workload
+        return {
+            "suite": self.suite,
+            "case": self.id,
+            "workload": load.name,
+            "phase": self.phase,
+            "dtype": self.dtype,
+            "index_dtype": self.index_dtype,
+            "rows": load.rows,
+            "dim": load.dim,
+            "zipf": load.zipf,
+            "ragged": load.ragged,
+            "tables": len(load.tables) or 1,
+            "calls": load.calls,
+            "workload_source": load.source,
+            **self.options,
+        }
+
+
+@dataclass(frozen=True)
+class Task:
+    """A case, and the implementations to measure on it."""
+
+    case: Case
+    impls: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the user asked a suite for."""
+
+    preset: str = "default"
+    device_type: str = "cpu"
+    workload: Workload | None = None  # a trace or custom shape, which replaces the preset's workloads
+    device_bytes: int | None = None  # the memory of the smallest device in use, if it is known

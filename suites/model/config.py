@@ -1,0 +1,116 @@
+"""What the user asked for. A field has its flag's name and default."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+Say = Callable[[str], object]  # how the layers below the commands tell the user something
+
+ALLOCATORS = ("retained", "system")
+DEFAULT_THRESHOLD = 0.03
+TRACE_FLAGS = ("trace", "table", "index_column", "bag_column", "weight_column", "remap")
+SHAPE_FLAGS = ("rows", "dim", "lookups", "bag_size", "zipf")
+
+
+def flag(name: str) -> str:
+    return "-k" if name == "keywords" else f"--{name.replace('_', '-')}"
+
+
+def as_flags(values: dict[str, Any]) -> list[str]:
+    given = {flag(name): value for name, value in values.items() if value is not None and value is not False}
+    return [name if value is True else f"{name}={value}" for name, value in given.items()]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Which cases and implementations, and on which device."""
+
+    preset: str = "default"
+    suite: Sequence[str] = ()
+    keywords: Sequence[str] = ()
+    impl: Sequence[str] = ()
+    dtype: Sequence[str] = ()
+    peers: bool = False
+    plugin: Sequence[str] = ()
+    rows: int | None = None
+    dim: int | None = None
+    lookups: int | None = None
+    bag_size: int | None = None
+    zipf: float | None = None
+    trace: str | None = None
+    table: str | None = None
+    index_column: str | None = None
+    bag_column: str | None = None
+    weight_column: str | None = None
+    remap: bool = False
+    device: str = "auto"
+
+    def keeps(self, suite: str, case: str, impl: str | None = None, dtype: str | None = None) -> bool:
+        """The one filter, for cases to run, listed cases and stored rows. None passes."""
+        named = ((suite, self.suite), (impl, self.impl), (dtype, self.dtype))
+        if any(wanted and value is not None and value not in wanted for value, wanted in named):
+            return False
+        return not self.keywords or any(text in case for text in self.keywords)
+
+    def workload_flags(self) -> list[str]:
+        """The flags that replace the preset's workloads with a trace or a shape."""
+        return as_flags({name: getattr(self, name) for name in (*TRACE_FLAGS, *SHAPE_FLAGS)})
+
+    def given(self) -> dict[str, Any]:
+        """The fields that are not at their defaults."""
+        return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
+
+
+@dataclass(frozen=True)
+class RunConfig(Selection):
+    threads: int | None = None
+    allocator: str | None = None
+    timeout: float = 300
+    shard: str | None = None
+    out: str = "results"
+    profile: bool = False
+    resume: bool = False
+    executor: str = "local"
+    slurm_shards: int = 4
+    slurm_partition: str | None = None
+    slurm_gpus: str | None = None
+    slurm_time: int = 60
+    slurm_option: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class CompareConfig(Selection):
+    preset: str = "smoke"
+    base: str | None = None
+    head: str | None = None
+    base_python: str | None = None
+    head_python: str | None = None
+    threshold: float = DEFAULT_THRESHOLD
+    calibrate: int | None = None
+    threads: int = 1
+    allocator: str = "retained"
+    budget: float = 180
+    timeout: float = RunConfig.timeout
+    out: Path = Path(RunConfig.out)
+    markdown: Path | None = None
+    benchmark_json: Path | None = None
+
+    @property
+    def two_installs(self) -> bool:
+        return bool(self.base_python or self.head_python)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that a worker is told when it starts."""
+
+    device: str
+    threads: int
+    allocator: str
+    preset: str
+    plugins: Sequence[str] = ()
+    kernels: bool = True  # whether any of our implementations runs
+    timeout_s: float = RunConfig.timeout
+    kernels_folder: Path | None = None  # a comparison's side takes `embedlab` from here
+    wall_clock: bool = False  # on a GPU, count the launches too

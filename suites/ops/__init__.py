@@ -1,1 +1,0 @@
-"""The three ops: one module each, with its inputs, its reference and its implementations."""

@@ -1,0 +1,170 @@
+"""A comparison as a table: one row per case and implementation, stored as parquet."""
+
+import uuid
+from collections.abc import Mapping, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from suites.model.errors import ComparisonError
+from suites.model.measurement import Row
+from suites.results.files import list_files, write_atomically
+from suites.results.gates import bits_remark, failed_gates, status_text
+from suites.results.verdicts import Timing
+
+Key = tuple[str, str]  # case, impl
+
+VERSION = 1
+FOLDER = "comparisons"
+VERDICTS = ("slower", "faster", "inconclusive", "new", "removed", "same")
+
+_SIDE = {
+    "label": pa.string(),
+    "commit": pa.string(),
+    "device_name": pa.string(),
+    "torch_version": pa.string(),
+    "status": pa.string(),
+    "time_s": pa.float64(),
+    "peak_bytes": pa.int64(),
+    "deterministic": pa.bool_(),
+    "digest": pa.string(),
+    "rel_error": pa.float64(),
+}
+SCHEMA = pa.schema(
+    {
+        "comparison_schema": pa.int64(),
+        "comparison_id": pa.string(),
+        "started_at": pa.timestamp("us", "UTC"),
+        "method": pa.string(),
+        "threshold": pa.float64(),
+        "notes": pa.list_(pa.string()),
+        "suite": pa.string(),
+        "case": pa.string(),
+        "impl": pa.string(),
+        "verdict": pa.string(),
+        "reason": pa.string(),
+        "ratio": pa.float64(),
+        "ratio_low": pa.float64(),
+        "ratio_high": pa.float64(),
+        "pairs": pa.int64(),
+        "gates": pa.list_(pa.string()),
+        "regression": pa.bool_(),
+        **{f"{side}_{name}": kind for side in ("base", "head") for name, kind in _SIDE.items()},
+    }
+)
+_OF_A_WHOLE_SIDE = ("label", "commit", "device_name", "torch_version")
+
+
+def tabulate(
+    base: Mapping[Key, Row],
+    head: Mapping[Key, Row],
+    timings: Mapping[Key, Timing],
+    method: str,
+    threshold: float,
+    notes: Sequence[str],
+    like_for_like: bool = True,
+) -> pd.DataFrame:
+    """Join two sides' rows. `timings` covers the cases that are `ok` on both."""
+    now = datetime.now(UTC)
+    common: dict[str, Any] = {
+        "comparison_schema": VERSION,
+        "comparison_id": f"{now:%Y%m%d-%H%M%S}-{uuid.uuid4().hex[:6]}",
+        "started_at": now,
+        "method": method,
+        "threshold": threshold,
+        "notes": list(notes),
+    }
+    for side, rows in (("base", base), ("head", head)):
+        first = next(iter(rows.values()), {})
+        common |= {f"{side}_{name}": first.get(name) for name in _OF_A_WHOLE_SIDE}
+    joined = [
+        common | _join(base.get(key), head.get(key), timings.get(key), like_for_like)
+        for key in {**head, **base}
+    ]
+    joined.sort(key=lambda row: (not row["regression"], VERDICTS.index(row["verdict"])))
+    return pa.Table.from_pylist(joined, SCHEMA).to_pandas()
+
+
+def _join(base: Row | None, head: Row | None, timing: Timing | None, like_for_like: bool) -> dict[str, Any]:
+    gates = failed_gates(base, head, like_for_like) if base and head else {}
+    remarks = list(gates.values())
+    if base and head and timing and not gates and (remark := bits_remark(base, head)):
+        remarks.append(remark)
+    timing = timing or _untimed(base, head, gated=bool(gates))
+    either = head or base or {}
+    row = {
+        **{name: either[name] for name in ("suite", "case", "impl")},
+        "verdict": timing.verdict,
+        "reason": "; ".join([*remarks, timing.reason]),
+        "ratio": timing.ratio,
+        "ratio_low": timing.low,
+        "ratio_high": timing.high,
+        "pairs": timing.pairs,
+        "gates": list(gates),
+        "regression": bool(gates) or timing.verdict == "slower",
+    }
+    for side, values in (("base", base), ("head", head)):
+        if values:
+            row |= {f"{side}_{name}": values.get(name) for name in _SIDE if name not in _OF_A_WHOLE_SIDE}
+    return row
+
+
+def _untimed(base: Row | None, head: Row | None, gated: bool) -> Timing:
+    if not base:
+        return Timing("new", "only the head has it" + (f", where it is {status_text(head)}" if head else ""))
+    if not head:
+        return Timing("removed", "only the base has it")
+    if gated:
+        return Timing("inconclusive", "not timed")
+    if head["status"] == "ok" and base["status"] != "ok":
+        return Timing("new", f"runs now; the base is {status_text(base)}")
+    if base["status"] == "ok" and head["status"] != "ok":
+        return Timing("removed", f"the head is {status_text(head)}")
+    return Timing("inconclusive", f"not timed: the base is {base['status']}, the head {status_text(head)}")
+
+
+def has_evidence(table: pd.DataFrame) -> bool:
+    """False if nothing ran on both sides, which must not pass for "no regression"."""
+    both = (table["base_status"] == "ok") & (table["head_status"] == "ok")
+    return bool(both.any() or table["regression"].any())
+
+
+def summary(table: pd.DataFrame) -> str:
+    """The outcome in one sentence of plain text."""
+    regressions = int(table["regression"].sum())
+    counts = table["verdict"].value_counts()
+    times = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
+    outcome = {0: "No regression", 1: "1 regression"}.get(regressions, f"{regressions} regressions")
+    if not has_evidence(table):
+        return f"No case ran on both sides: {times}."
+    gates = table["gates"].explode().dropna().value_counts()
+    failed = "; gates failed: " + ", ".join(f"{n} {gate}" for gate, n in gates.items()) if len(gates) else ""
+    return f"{outcome} among {len(table)} compared: {times}{failed}."
+
+
+def write_comparison(table: pd.DataFrame, out: Path) -> Path:
+    path = out / FOLDER / f"{table['comparison_id'].iloc[0]}.parquet"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomically(path, pa.Table.from_pandas(table, SCHEMA, preserve_index=False))
+    return path
+
+
+def list_comparisons(out: Path | str) -> list[Path]:
+    """The comparisons stored under a results folder, newest first."""
+    return list_files(Path(out) / FOLDER)[::-1]
+
+
+def read_comparison(path: Path | str) -> pd.DataFrame:
+    try:
+        table = pq.read_table(path).to_pandas()
+    except (OSError, pa.ArrowException) as error:
+        raise ComparisonError(f"{path} is not readable parquet: {error}") from error
+    if table.empty or not set(SCHEMA.names) <= set(table.columns):
+        raise ComparisonError(f"{path} is not a stored comparison")
+    if table["comparison_schema"].max() > VERSION:
+        raise ComparisonError(f"{path} was written by a newer embedlab; upgrade to read it")
+    return table

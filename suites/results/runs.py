@@ -1,0 +1,66 @@
+"""Whole runs: naming them, merging shards, speed-ups within them and cautions about them."""
+
+import secrets
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from suites.model.errors import UsageError
+from suites.model.measurement import BASELINE
+from suites.results.files import read_table, write
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def new_run_id(started: datetime | None = None) -> str:
+    """Unique, and in time order when sorted."""
+    return f"{started or datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
+
+
+def merge(paths: Sequence[Path | str], folder: Path | str) -> Path:
+    """Write the shards in `paths` to `folder` as one run. Each row keeps its own machine's columns."""
+    shards = [rows for path in paths if (rows := read_table(path).to_pylist())]
+    rows = [row for shard in shards for row in shard]
+    if not rows:
+        raise UsageError("there are no rows to merge")
+    if len({row["code_fingerprint"] for row in rows}) > 1:
+        raise UsageError("these shards ran different code, so they are not one run")
+    if len({(row["case"], row["impl"]) for row in rows}) < len(rows):
+        raise UsageError("these files repeat a case, so they are not shards of one run")
+    started = min((row["started_at"] for row in rows if row["started_at"]), default=None)
+    run = {
+        "run_id": new_run_id(started),
+        "started_at": started,
+        "shard": None,
+        "cases_planned": sum(shard[0]["cases_planned"] or 0 for shard in shards),
+    }
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    merged = Path(folder) / f"{run['run_id']}.parquet"
+    write(merged, [row | run for row in rows])
+    return merged
+
+
+def speedups(rows: "pd.DataFrame", baseline: str = BASELINE) -> "pd.Series":
+    """Each row's speed over the baseline's in the same run and case. NaN unless both are `ok`."""
+    seconds = rows["time_median_s"].where(rows["status"] == "ok").astype(float)
+    stock = seconds.where(rows["impl"] == baseline).groupby([rows["run_id"], rows["case"]]).transform("max")
+    return stock / seconds
+
+
+def cautions(rows: "pd.DataFrame") -> Iterator[str]:
+    timed = rows[rows["status"] == "ok"]
+    samples = timed["samples_s"].map(len, na_action="ignore").astype(float)
+    if busy := int((timed["contended_samples"] > samples / 2).sum()):
+        yield f"Caution: {busy} of {len(timed)} rows were timed on a busy machine. Rerun when it is idle."
+    if shared := int((timed["other_processes"] > 0).sum()):
+        yield f"Caution: another process had the GPU open during {shared} of {len(timed)} rows. Rerun alone."
+    if throttled := int((timed["throttled_samples"] > 0).sum()):
+        yield f"Caution: the GPU throttled during {throttled} of {len(timed)} rows; see throttle_reasons."
+    on_system_heap = (timed["allocator"] == "system") & (timed["device"] == "cpu")
+    if (on_system_heap & (timed["origin"] == "ours")).any():
+        yield (
+            "These times include page faults. embedlab asks for huge pages on large outputs, which is no "
+            "kernel win: stock gets the same from THP_MEM_ALLOC_ENABLE=1."
+        )

@@ -1,0 +1,79 @@
+"""Compare two stored runs."""
+
+from typing import Any
+
+import pandas as pd
+
+from suites.model.config import DEFAULT_THRESHOLD, Selection
+from suites.model.errors import ComparisonError
+from suites.model.measurement import Row, columns
+from suites.results import files, released
+from suites.results.comparisons import Key, tabulate
+from suites.results.verdicts import Timing, classify
+
+# A run's interval cannot see its own process's bias, which reaches 13% on a shared machine.
+PROCESS_BIAS = 0.15
+
+
+def read_filtered(path: str, asked: Selection) -> pd.DataFrame:
+    rows = files.read(path)
+    named = rows[["suite", "case", "impl", "dtype"]].itertuples(index=False)
+    rows = rows.loc[[asked.keeps(*names) for names in named]]
+    if rows.empty:
+        raise ComparisonError(f"no row of {path} matches the filters")
+    return rows
+
+
+def compare_runs(
+    base: pd.DataFrame, head: pd.DataFrame, threshold: float = DEFAULT_THRESHOLD
+) -> pd.DataFrame:
+    """The comparison table of two runs, each given as its rows."""
+    before, after = _keyed(base), _keyed(head)
+    shared = [key for key in after if key in before]
+    unlike = {key: _unlike_machines(before[key], after[key]) for key in shared}
+    withheld = {key: unlike[key] + _differences(before[key], after[key], "allocator") for key in shared}
+    timings = {
+        key: _timing(before[key], after[key], withheld[key], threshold)
+        for key in shared
+        if before[key]["status"] == after[key]["status"] == "ok"
+    }
+    notes = [
+        "These times are unpaired, which is weaker evidence than comparing commits: "
+        f"each interval is widened by {PROCESS_BIAS:.0%} for the bias of a single process."
+    ]
+    if causes := sorted({cause for found in withheld.values() for cause in found}):
+        notes.append(f"Time verdicts are withheld: {'; '.join(causes)}. Digests still compare.")
+    return tabulate(before, after, timings, "stored", threshold, notes, not any(unlike.values()))
+
+
+def _keyed(run: pd.DataFrame) -> dict[Key, Row]:
+    if run.empty or run["run_id"].nunique() != 1:
+        raise ComparisonError("each side must hold the rows of exactly one run")
+    rows: list[Any] = run.astype(object).where(run.notna(), None).to_dict("records")
+    for row in rows:
+        row.update(label=row["run_id"], time_s=row.get("time_median_s"))
+        if not row.get("origin"):  # a released run that was read with plain pandas
+            row.update(columns(released.role(row["suite"], row["impl"])))
+    return {(row["case"], row["impl"]): row for row in rows}
+
+
+def _unlike_machines(base: Row, head: Row) -> list[str]:
+    named = _differences(base, head, "device_name", "threads")
+    return named or _differences(base, head, "hardware_fingerprint")
+
+
+def _differences(base: Row, head: Row, *names: str) -> list[str]:
+    unlike = [name for name in names if base.get(name) != head.get(name)]
+    return [f"{name} differs ({base.get(name)} against {head.get(name)})" for name in unlike]
+
+
+def _timing(base: Row, head: Row, unlike: list[str], threshold: float) -> Timing:
+    if unlike:
+        return Timing("inconclusive", f"time withheld: {', '.join(unlike)}")
+    if base.get("input_digest") != head.get("input_digest"):
+        return Timing("inconclusive", "time withheld: not the same inputs")
+    if not all(row.get(name) for row in (base, head) for name in ("time_s", "time_low_s", "time_high_s")):
+        return Timing("inconclusive", "a run holds no time for it")
+    low = head["time_low_s"] / base["time_high_s"] / (1 + PROCESS_BIAS)
+    high = head["time_high_s"] / base["time_low_s"] * (1 + PROCESS_BIAS)
+    return classify(head["time_s"] / base["time_s"], low, high, threshold)

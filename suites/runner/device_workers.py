@@ -1,0 +1,69 @@
+"""One device's workers. All implementations of a case run on one device."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from threading import Event
+
+from suites import devices
+from suites.devices import host
+from suites.engine import capacity
+from suites.engine.launchers import ForkServer, Spawner
+from suites.engine.process import WorkerProcess, add_second_opinion, environment
+from suites.model.cases import Task
+from suites.model.config import Settings
+from suites.model.errors import Failed, UsageError
+from suites.model.measurement import Measurement
+
+
+class DeviceWorkers:
+    """One times, one repeats the results, and one profiles: a GPU profiler slows later launches."""
+
+    def __init__(self, settings: Settings, devices_in_use: int, profiles: tuple[Path, str] | None) -> None:
+        self.device, self.stop = devices.get(settings.device), Event()
+        self._devices_in_use, self._profiles = devices_in_use, profiles
+        # On an exclusive device each case restarts them in turn, which only a fork does cheaply.
+        launcher = ForkServer if self.device.exclusive else Spawner
+        wanted = [settings, replace(settings, allocator="system"), *([settings] if profiles else [])]
+        self._launchers = [launcher(environment(each)) for each in wanted]
+        self._workers = list(map(partial(WorkerProcess, stop=self.stop), self._launchers, wanted))
+
+    def open(self) -> None:
+        workers = self._workers[: 1 if self.device.exclusive else None]
+        for worker in workers:
+            worker.start()
+        for worker in workers:  # nothing may still be loading while anything is timed
+            worker.wait_until_ready()
+        self._free_on_host = host.available_bytes() // self._devices_in_use
+        try:
+            self._free, self._bandwidth = workers[0].call("survey")
+        except Failed as failure:
+            raise UsageError(f"could not measure {self.device.name}'s bandwidth: {failure.reason}") from None
+
+    def close(self) -> None:
+        for worker, launcher in zip(self._workers, self._launchers, strict=True):
+            worker.close()
+            launcher.close()
+
+    def measure(self, task: Task) -> dict[str, Measurement]:
+        if reason := capacity.refusal(task.case, self.device, self._free, self._free_on_host):
+            return {name: Measurement("out_of_memory", f"not run: {reason}") for name in task.impls}
+        others = self._other_processes()
+        found = self._turn_of(0).survive("measure", task, self._bandwidth)
+        others = self._other_processes() or others
+        add_second_opinion(self._turn_of(1), task, found)
+        if self._profiles:
+            right = Task(task.case, tuple(name for name in task.impls if found[name].ok))
+            for name, profiled in self._turn_of(2).survive("profile", right, *self._profiles).items():
+                found[name].profile_path = profiled.profile_path
+                found[name].reason = found[name].reason if profiled.ok else f"no profile: {profiled.reason}"
+        return {name: replace(found[name], other_processes=others) for name in task.impls}
+
+    def _other_processes(self) -> int | None:
+        return self.device.other_processes(sum(worker.ready for worker in self._workers))
+
+    def _turn_of(self, place: int) -> WorkerProcess:
+        for other in self._workers if self.device.exclusive else ():
+            if other is not self._workers[place]:
+                other.close()
+        return self._workers[place]

@@ -1,0 +1,42 @@
+"""Sharing tasks out among devices: each takes the next one as soon as it is free."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import closing, suppress
+from threading import Lock
+
+from suites.engine.process import Stopped
+from suites.model.cases import Task
+from suites.model.measurement import Measurement
+from suites.runner.device_workers import DeviceWorkers
+
+
+def distribute(
+    tasks: Sequence[Task],
+    teams: Sequence[DeviceWorkers],
+    started: Callable[[Task], object],
+    finished: Callable[[Task, str, dict[str, Measurement]], object],
+) -> None:
+    """Measure every task. The callbacks never overlap. However this ends, no worker is left."""
+    waiting, turn = deque(tasks), Lock()
+
+    def work(workers: DeviceWorkers) -> None:
+        with closing(workers), suppress(Stopped):
+            workers.open()
+            while True:
+                with turn:
+                    if workers.stop.is_set() or not waiting:
+                        return
+                    started(task := waiting.popleft())
+                found = workers.measure(task)
+                with turn:  # on this thread, so that Ctrl-C cannot cut a write short
+                    finished(task, workers.device.name, found)
+
+    with ThreadPoolExecutor(len(teams)) as threads:
+        try:
+            for outcome in as_completed([threads.submit(work, workers) for workers in teams[: len(tasks)]]):
+                outcome.result()
+        finally:
+            for workers in teams:
+                workers.stop.set()

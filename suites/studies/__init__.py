@@ -1,1 +1,0 @@
-"""Suites that answer a question: one module each. Their findings need no torch."""
