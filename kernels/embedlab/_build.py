@@ -17,6 +17,7 @@ import torch
 from filelock import FileLock
 
 from embedlab import _ninja, _sources, toolchain
+from embedlab._cached_files import checksum_file, is_whole, keep
 from embedlab.toolchain import BuildError
 
 CSRC = Path(__file__).resolve().parent / "csrc"
@@ -60,8 +61,8 @@ def cached_path(library: Library) -> Path:
 
 
 def build(library: Library) -> Path:
-    """The library's path, building it first unless the cache has it. Its log has the suffix `.log`."""
-    while not (target := cached_path(library)).exists():  # twice, if a source is edited during the build
+    """The library's path, building it first unless the cache has it whole. Its log ends in `.log`."""
+    while not is_whole(target := cached_path(library)):  # twice, if a source is edited during the build
         # Versions of one library's source share a lock, so that the later reuses the earlier's objects.
         recipe = f"{library.name}-{_sources.digest(_settings(library))}"
         try:
@@ -109,7 +110,8 @@ def _path(library: Library, files: Sequence[_sources.File]) -> Path:
     try:
         compilers = _sources.digest(toolchain.stamp(cuda=bool(library.nvcc_flags)))
     except BuildError:  # a node without a compiler can still load what another node built
-        return min(cache_dir().glob(f"{stem}-*.so"), default=cache_dir() / f"{stem}.so")
+        built = sorted(cache_dir().glob(f"{stem}-*.so"))
+        return next(filter(is_whole, built), built[0] if built else cache_dir() / f"{stem}.so")
     return cache_dir() / f"{stem}-{compilers[:8]}.so"
 
 
@@ -145,10 +147,12 @@ def _log_of(path: Path) -> Path:
 
 def _build(library: Library, work: Path) -> None:
     files = _read(library)
-    if (target := _path(library, files)).exists():
+    if is_whole(target := _path(library, files)):
         return
+    if target.exists() and checksum_file(target).exists():
+        _say(f"{target} is damaged, so it must be built again")
     objects = [_object(library, source, files) for source in library.sources]
-    missing = [each for each in objects if not (each.cached.exists() and _log_of(each.cached).exists())]
+    missing = [each for each in objects if not (is_whole(each.cached) and _log_of(each.cached).exists())]
     wait = ", which can take a minute or two" if missing == objects else ""
     _say(f"building {library.description}: {len(missing)} of {len(objects)} files to compile{wait} ...")
     started = time.monotonic()
@@ -159,7 +163,7 @@ def _build(library: Library, work: Path) -> None:
         for each in compiled:
             if all(file.is_untouched() for file in each.inputs):
                 _log_of(work / each.cached.name).replace(_log_of(each.cached))
-                (work / each.cached.name).replace(each.cached)
+                keep(work / each.cached.name, each.cached)
     if not all(file.is_untouched() for file in files):
         return
     if compiled == missing:
@@ -176,7 +180,7 @@ def _build(library: Library, work: Path) -> None:
             f"building {library.description} failed: {cause[:400]} (full log: {log}). "
             f"{fix}; `python -m suites.doctor` checks the compilers."
         )
-    (work / "library.so").replace(target)
+    keep(work / "library.so", target)
     _say(f"built in {time.monotonic() - started:.0f} s")
 
 

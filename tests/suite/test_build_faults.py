@@ -1,11 +1,11 @@
-"""First builds that meet each other, or are killed."""
+"""Builds that meet each other or are killed, and a damaged cache."""
 
 import os
 import shlex
 import signal
 import sys
 
-from embedlab import toolchain
+from embedlab import _cached_files, toolchain
 from tests.suite.helpers import start, wait_for
 
 BUILD = """
@@ -16,11 +16,15 @@ print(ctypes.CDLL(str(build(Library("answer", "a test library", [source])))).ans
 """
 
 
-def test_a_killed_build_blocks_neither_of_the_next_two(tmp_path):
-    (tmp_path / "source").mkdir()
-    (tmp_path / "source/answer.cpp").write_text(
+def write_source(folder):
+    (folder / "source").mkdir()
+    (folder / "source/answer.cpp").write_text(
         'extern "C" __attribute__((visibility("default"))) int answer() { return 42; }'
     )
+
+
+def test_a_killed_build_blocks_neither_of_the_next_two(tmp_path):
+    write_source(tmp_path)
     here = shlex.quote(str(tmp_path))
     compiler = tmp_path / "slow-c++"
     compiler.write_text(
@@ -48,3 +52,29 @@ def test_a_killed_build_blocks_neither_of_the_next_two(tmp_path):
     assert (tmp_path / "calls").read_text().count("-shared") == 1
     assert (tmp_path / "calls").read_text().count(" -c ") == 2  # the victim's, and one rival's
     assert not list((tmp_path / "cache").glob("*.work-*"))
+
+
+def answer(folder, **environment):
+    environment["EMBEDLAB_CACHE"] = str(folder / "cache")
+    process = start([sys.executable, "-c", BUILD], folder, env=environment)
+    return (*process.communicate(timeout=300), process.returncode)
+
+
+def test_damaged_files_in_the_cache_are_built_again(tmp_path):
+    write_source(tmp_path)
+    assert answer(tmp_path)[0] == "42\n"
+    (library,), (compiled,) = (tmp_path.glob(f"cache/{name}") for name in ("*.so", "objects/*.o"))
+    os.truncate(library, 4096)
+    compiled.write_bytes(bytes(compiled.stat().st_size))  # a crash can also leave the right size, of zeros
+    output, errors, code = answer(tmp_path, PATH=str(tmp_path), CXX="")
+    assert code == 1 and "is damaged" in errors and "BuildError" in errors
+    output, errors, _ = answer(tmp_path)
+    assert output == "42\n" and "is damaged" in errors and "1 of 1 files" in errors
+
+
+def test_a_file_reaches_the_disk_before_it_has_its_name(tmp_path, monkeypatch):
+    draft, target, synced = tmp_path / "draft", tmp_path / "library.so", []
+    draft.write_bytes(b"code")
+    monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, target.exists())))
+    _cached_files.keep(draft, target)
+    assert (target.stat().st_ino, False) in synced and _cached_files.is_whole(target)
