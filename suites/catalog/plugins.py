@@ -3,6 +3,7 @@
 import sys
 import traceback
 from collections.abc import Iterable
+from contextlib import chdir, nullcontext
 from dataclasses import replace
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -14,15 +15,19 @@ from suites.model.measurement import BASELINE
 _loaded: set[Path] = set()
 
 
-def load(paths: Iterable[str | Path] | None) -> None:
-    """Run each file once in this process."""
-    for given in paths or ():
-        path = Path(given).expanduser().resolve()
+def load(paths: Iterable[str | Path] | None, may_move: bool = False) -> None:
+    """Run each file once in this process.
+
+    A file's `os.chdir` is undone, as it would move every relative path that the user gave. With `may_move`
+    it stands, for a process that has no such path left to use.
+    """
+    for path in [Path(given).expanduser().resolve() for given in paths or ()]:
         if path in _loaded:
             continue
         registry.load()  # first, so that a clash of names is the plug-in's error
         before = _registered()
-        _run(path)
+        with nullcontext() if may_move else chdir("."):
+            _run(path)
         _admit(f"--plugin {path}", _registered() - before)
         _loaded.add(path)
 
