@@ -1,7 +1,8 @@
 """python -m suites.compare"""
 
-from suites.cli.compare import main
-from suites.cli.main import exit_with
+from suites.cli.main import start
 
 if __name__ == "__main__":
-    exit_with(main)
+    start("compare")
+else:
+    from suites.cli.compare import main as main

@@ -1,7 +1,8 @@
 """python -m suites.doctor"""
 
-from suites.cli.doctor import main
-from suites.cli.main import exit_with
+from suites.cli.main import start
 
 if __name__ == "__main__":
-    exit_with(main)
+    start("doctor")
+else:
+    from suites.cli.doctor import main as main

@@ -1,7 +1,8 @@
 """python -m suites.run"""
 
-from suites.cli.main import exit_with
-from suites.cli.run import main
+from suites.cli.main import start
 
 if __name__ == "__main__":
-    exit_with(main)
+    start("run")
+else:
+    from suites.cli.run import main as main

@@ -1,10 +1,10 @@
 """The `embedlab` console command. Unlike `python -m`, it looks for no module in the current folder."""
 
-import argparse
 import signal
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from types import FrameType
 from typing import NoReturn
 
 _COMMANDS = {
@@ -13,18 +13,54 @@ _COMMANDS = {
     "dashboard": ("dashboard.__main__", "browse stored results"),
     "doctor": ("suites.cli.doctor", "say what this machine lacks"),
 }
+_STOPS = (signal.SIGINT, signal.SIGTERM)  # a cancelled job cleans up too
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    """Wait for an import to end, unless asked twice: cut short, torch may abort or lose the interrupt."""
+    while frame and frame.f_code.co_name != "_find_and_load":
+        frame = frame.f_back
+    if frame and (number == signal.SIGALRM or signal.getsignal(signal.SIGALRM) is not _interrupt):
+        signal.signal(signal.SIGALRM, _interrupt)
+        signal.setitimer(signal.ITIMER_REAL, 0.002)
+    else:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        raise KeyboardInterrupt
 
 
 def exit_with(command: Callable[[], int]) -> NoReturn:
-    for number in (signal.SIGINT, signal.SIGTERM):  # a cancelled job cleans up too
-        signal.signal(number, signal.default_int_handler)
-    sys.exit(command())
+    """Whatever is slow to import must be imported inside `command`, or Ctrl-C prints a traceback."""
+    try:
+        try:
+            for number in _STOPS:
+                signal.signal(number, _interrupt)
+            code = command()
+        finally:
+            waiting, _ = signal.setitimer(signal.ITIMER_REAL, 0)
+            for number in _STOPS:  # Python's own shutdown would print a traceback too
+                signal.signal(number, signal.SIG_DFL)
+            if waiting:
+                raise KeyboardInterrupt
+    except KeyboardInterrupt:
+        print("Interrupted.", file=sys.stderr)
+        code = 130
+    sys.exit(code)
 
 
-def main() -> NoReturn:
+def start(name: str) -> NoReturn:
+    exit_with(lambda: import_module(_COMMANDS[name][0]).main())
+
+
+def _run_named_command() -> int:
+    import argparse
+
     parser = argparse.ArgumentParser(prog="embedlab", epilog="Each command has its own --help.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, (_, purpose) in _COMMANDS.items():
         commands.add_parser(name, help=purpose)
     name = parser.parse_args(sys.argv[1:2]).command
-    exit_with(lambda: import_module(_COMMANDS[name][0]).main(sys.argv[2:], f"embedlab {name}"))
+    return import_module(_COMMANDS[name][0]).main(sys.argv[2:], f"embedlab {name}")
+
+
+def main() -> NoReturn:
+    exit_with(_run_named_command)
