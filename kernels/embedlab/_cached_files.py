@@ -1,4 +1,4 @@
-"""Files of the build cache. Each has its checksum beside it, since loading a cut library kills the process."""
+"""Files of the build cache. Each has a checksum beside it: loading a cut library kills the process."""
 
 import hashlib
 import os

@@ -33,14 +33,23 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--zipf", type=non_negative_float, metavar="S", help="skew (default: 0, uniform)")
 
     add = parser.add_argument_group("your data", "Columns and tables go by name, or from 0.").add_argument
-    formats = ".npy, .npz, .pt, .pt.gz, .bin, parquet, CSV or TSV"
-    add("--trace", metavar="FILE", help=f"indices from {formats}, up to {traces.MAX_BYTES >> 30} GiB")
+    formats = ".npy, .npz, .pt, .pt.gz, .bin, .mtx, Parquet, Arrow, JSON, JSON Lines, CSV or TSV"
+    add("--trace", metavar="FILE", help=f"indices from {formats}")
+    bare = f"of bare tokens: {', '.join(traces.DTYPES)} (default: uint16 for a .bin that does not say)"
+    add("--trace-dtype", type=str.lower, choices=traces.DTYPES, metavar="TYPE", help=bare)
     add("--table", help="which table of a recording or a dlrm_datasets file")
-    add("--index-column", metavar="COLUMN", help="the ids to look up")
+    add("--index-column", metavar="COLUMN", help="the ids; in text, N: makes a bag of the cells from N on")
+    add("--list-separator", type=_separator, metavar="TEXT", help="split each cell of ids here into a bag")
     add("--bag-column", metavar="COLUMN", help="rows with the same value here form a bag")
     add("--weight-column", metavar="COLUMN", help="per-sample weights")
-    add("--remap", action="store_true", help="pack sparse or non-numeric ids into 0..N-1")
+    add("--remap", action="store_true", help="pack sparse, negative or non-numeric ids into 0..N-1")
     return parser
+
+
+def _separator(text: str) -> str:
+    if not text:
+        raise ArgumentTypeError("expected the text between two ids, such as ' ' or '|'")
+    return {"\\t": "\t", "tab": "\t", "space": " "}.get(text, text)
 
 
 def positive_int(text: str) -> int:

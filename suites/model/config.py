@@ -9,7 +9,8 @@ Say = Callable[[str], object]  # how the layers below the commands tell the user
 
 ALLOCATORS = ("retained", "system")
 DEFAULT_THRESHOLD = 0.03
-TRACE_FLAGS = ("trace", "table", "index_column", "bag_column", "weight_column", "remap")
+_COLUMN_FLAGS = ("index_column", "bag_column", "weight_column")
+TRACE_FLAGS = ("trace", "table", *_COLUMN_FLAGS, "remap", "trace_dtype", "list_separator")
 SHAPE_FLAGS = ("rows", "dim", "lookups", "bag_size", "zipf")
 
 
@@ -44,6 +45,8 @@ class Selection:
     bag_column: str | None = None
     weight_column: str | None = None
     remap: bool = False
+    trace_dtype: str | None = None
+    list_separator: str | None = None
     device: str = "auto"
 
     def keeps(self, suite: str, case: str, impl: str | None = None, dtype: str | None = None) -> bool:

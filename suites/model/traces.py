@@ -16,6 +16,8 @@ class Source:
     bag_column: str | None = None
     weight_column: str | None = None
     remap: bool = False
+    trace_dtype: str | None = None
+    list_separator: str | None = None
 
     @property
     def columns(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 
-from suites.inputs import custom, traces
+from suites.inputs import custom
 from suites.inputs.traces import TraceError
 from suites.model.errors import UsageError
 from tests.suite.helpers import config
@@ -154,7 +154,6 @@ def test_pickled_code_never_runs(tmp_path, name):
     [
         (b"", 0, "empty"),
         (b"version https://git-lfs.github.com/spec/v1\n", 130, "git lfs pull"),
-        (b"", traces.MAX_BYTES + 2, "limit of 16 GiB"),
     ],
 )
 def test_refused_unread(tmp_path, name, content, size, message):
@@ -165,11 +164,10 @@ def test_refused_unread(tmp_path, name, content, size, message):
     path.unlink()
 
 
-@pytest.mark.parametrize("name", ["a.npz", "a.pt.gz"])
-def test_the_limit_holds_for_the_unpacked_size(tmp_path, monkeypatch, name):
-    monkeypatch.setattr("suites.traces.trace.MAX_BYTES", 100_000)
-    with pytest.raises(TraceError, match="unpacked file is over the limit"):
-        read(write(tmp_path / name, np.zeros(100_000, np.int64)))
+def test_the_limit_holds_for_the_unpacked_size(tmp_path, monkeypatch):
+    monkeypatch.setattr("suites.inputs.traces.torch_files.MAX_BYTES", 100_000)
+    with pytest.raises(TraceError, match="over the limit"):
+        read(write(tmp_path / "a.pt.gz", np.zeros(100_000, np.int64)))
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.npz", "a.bin"])

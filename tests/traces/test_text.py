@@ -32,23 +32,28 @@ SAVED = {
     "floats": CLEAN.replace(",30,", ",30.0,", 1).replace("7,2", "7.0,2.000e+00"),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.split()),
     "closing separators": CLEAN.replace("\n", ",\n"),
+    "quoted commas": "".join(f'{line},"a, ""b"""\n' for line in CLEAN.split()),
+    "quoted line breaks": HEADER.replace("\n", ",note\n") + BODY.replace("\n", ', "a\nb"\n'),
+    "export details": "Exported:,today,\nBy:,me,\n" + CLEAN,
+    "group names": "Who,,What\n" + CLEAN,
     "no final newline": CLEAN.strip(),
 }
-
-
-@pytest.fixture
-def save(tmp_path):
-    def write(content, name="trace.csv"):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tmp_path / name
-
-    return write
 
 
 @pytest.mark.parametrize("columns", [BY_NAME, BY_NUMBER], ids=["names", "numbers"])
 @pytest.mark.parametrize("form", SAVED)
 def test_every_way_of_saving_gives_the_same_lookups(save, form, columns):
     assert contents(read(save(SAVED[form]), **columns)) == EXPECTED
+
+
+@pytest.mark.parametrize("form", ["clean", "blank rows", "quoted commas", "quoted line breaks"])
+def test_rows_and_line_numbers_survive_the_ends_of_blocks(save, monkeypatch, form):
+    monkeypatch.setattr("suites.inputs.traces.text._BLOCK", 45)
+    header, marker, body = SAVED[form].partition("7,30")
+    text = header + (marker + body) * 20
+    assert len(read(save(text), **BY_NAME).indices) == 80
+    with pytest.raises(TraceError, match=f"line {text.count(chr(10)) + 1} has 2 columns"):
+        read(save(text + "9,4\n"), **BY_NAME)
 
 
 @pytest.mark.parametrize("title", ["", "Ratings\n", "Ratings\t\t\n\t\t\n"])
@@ -63,7 +68,9 @@ def test_gzip(save):
         read(save(packed[:-12], "a.csv.gz"), **BY_NAME)
 
 
-@pytest.mark.parametrize("text", ["5\n0\n5\n", "token\n5\n0\n5\n", "token,\n5,\n0,\n5,\n"])
+@pytest.mark.parametrize(
+    "text", ["5\n0\n5\n", "token\n5\n0\n5\n", "token,\n5,\n0,\n5,\n", "Ids\n\nC20\n5\n0\n5\n"]
+)
 def test_one_column_needs_no_flag(save, text):
     assert contents(read(save(text))) == ([5, 0, 5], None, None)
 
@@ -109,13 +116,12 @@ def test_a_line_break_in_the_first_row(save):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("9,-4,1\n", "id '-4' is negative"),
         ("9,4.5,1\n", "id '4.5' is fractional"),
         ('9,"1,000",1\n', "thousands separator"),
         ("9,1.23457E+15,1\n", "lost digits"),
         ("9,#DIV/0!,1\n", "not a number"),
         ("Total,1162,11\n", "bag 'Total'"),
-        (",4,1\n", "bag '' is missing"),
+        (",4,1\n", "bag is missing"),
         ("9,4,\n", "weight is missing"),
         ("9,4,1e99\n", "not a finite"),
         ('9,4,"1,500"\n', "decimal comma or a thousands separator"),

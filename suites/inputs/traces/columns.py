@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from suites.inputs.traces.trace import TraceError
+from suites.model.config import flag
 from suites.model.traces import Source
 
 
@@ -16,32 +17,28 @@ def listing(names: Sequence[str], most: int = 12) -> str:
     return ", ".join(shown) + (f" ... {len(names) - 1}" if len(names) > most else "")
 
 
-def find(flag: str, wanted: str, names: Sequence[str]) -> int:
+def find(option: str, wanted: str, names: Sequence[str]) -> int:
     if wanted.isdecimal():
         found = [int(wanted)] if int(wanted) < len(names) else []
     else:
         found = [i for i, name in enumerate(names) if name == wanted]
         found = found or [i for i, name in enumerate(names) if name and fold(name) == fold(wanted)]
     if not found:
-        raise TraceError(f"{flag} {wanted!r} is not in the file, which has {listing(names)}")
+        raise TraceError(f"{option} {wanted!r} is not in the file, which has {listing(names)}")
     if len(found) > 1:
-        raise TraceError(f"{flag} {wanted!r} matches numbers {found[0]} and {found[1]}; give the number")
+        raise TraceError(f"{option} {wanted!r} matches numbers {found[0]} and {found[1]}; give the number")
     return found[0]
 
 
-def choose(source: Source, names: Sequence[str]) -> dict[str, int]:
+def choose(wanted: dict[str, str], names: Sequence[str], hint: str = "") -> dict[str, int]:
     """The position of each role's column."""
-    columns = source.columns
-    if "index" not in columns and len(names) != 1:
-        raise TraceError(f"say which column holds the ids with --index-column: {listing(names)}")
-    return {role: find(f"--{role}-column", name, names) for role, name in ({"index": "0"} | columns).items()}
+    if "index" not in wanted and len(names) != 1:
+        raise TraceError(f"say which column holds the ids with --index-column: {listing(names)}{hint}")
+    return {role: find(f"--{role}-column", name, names) for role, name in ({"index": "0"} | wanted).items()}
 
 
-def refuse_columns(source: Source, what: str) -> None:
-    for role in source.columns:
-        raise TraceError(f"--{role}-column does not apply to {what}")
-
-
-def refuse_table(source: Source) -> None:
-    if source.table is not None:
-        raise TraceError("--table does not apply: the file holds one table's lookups")
+def refuse(source: Source, what: str, *options: str) -> None:
+    """Refuse these flags if they were given; by default, those that choose columns."""
+    for name in options or ("index_column", "bag_column", "weight_column"):
+        if getattr(source, name) is not None:
+            raise TraceError(f"{flag(name)} does not apply to {what}; leave it out")

@@ -2,18 +2,29 @@
 
 import csv
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import compress, pairwise, takewhile, zip_longest
 
+from suites.inputs.traces.cells import ERROR, NO_PAIRS, NO_VALUE, NUMBER, PAIR
 from suites.inputs.traces.columns import fold
 from suites.inputs.traces.trace import TraceError
-from suites.inputs.traces.values import HASH, NO_VALUE, NUMBER
+from suites.model.traces import Source
 
+COMMENT = r"\s*([#%]+(\s|$)|%%|```|sep=.$)"  # but #tag and #N/A are cells
 # Ties go to the first: commas also mark decimals, and spaces pad any other separator.
 _SEPARATORS = ("\t", "::", ";", "|", ",", " ")
-_COMMENT = re.compile(r"\s*([#%]+(\s|$)|%%|```|sep=.$)")  # but #tag and #N/A are cells
+_is_comment = re.compile(COMMENT).match
+_is_value = re.compile(rf"(?i)\s*({NUMBER}|{NO_VALUE}|{ERROR}|(0x)?[0-9a-f]{{8,}})\s*").fullmatch
+_is_list = re.compile(r"\s*[\[(]?\s*\d+([\s,;|^]+\d+)*[\])]?\s*").fullmatch
+_is_libsvm = re.compile(rf"[-+\d.,]*( +qid:\d+)?( +(?!\d\d:[0-5]\d\b){PAIR})+\s*(#.*\s*)?").fullmatch
+_is_name = re.compile(
+    r"(?i:(\w+[_ ])?(id|user|item|token|word|tag|name|source|target)s?)|[a-z]+I[dD]"
+).fullmatch
+_SAMPLED = 256  # cells of a row
 
 Row = tuple[int, list[str]]
 
@@ -23,21 +34,22 @@ class Layout:
     separator: str
     names: list[str]  # one per column; empty without a header
     first_line: int  # where the data starts, from 1
+    ragged: str  # advice, if the lines look like bags
+    notes: list[str]
 
 
-def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
-    """Each row that holds anything, with its line number."""
-    lines = ("" if _COMMENT.match(line) else line for line in lines)
+def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[tuple[int, list[str], int]]:
+    """Each row that holds anything, between its line number and that of the line after it."""
+    lines = ("" if _is_comment(line) else line for line in lines)
     if separator == "::":
         lines, separator = (line.replace("::", "\x1f") for line in lines), "\x1f"
     elif separator == " ":
         lines = (line.strip().replace("\t", " ") for line in lines)
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = first_line
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), first_line
     try:
         for cells in reader:
             if "".join(cells).strip():
-                yield line, cells
+                yield line, cells, first_line + reader.line_num
             line = first_line + reader.line_num
     except csv.Error as error:
         raise TraceError(f"line {line}: broken quoting or a truncated file ({error})") from error
@@ -45,82 +57,126 @@ def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[
 
 def _split(head: list[str], separator: str) -> list[Row]:
     with suppress(TraceError):
-        return list(rows(head, separator))
-    # Line by line, because a title or a wrong separator may leave a quote open.
-    found: list[Row] = []
+        return [row[:2] for row in rows(head, separator)]
+    found: list[Row] = []  # line by line, because a title or a wrong separator may leave a quote open
     for number, line in enumerate(head, 1):
         with suppress(TraceError):
-            found.extend(rows([line], separator, number))
+            found.extend(row[:2] for row in rows([line], separator, number))
     return found
 
 
-def _is_value(cell: str) -> bool:
-    cell = cell.strip()
-    return bool(
-        NUMBER.fullmatch(cell) or NO_VALUE.fullmatch(cell) or (len(cell) >= 8 and HASH.fullmatch(cell))
-    )
+def _kind(cell: str) -> str:
+    """v for a value, c for a code such as A1, w for words, and a space for an empty cell."""
+    if _is_value(cell) or _is_list(cell):
+        return "v"
+    if re.search(r"\d", cell) and not re.search(r"\b[^\W\d]{3,}:? ", cell):
+        return "c"
+    return "w" if cell.strip() else " "
 
 
 def _width(table: list[Row]) -> int:
     """The usual number of cells. Later rows win a tie, since titles come first."""
-    counts = Counter(len(cells) for _, cells in reversed(table))
-    return counts.most_common(1)[0][0] if counts else 0
+    return Counter(len(cells) for _, cells in reversed(table)).most_common(1)[0][0] if table else 0
 
 
-def _fit(table: list[Row]) -> tuple[bool, bool]:
-    """Whether a separator splits most rows alike, and whether that sets values free."""
-    width = _width(table)
-    alike = [cells for _, cells in table if len(cells) == width]
-    splits = width > 1 and 2 * len(alike) >= len(table)
-    return splits, splits and 2 * sum(any(map(_is_value, cells)) for cells in alike) >= len(alike)
+def _fit(table: list[Row], bags: bool) -> tuple[bool, float]:
+    """Whether a separator splits most rows alike (or any, if they are bags), and whether it frees values."""
+    width, valued = _width(table), [[bool(_is_value(c)) for c in cells[:_SAMPLED]] for _, cells in table]
+    alike = [any(row) for row, (_, cells) in zip(valued, table, strict=True) if len(cells) == width]
+    if not bags and width > 1 and 2 * len(alike) >= len(table):
+        return True, 2 * sum(alike) >= len(alike)
+    share = sum(map(sum, valued)) / max(1, sum(map(len, valued)))
+    return bags and any(len(row) > 1 for row in valued), share if share > 0.5 else 0
 
 
-def _named_header(head: list[str], separator: str, wanted: list[str]) -> Row | None:
-    """The first line with every wanted name. Edge lists keep theirs in a comment."""
-    for number, cells in _split([line.lstrip("#% ") for line in head], separator):
-        if {fold(name) for name in wanted} <= {fold(cell) for cell in cells}:
-            return number, cells
+def _header(table: list[Row], source: Source, bags: bool) -> tuple[list[str], int]:
+    """The names, if there are any, and the first row of data. Only rows unlike the data are left out."""
+    lines, cells = zip(*table, strict=True)
+    kinds, width = ["".join(map(_kind, row[:_SAMPLED])) for row in cells], _width(table)
+    columns = ["".join(column) for column in zip_longest(*kinds, fillvalue=" ")]
+    numeric = [0 < 2 * c.count("v") >= len(c) - c.count(" ") for c in columns]
+    coded = [bool(re.fullmatch("[w ]+(v|c *[cv])[cv ]*", column)) for column in columns]
+    gap = [after > line + 1 for line, after in pairwise(lines)] + [False]
+
+    def unlike(i: int) -> bool:  # a name above numbers, or a word above codes
+        row = kinds[i]
+        return any(k in "cw" and (numeric[j] or (coded[j] and "c" not in row)) for j, k in enumerate(row))
+
+    def whole(i: int) -> bool:  # no title, even one padded with separators
+        filled = width == 1 or bool(kinds[i][1:].strip())
+        return set(kinds[i]) == {"v"} or (len(cells[i]) == width and ("v" in kinds[i] or filled))
+
+    first = next(filter(whole, range(len(table))), 0)
+    labels = list(takewhile(lambda i: "v" not in kinds[i] and unlike(i), range(first, len(table))))
+    by_pandas = cells[first] == ["", *map(str, range(width - 1))] and " " not in columns[0][first + 1 :]
+    if not labels and (by_pandas or ("v" not in kinds[first] and any(map(_is_name, cells[first])))):
+        return cells[first], first + 1
+    if not labels:
+        short = [len(cells[i]) != width and "v" not in kinds[i] and not bags for i in range(first)]
+        return [""] * width, max((i + 1 for i in range(first) if short[i] or gap[i] or unlike(i)), default=0)
+    while len(labels) > 1:  # pass the titles
+        i = labels[0]
+        phrase = ": " in f"{cells[i][0]} " or (width == 1 and len(cells[i][0].split()) > 2)
+        two_rows = len(labels) == 2 and sum(numeric) > 1 and not source.remap and "c" not in kinds[i + 1]
+        if not (phrase or two_rows or (gap[i] and not all(gap[i:-1])) or " " in kinds[i][1:-1]):
+            break
+        labels.pop(0)
+    (top, *more), column = labels, source.columns.get("index", "0").rstrip(":")
+    if "w" in kinds[top]:  # words above codes are a header, and the codes are data
+        doubts = [i for i in more if "c" not in kinds[i]][:1]
+    else:
+        mixed = all("c" in c[top + 1 :] for c in compress(columns, numeric))
+        doubts = [top] * (mixed or bool(more))
+    for i in doubts:
+        name = {str(j): cell.strip() for j, cell in enumerate(cells[top])}.get(column, cells[top][0])
+        raise TraceError(
+            f"line {lines[i]} may be data or a header. If line {lines[top]} is the header, use --index-column "
+            f"{shlex.quote(name + ':' * bags)}; if another is, give the name there; if none is, add one"
+        )
+    return cells[top], top + 1
+
+
+def _advice_for_bags(data: list[list[str]]) -> str:
+    """Lines of several lengths that hold one kind of thing."""
+    sizes = Counter(sum(bool(cell.strip()) for cell in row) for row in data if row[0].strip())
+    others = len(data) - max(Counter(map(len, data)).values(), default=0)
+    kinds = {_kind(cell) == "v" for row in data for cell in row[1:_SAMPLED] if cell.strip()}
+    if len(sizes) < 2 or len(kinds) > 1 or not (others > 1 or 3 * others >= len(data)):
+        return ""
+    if len({row[0] for row in data}) == len(data):
+        return (
+            "if each is a key and then its bag, use --index-column 1: (or 0: if the first cell is an id too)"
+        )
+    return "if each is a bag, use --index-column 0: (or 1: if the first cell is a key, such as a user)"
+
+
+def _named_header(head: list[str], separators: list[str], source: Source) -> tuple[str, Row] | None:
+    """The first line with every name that the user gave. Edge lists keep theirs in a comment."""
+    wanted = {fold(name).rstrip(":") for name in source.columns.values() if not name.rstrip(":").isdecimal()}
+    for separator in separators if wanted else ():
+        for row in _split([line.lstrip("#% ") for line in head], separator):
+            if wanted <= {fold(cell).rstrip(":") for cell in row[1]}:
+                return separator, row
     return None
 
 
-def _first_data_row(table: list[Row]) -> int:
-    width = _width(table)
-    valued = [any(map(_is_value, cells)) for _, cells in table]
-    if 2 * sum(valued) < len(table):  # all text: nothing tells a header from data
-        return next(i for i, (_, cells) in enumerate(table) if len(cells) == width)
-    # A first row of the wrong width is still data, to be refused, if it holds nothing but values.
-    return next(
-        (
-            i
-            for i, (_, cells) in enumerate(table)
-            if (valued[i] and len(cells) == width) or all(map(_is_value, cells))
-        ),
-        0,
-    )
-
-
-def _layout(separator: str, names: list[str], first_line: int, table: list[Row]) -> Layout:
-    """A separator at the end of every line makes no column."""
-    names = [name.strip() for name in names]
-    data = [cells for number, cells in table if number >= first_line]
-    if len(names) == 2 and not names[1] and not any("".join(cells[1:]).strip() for cells in data):
-        names.pop()
-    return Layout(separator, names, first_line)
-
-
-def detect(head: list[str], wanted: list[str]) -> Layout:
-    """`wanted` are the column names that the user gave."""
+def detect(head: list[str], source: Source) -> Layout:
+    if 2 * sum(bool(_is_libsvm(line)) for line in head) >= sum(line[0] not in "#\n" for line in head) > 0:
+        raise TraceError(NO_PAIRS)
+    bags = source.columns.get("index", "").endswith(":")
     tables = {separator: _split(head, separator) for separator in _SEPARATORS}
-    ranked = sorted(_SEPARATORS, key=lambda separator: _fit(tables[separator]), reverse=True)
-    for separator in ranked if wanted else ():
-        if header := _named_header(head, separator, wanted):
-            return _layout(separator, header[1], header[0] + 1, tables[separator])
-    separator, table = ranked[0], tables[ranked[0]]
-    if not table:
+    inner = None if '"' in "".join(head) else source.list_separator  # only quotes let it split lines too
+    ranked = sorted(tables, key=lambda s: (s != inner, _fit(tables[s], bags)), reverse=True)
+    named = _named_header(head, ranked, source)
+    if not (table := tables[separator := named[0] if named else ranked[0]]):
         raise TraceError("the file holds no rows")
-    start = _first_data_row(table)
-    names = [""] * _width(table)
-    above = table[start - 1][1] if start else []
-    if len(above) == len(names) and all(name.strip() for name in above[1:-1]):
-        names = above
-    return _layout(separator, names, table[start][0], table)
+    if named:
+        names, start = named[1][1], sum(line <= named[1][0] for line, _ in table)
+    else:
+        names, start = _header(table, source, bags)
+    names, data = [name.strip() for name in names], [cells for _, cells in table[start:]]
+    if len(names) == 2 and not names[1] and not any("".join(cells[1:]).strip() for cells in data):
+        names.pop()  # a separator at the end of every line makes no column
+    unsure = not any(names) and not bags and all(_kind(cell) != "v" for row in data[:1] for cell in row)
+    notes = ["no header assumed; if there is one, give --index-column its name"] * unsure
+    return Layout(separator, names, table[start][0] if data else len(head) + 1, _advice_for_bags(data), notes)

@@ -1,171 +1,155 @@
 """From cells, as numbers or as text, to ids, bag numbers and weights."""
 
 import re
-import unicodedata
+from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
-from typing import NoReturn
+from fractions import Fraction
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from suites.inputs.traces.trace import Raw, TraceError
+from suites.inputs.traces.cells import GROUPED, NO_PAIRS, NUMBER, PAIR, Texts, replace, where
+from suites.inputs.traces.trace import Cells, Raw, TraceError
 
-NUMBER = re.compile(r"[+\-\u2212]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
-HASH = re.compile(r"(0x)?[0-9a-f]+", re.IGNORECASE)
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,'\u2019 ]\d{3})+(\.\d*)?|[1-9]\d{0,2}(\.\d{3}){2,}")
-NO_VALUE = re.compile(r"#?n/?a|<na>|nan|null|none|\\n", re.IGNORECASE)
-_INT64_MAX = 2**63 - 1
-
-
-class _Distinct:
-    """A column as its distinct values, so that each is parsed once."""
-
-    def __init__(self, cells: np.ndarray, raw: Raw, role: str) -> None:
-        self.codes, values = pd.factorize(cells.astype(object), use_na_sentinel=False)
-        self.texts = [_text(value) for value in values]
-        self._raw, self._role = raw, role
-
-    def place(self, code: int) -> str:
-        return self._raw.place(int(np.argmax(self.codes == code)))
-
-    def refuse(self, code: int, problem: str) -> NoReturn:
-        raise TraceError(f"{self.place(code)}: {self._role} {self.texts[code][:60]!r} {problem}")
-
-    def first_non_number(self) -> int | None:
-        odd = (code for code, text in enumerate(self.texts) if not _numeric(text) and not _missing(text))
-        return next(odd, None)
-
-    def text_keys(self) -> list[tuple[str, str] | None]:
-        """Keys whose order ignores letter case. Only hex digits are equal in either case."""
-        if all(HASH.fullmatch(text) or _missing(text) for text in self.texts):
-            return [None if _missing(text) else (text.lower(), "") for text in self.texts]
-        self._refuse_stray()
-        spellings: dict[str, str] = {}
-        for text in self.texts:
-            if (other := spellings.setdefault(text.casefold(), text)) != text:
-                self._raw.notes.append(f"letter case tells {self._role} {other[:20]!r} from {text[:20]!r}")
-                break
-        return [(text.casefold(), text) if text else None for text in self.texts]
-
-    def _refuse_stray(self) -> None:
-        """One word among numbers is a total, a unit or a typing error, not a name."""
-        words = np.array([not _numeric(text) and not _missing(text) for text in self.texts])
-        if words[self.codes].sum() == 1 and len(self.texts) > 2:
-            self.refuse(int(words.argmax()), "is the only one that is not a number; fix or remove that row")
-
-    def ranks(self, keys: list) -> np.ndarray:
-        """Each cell's place among the sorted keys, or -1 without a key."""
-        rank = {key: place for place, key in enumerate(sorted({key for key in keys if key is not None}))}
-        return np.array([rank.get(key, -1) for key in keys], np.int64)[self.codes]
+_LIST = r"[a-z_]*\d+([\s,;|^]+[a-z_]*\d+)+[,;|]?|\[\s*(\d+|\d+[ ,].*|'.*)?\]"
 
 
-def _text(value: object) -> str:
-    if isinstance(value, bytes):
-        value = value.decode(errors="backslashreplace")
-    return "" if value is None or value != value else unicodedata.normalize("NFKC", str(value)).strip()
-
-
-def _missing(text: str) -> bool:
-    return not text or bool(NO_VALUE.fullmatch(text))
-
-
-def _numeric(text: str) -> bool:
-    return bool(NUMBER.fullmatch(text) or _GROUPED.fullmatch(text))
+def _arrow(cells: Cells, role: str) -> pa.ChunkedArray:
+    """As integers, floats or text."""
+    if isinstance(cells, np.ndarray):
+        if cells.dtype.kind not in "biufSUM":
+            raise TraceError(f"the {role}s are {cells.dtype}, not real numbers or text")
+        cells = pa.chunked_array([cells.astype(cells.dtype.newbyteorder("="), copy=False)])
+    if pa.types.is_dictionary(cells.type):
+        cells = cells.cast(cells.type.value_type)
+    if pa.types.is_nested(cells.type) or (role == "id" and cells.type == pa.bool_()):
+        raise TraceError(f"the {role}s are {cells.type}; they must be numbers or text, or lists of those")
+    if pa.types.is_floating(cells.type) or (role == "weight" and cells.type == pa.bool_()):
+        cells = cells.cast(pa.float64())  # beside nulls, NaN is one more
+        return pc.if_else(pc.is_nan(cells), None, cells) if cells.null_count else cells
+    if "binary" in str(cells.type) or "uuid" in str(cells.type):
+        texts = [c and c.decode(errors="backslashreplace") for c in cells.cast(pa.binary()).to_pylist()]
+        return pa.chunked_array([texts], pa.string())
+    return cells if pa.types.is_integer(cells.type) else cells.cast(pa.string())
 
 
 def _decimal(text: str) -> Decimal:
     return Decimal(text.replace(",", ".").replace("\u2212", "-"))
 
 
-def _whole(column: _Distinct, code: int) -> int | None:
-    text = column.texts[code]
-    if _missing(text):
-        return None
-    if _GROUPED.fullmatch(text):
-        column.refuse(code, "has a thousands separator or a fraction; save the ids as plain digits")
-    value = _decimal(text)
-    if value < 0:
-        column.refuse(code, "is negative")
-    if value != value.to_integral_value():
-        column.refuse(code, "is fractional, not a whole number")
-    if value >= 10**11 and int(value.as_tuple().exponent) > 0:
-        column.refuse(code, "has lost digits, as in a spreadsheet; save the ids as plain digits")
-    return int(value)
+def _list_advice(text: str) -> str:
+    mark = next((mark for mark in "|;^, " if mark in text), "," if text.startswith("[") else "")
+    return mark and f"; if a cell lists several ids, add --list-separator '{mark}'"
 
 
-def _ids_from_text(raw: Raw, remap: bool) -> np.ndarray:
-    column = _Distinct(raw.ids, raw, "id")
-    odd = column.first_non_number()
-    if odd is not None:
-        if not remap:
-            column.refuse(odd, "is not a number; if the ids are hashes or names, add --remap")
-        raw.notes.append(f"ids taken as text, since {column.place(odd)} has {column.texts[odd][:20]!r}")
-        return column.ranks(column.text_keys())
-    numbers = [_whole(column, code) for code in range(len(column.texts))]
-    if remap:
-        return column.ranks(numbers)
-    for code, number in enumerate(numbers):
-        if number is not None and number > _INT64_MAX:
-            column.refuse(code, "does not fit in 64 bits; add --remap")
-    return np.array([-1 if number is None else number for number in numbers], np.int64)[column.codes]
+def _digits(column: Texts, text: str) -> str:
+    if re.fullmatch(GROUPED, text):
+        column.refuse(text, "has a thousands separator or a fraction; save plain digits" + _list_advice(text))
+    if (value := _decimal(text)) != value.to_integral_value():
+        column.refuse(text, "is fractional, not a whole number" + _list_advice(text))
+    if abs(value) >= 10**11 and int(value.as_tuple().exponent) > 0:
+        column.refuse(text, "has lost digits, as in a spreadsheet; save the ids as plain digits")
+    return str(int(value))
 
 
-def whole_numbers(values: np.ndarray, raw: Raw, role: str) -> None:
-    """Refuse an array unless it holds non-negative whole numbers."""
+def _ids_from_numerals(column: Texts, remap: bool) -> pa.ChunkedArray:
+    digits = replace(column.present(), column.odd, lambda text: _digits(column, text))
+    for wide_enough in (pa.int64(), pa.uint64(), pa.decimal256(76))[: 2 + remap]:
+        with suppress(pa.ArrowInvalid):
+            return digits.cast(wide_enough)
+    if not remap:
+        column.refuse(max(column.texts.drop_null().to_pylist(), key=len), "is over 64 bits; add --remap")
+    return column.ranks(digits)
+
+
+def _ids_from_names(column: Texts, raw: Raw, remap: bool) -> pa.Array:
+    first, bagged = column.words[0].as_py(), raw.offsets is not None
+    if bagged or not remap:
+        column.refuse_any(where(column.words, rf"{PAIR}(\s+{PAIR})*"), f"is a pair, and {NO_PAIRS}")
+    if bagged:
+        column.refuse_any(where(column.words, r"[\[{].*[\]}]"), "is nested; a bag must hold single ids")
+        column.refuse_any(where(column.words, r"\.\.\."), "stands for ids that were not saved")
+    elif lists := where(column.words, _LIST)[:99].to_pylist():
+        column.refuse(text := max(lists, key=len), "is not one id" + _list_advice(text))
+    names = column.names()
+    if not remap:
+        also = "".join(map(_list_advice, where(column.words, ".*[|;^, ].*")[:1].to_pylist()))
+        column.refuse(first, f"is not a number{also}; if the ids are hashes or names, add --remap")
+    raw.notes.append(f"ids taken as text, since {column.place(first)} has {first[:20]!r}")
+    return column.ranks(names)
+
+
+def check_whole(values: np.ndarray, place: Callable[[int], str], role: str, signed: bool = False) -> None:
     if values.dtype.kind not in "iuf":
         raise TraceError(f"the {role}s are {values.dtype}, not numbers")
-    faults = {"is negative": values < 0}
+    advice = "; if it is a category, not padding, add --remap" * (role == "id")
+    faults = {} if signed else {f"is negative{advice}": values < 0}
     if values.dtype.kind == "f":
         faults["is not finite"] = ~np.isfinite(values)
         faults["is fractional, not a whole number"] = values != np.floor(values)
     for problem, found in faults.items():
         if found.any():
-            position = int(found.argmax())
-            raise TraceError(f"{raw.place(position)}: {role} {values[position]} {problem}")
+            raise TraceError(f"{place(int(found.argmax()))}: {role} {values[found.argmax()]} {problem}")
 
 
-def ids(raw: Raw, remap: bool) -> np.ndarray:
-    """The ids as int64, with -1 where a cell is empty. Remapping keeps their order."""
-    if raw.ids.dtype.kind in "OSU":
-        return _ids_from_text(raw, remap)
-    whole_numbers(raw.ids, raw, "id")
+def _ids(cells: pa.ChunkedArray, raw: Raw, remap: bool) -> np.ndarray:
+    if cells.type == pa.string():
+        column = Texts(cells, raw, "id")
+        cells = (
+            _ids_from_names(column, raw, remap) if len(column.words) else _ids_from_numerals(column, remap)
+        )
+    if not remap or pa.types.is_floating(cells.type):
+        check_whole(values := np.asarray(cells.fill_null(0)), raw.place, "id", signed=remap)
     if remap:
-        return np.unique(raw.ids, return_inverse=True)[1].astype(np.int64)
-    if int(raw.ids.max()) > _INT64_MAX:
-        raise TraceError(f"id {raw.ids.max()} does not fit in 64 bits; add --remap")
-    return raw.ids.astype(np.int64)
+        values = np.asarray(pc.rank(cells, tiebreaker="dense")) - 1
+    elif int(values.max()) >= 2**63:
+        raise TraceError(f"{raw.place(values.argmax())}: id {values.max()} is over 64 bits; add --remap")
+    values = values.astype(np.int64, copy=False)
+    return np.where(cells.is_null(), -1, values) if cells.null_count else values
 
 
-def bag_numbers(labels: np.ndarray, raw: Raw) -> np.ndarray:
-    """Each lookup's bag, numbered in order of first appearance."""
-    column = _Distinct(labels, raw, "bag")
-    keys: list
-    if all(NUMBER.fullmatch(text) or _missing(text) for text in column.texts):
-        keys = [None if _missing(text) else _decimal(text) for text in column.texts]
-    else:
-        keys = column.text_keys()
-    if None in keys:
-        column.refuse(keys.index(None), "is missing; every row needs its bag")
-    return pd.factorize(column.ranks(keys))[0]
+def _bags(cells: pa.ChunkedArray, raw: Raw) -> np.ndarray:
+    if cells.type == pa.string():
+        column = Texts(cells, raw, "bag")
+        if len(where(column.odd, NUMBER, False)):
+            cells = column.ranks(column.names())
+        else:  # 7, 07 and 7.0 are one bag
+            cells = replace(column.present(), column.odd, lambda text: str(Fraction(_decimal(text))))
+            try:
+                cells = cells.cast(pa.int64())
+            except pa.ArrowInvalid:
+                cells = column.ranks(pc.ascii_ltrim(cells, "0"))
+    if (missing := np.asarray(cells.is_null(nan_is_null=True))).any():
+        raise TraceError(f"{raw.place(missing.argmax())}: the bag is missing; every row needs one")
+    return pd.factorize(np.asarray(cells))[0].astype(np.int32)
 
 
-def _weights_from_text(cells: np.ndarray, raw: Raw) -> np.ndarray:
-    column = _Distinct(cells, raw, "weight")
-    commas = [code for code, text in enumerate(column.texts) if "," in text]
-    if commas and all(_GROUPED.fullmatch(column.texts[code].lstrip("+-")) for code in commas):
-        column.refuse(commas[0], "may have a decimal comma or a thousands separator; use a decimal point")
-    for code, text in enumerate(column.texts):
-        if not NUMBER.fullmatch(text) and not _missing(text):
-            column.refuse(code, "is not a plain number")
-    return np.array([np.nan if _missing(t) else float(_decimal(t)) for t in column.texts])[column.codes]
+def _weights(cells: pa.ChunkedArray, raw: Raw) -> np.ndarray:
+    with suppress(pa.ArrowInvalid):
+        return np.array(cells.cast(pa.float64(), safe=False).cast(pa.float32()))
+    column = Texts(cells, raw, "weight")
+    if not len(where(commas := where(column.odd, ".*,.*"), GROUPED, False)):
+        column.refuse_any(commas, "may have a decimal comma or a thousands separator; use a decimal point")
+    column.refuse_any(where(column.odd, NUMBER, False), "is not a plain number")
+    plain = pc.replace_substring(pc.replace_substring(column.present(), ",", "."), "\u2212", "-")
+    return np.array(plain.cast(pa.float64()).cast(pa.float32()))
 
 
-def weights(cells: np.ndarray, raw: Raw, needed: np.ndarray) -> np.ndarray:
-    """The weights as float32. Those of the `needed` lookups must be finite."""
-    if cells.dtype.kind not in "biufOSU":
-        raise TraceError(f"the weights are {cells.dtype}, not real numbers")
-    with np.errstate(over="ignore"):
-        values = (_weights_from_text(cells, raw) if cells.dtype.kind in "OSU" else cells).astype(np.float32)
-    if (bad := needed & ~np.isfinite(values)).any():
-        raise TraceError(f"{raw.place(int(bad.argmax()))}: the weight is missing or not a finite float32")
-    return values
+def _take(raw: Raw, name: str, role: str) -> pa.ChunkedArray:
+    """Moves a column out of `raw`, so that its text is freed as soon as it is parsed."""
+    pa.default_memory_pool().release_unused()
+    return _arrow(vars(raw).pop(name), role)
+
+
+def numbers(raw: Raw, remap: bool) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
+    """The ids, with -1 for an empty cell; their bags, numbered by first appearance; and their weights."""
+    ids = _ids(_take(raw, "ids", "id"), raw, remap)
+    bags = None if raw.bag_labels is None else _bags(_take(raw, "bag_labels", "bag"), raw)
+    weights = None if raw.weights is None else _weights(_take(raw, "weights", "weight"), raw)
+    pa.default_memory_pool().release_unused()
+    if weights is not None and (bad := (ids >= 0) & ~np.isfinite(weights)).any():
+        raise TraceError(f"{raw.place(bad.argmax())}: the weight is missing or not a finite float32")
+    return ids, bags, weights

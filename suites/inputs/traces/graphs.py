@@ -1,0 +1,43 @@
+"""Sparse matrices that SciPy must read whole. A row is a bag, and the values are weights."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from suites.inputs.traces import columns
+from suites.inputs.traces.trace import Raw, TraceError, check_bags, check_size
+from suites.model.traces import Source
+
+MAX_BYTES = 2**31
+_ENTRY_BYTES = 16  # a row, a column and a value
+
+
+def _rows_as_bags(matrix: Any, source: Source, limit: int, weighted: bool = True) -> Raw:
+    columns.refuse(source, "a sparse matrix", "table", "list_separator", "trace_dtype")
+    cut_short = matrix.nnz > limit
+    bags = int(np.partition(matrix.row, limit)[limit]) + 1 if cut_short else matrix.shape[0]
+    check_bags(bags)
+    kept = np.flatnonzero(matrix.row < bags)
+    kept = kept[np.lexsort((matrix.col[kept], matrix.row[kept]))][:limit]
+    offsets = np.append(0, np.cumsum(np.bincount(matrix.row[kept], minlength=bags)))
+    weights = matrix.data[kept] if weighted else None
+    return Raw(matrix.col[kept], offsets, weights=weights, rows=matrix.shape[1], cut_short=cut_short)
+
+
+def read_npz(path: Path, source: Source, limit: int, unpacked_bytes: int) -> Raw:
+    from scipy.sparse import load_npz  # slow to import
+
+    check_size(unpacked_bytes, MAX_BYTES, "a sparse matrix other than CSR")
+    return _rows_as_bags(load_npz(path).tocoo(), source, limit)
+
+
+def read_matrix_market(path: Path, source: Source, limit: int) -> Raw:
+    from scipy.io import mminfo, mmread
+
+    columns.refuse(source, "a Matrix Market file, whose rows are the bags")
+    _, _, entries, storage, field, symmetry = mminfo(path)
+    if storage != "coordinate":
+        raise TraceError("a dense Matrix Market array holds no indices; save it in coordinate format")
+    check_size(entries * _ENTRY_BYTES * (1 if symmetry == "general" else 2), MAX_BYTES, "the matrix")
+    return _rows_as_bags(mmread(path), source, limit, weighted=field != "pattern")
