@@ -90,6 +90,7 @@ def following_advice(path, *flags):
         ("u,i\n1,[4]\n2,[4 1]\n", ["--index-column=i"], [4, 4, 1], [0, 1]),
         ("u,i\n1,N4\n2,N4 N1\n", ["--index-column=i"], [1, 1, 0], [0, 1]),
         ("u,i\n1,War\n2,War|Noir\n", ["--index-column=i"], [1, 1, 0], [0, 1]),
+        ("1\t4,1,7\n2\t4\n", ["--index-column=1:"], [4, 1, 7, 4], [0, 3]),
         ("c\n-1\n7\n-1\n", [], [0, 1, 0], None),
         ("sku\nfig\nplum\n5\n6\n7\n", ["--remap"], [3, 4, 0, 1, 2], None),
     ],
@@ -129,6 +130,7 @@ def test_no_row_of_data_is_taken_for_a_title(save, text, column, lookups, empty)
         ("X1\nY2\n7\n8\n9\n", None, "line 1 may be data or a header"),
         ("1 3:0.5 9:1\n-1 2:1\n", None, "libsvm"),
         ("2 9 4\n0,1 3:0.5 9:1\n2 2:1\n", "1:", "libsvm"),
+        ("u,i\n1,3:0.5 4:1\n2,5:1\n", "i", "line 2: .*libsvm"),
         ("1 qid:4 1:0.5 2:1 # doc\n", "2", "libsvm"),
     ],
 )

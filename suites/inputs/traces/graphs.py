@@ -15,6 +15,7 @@ _ENTRY_BYTES = 16  # a row, a column and a value
 
 def _rows_as_bags(matrix: Any, source: Source, limit: int, weighted: bool = True) -> Raw:
     columns.refuse(source, "a sparse matrix", "table", "list_separator", "trace_dtype")
+    matrix = matrix.reshape(-1, matrix.shape[-1])  # a sparse vector is one bag
     cut_short = matrix.nnz > limit
     bags = int(np.partition(matrix.row, limit)[limit]) + 1 if cut_short else matrix.shape[0]
     check_bags(bags)

@@ -27,10 +27,13 @@ def _parse(content: str, line: int = 1) -> Any:
 
 def _records(document: Any, source: Source) -> Iterable:
     """The rows of a document: a list of them, perhaps under a key, or an object of columns or of bags."""
-    if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
-    if document.keys() >= {"columns", "data"}:  # pandas' "split"
-        return [dict(zip(map(str, document["columns"]), row, strict=True)) for row in document["data"]]
+    if not isinstance(document, dict) or not document:
+        return document if isinstance(document, list | dict) else [document]
+    if all(isinstance(document.get(key), list) for key in ("columns", "data")):  # pandas' "split"
+        names = list(map(str, document["columns"]))
+        return (
+            dict(zip(names, row, strict=True)) if isinstance(row, list) else row for row in document["data"]
+        )
     first = next(iter(document.values()), None)
     if source.index_column == "0:" or (
         isinstance(first, dict) and source.index_column in first.keys() - document.keys()

@@ -6,8 +6,8 @@ import shlex
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import compress, pairwise, takewhile, zip_longest
+from typing import NamedTuple
 
 from suites.inputs.traces.cells import ERROR, NO_PAIRS, NO_VALUE, NUMBER, PAIR
 from suites.inputs.traces.columns import fold
@@ -26,11 +26,14 @@ _is_name = re.compile(
 ).fullmatch
 _SAMPLED = 256  # cells of a row
 
-Row = tuple[int, list[str]]
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    after: int  # the line after it, since a quoted cell may hold line breaks
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(NamedTuple):
     separator: str
     names: list[str]  # one per column; empty without a header
     first_line: int  # where the data starts, from 1
@@ -38,8 +41,8 @@ class Layout:
     notes: list[str]
 
 
-def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[tuple[int, list[str], int]]:
-    """Each row that holds anything, between its line number and that of the line after it."""
+def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
+    """Each row that holds anything."""
     lines = ("" if _is_comment(line) else line for line in lines)
     if separator == "::":
         lines, separator = (line.replace("::", "\x1f") for line in lines), "\x1f"
@@ -49,19 +52,22 @@ def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[
     try:
         for cells in reader:
             if "".join(cells).strip():
-                yield line, cells, first_line + reader.line_num
+                yield Row(line, cells, first_line + reader.line_num)
             line = first_line + reader.line_num
     except csv.Error as error:
         raise TraceError(f"line {line}: broken quoting or a truncated file ({error})") from error
 
 
 def _split(head: list[str], separator: str) -> list[Row]:
-    with suppress(TraceError):
-        return [row[:2] for row in rows(head, separator)]
-    found: list[Row] = []  # line by line, because a title or a wrong separator may leave a quote open
-    for number, line in enumerate(head, 1):
+    """Passes over a line that leaves a quote open, as a title or the wrong separator may."""
+    found, line = [], 1
+    while line <= len(head):
         with suppress(TraceError):
-            found.extend(row[:2] for row in rows([line], separator, number))
+            for row in rows(head[line - 1 :], separator, line):
+                found.append(row)
+                line = row.after
+            break
+        line += 1
     return found
 
 
@@ -76,13 +82,13 @@ def _kind(cell: str) -> str:
 
 def _width(table: list[Row]) -> int:
     """The usual number of cells. Later rows win a tie, since titles come first."""
-    return Counter(len(cells) for _, cells in reversed(table)).most_common(1)[0][0] if table else 0
+    return Counter(len(row.cells) for row in reversed(table)).most_common(1)[0][0] if table else 0
 
 
 def _fit(table: list[Row], bags: bool) -> tuple[bool, float]:
     """Whether a separator splits most rows alike (or any, if they are bags), and whether it frees values."""
-    width, valued = _width(table), [[bool(_is_value(c)) for c in cells[:_SAMPLED]] for _, cells in table]
-    alike = [any(row) for row, (_, cells) in zip(valued, table, strict=True) if len(cells) == width]
+    width, valued = _width(table), [[bool(_is_value(c)) for c in row.cells[:_SAMPLED]] for row in table]
+    alike = [any(flags) for flags, row in zip(valued, table, strict=True) if len(row.cells) == width]
     if not bags and width > 1 and 2 * len(alike) >= len(table):
         return True, 2 * sum(alike) >= len(alike)
     share = sum(map(sum, valued)) / max(1, sum(map(len, valued)))
@@ -91,12 +97,12 @@ def _fit(table: list[Row], bags: bool) -> tuple[bool, float]:
 
 def _header(table: list[Row], source: Source, bags: bool) -> tuple[list[str], int]:
     """The names, if there are any, and the first row of data. Only rows unlike the data are left out."""
-    lines, cells = zip(*table, strict=True)
+    lines, cells, _ = zip(*table, strict=True)
     kinds, width = ["".join(map(_kind, row[:_SAMPLED])) for row in cells], _width(table)
     columns = ["".join(column) for column in zip_longest(*kinds, fillvalue=" ")]
     numeric = [0 < 2 * c.count("v") >= len(c) - c.count(" ") for c in columns]
     coded = [bool(re.fullmatch("[w ]+(v|c *[cv])[cv ]*", column)) for column in columns]
-    gap = [after > line + 1 for line, after in pairwise(lines)] + [False]
+    gap = [below.line > row.after for row, below in pairwise(table)] + [False]
 
     def unlike(i: int) -> bool:  # a name above numbers, or a word above codes
         row = kinds[i]
@@ -114,24 +120,31 @@ def _header(table: list[Row], source: Source, bags: bool) -> tuple[list[str], in
     if not labels:
         short = [len(cells[i]) != width and "v" not in kinds[i] and not bags for i in range(first)]
         return [""] * width, max((i + 1 for i in range(first) if short[i] or gap[i] or unlike(i)), default=0)
+    column = source.columns.get("index", "0").rstrip(":")
+    chosen = [{str(j): cell.strip() for j, cell in enumerate(cells[i])}.get(column, "") for i in labels]
     while len(labels) > 1:  # pass the titles
         i = labels[0]
         phrase = ": " in f"{cells[i][0]} " or (width == 1 and len(cells[i][0].split()) > 2)
-        two_rows = len(labels) == 2 and sum(numeric) > 1 and not source.remap and "c" not in kinds[i + 1]
+        two_rows = (
+            len(labels) == 2
+            and sum(numeric) > 1
+            and not (source.remap and chosen[-1])
+            and "c" not in kinds[i + 1]
+        )
         if not (phrase or two_rows or (gap[i] and not all(gap[i:-1])) or " " in kinds[i][1:-1]):
             break
         labels.pop(0)
-    (top, *more), column = labels, source.columns.get("index", "0").rstrip(":")
+    top, *more = labels
     if "w" in kinds[top]:  # words above codes are a header, and the codes are data
         doubts = [i for i in more if "c" not in kinds[i]][:1]
     else:
         mixed = all("c" in c[top + 1 :] for c in compress(columns, numeric))
         doubts = [top] * (mixed or bool(more))
     for i in doubts:
-        name = {str(j): cell.strip() for j, cell in enumerate(cells[top])}.get(column, cells[top][0])
         raise TraceError(
-            f"line {lines[i]} may be data or a header. If line {lines[top]} is the header, use --index-column "
-            f"{shlex.quote(name + ':' * bags)}; if another is, give the name there; if none is, add one"
+            f"line {lines[i]} may be data or a header. If line {lines[top]} is the header, use "
+            f"--index-column {shlex.quote(chosen[top - first] + ':' * bags)}; "
+            "if another is, give the name there; if none is, add one"
         )
     return cells[top], top + 1
 
@@ -155,7 +168,7 @@ def _named_header(head: list[str], separators: list[str], source: Source) -> tup
     wanted = {fold(name).rstrip(":") for name in source.columns.values() if not name.rstrip(":").isdecimal()}
     for separator in separators if wanted else ():
         for row in _split([line.lstrip("#% ") for line in head], separator):
-            if wanted <= {fold(cell).rstrip(":") for cell in row[1]}:
+            if wanted <= {fold(cell).rstrip(":") for cell in row.cells}:
                 return separator, row
     return None
 
@@ -171,12 +184,13 @@ def detect(head: list[str], source: Source) -> Layout:
     if not (table := tables[separator := named[0] if named else ranked[0]]):
         raise TraceError("the file holds no rows")
     if named:
-        names, start = named[1][1], sum(line <= named[1][0] for line, _ in table)
+        names, start = named[1].cells, sum(row.line <= named[1].line for row in table)
     else:
         names, start = _header(table, source, bags)
-    names, data = [name.strip() for name in names], [cells for _, cells in table[start:]]
+    names, data = [name.strip() for name in names], [row.cells for row in table[start:]]
     if len(names) == 2 and not names[1] and not any("".join(cells[1:]).strip() for cells in data):
         names.pop()  # a separator at the end of every line makes no column
     unsure = not any(names) and not bags and all(_kind(cell) != "v" for row in data[:1] for cell in row)
     notes = ["no header assumed; if there is one, give --index-column its name"] * unsure
-    return Layout(separator, names, table[start][0] if data else len(head) + 1, _advice_for_bags(data), notes)
+    first_line = named[1].after if named else table[start - 1].after if any(names) else table[start].line
+    return Layout(separator, names, first_line, _advice_for_bags(data), notes)

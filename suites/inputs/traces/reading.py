@@ -50,11 +50,13 @@ def _reader(path: Path, source: Source) -> Reader:
         suffix == ".npy" and not b"\x93NUMPY".startswith(head[:6])
     ):
         return tokens.read
+    if head.startswith(b"\x1f\x8b\x08") and not packed:
+        raise TraceError("it is gzipped; unpack it, or add .gz to its name")
     if suffix in _BINARY:
         return _BINARY[suffix]
     with text.opened(path) as stream:
         start = stream.read(64).lstrip()
-    if start.lower().startswith("%%matrixmarket"):
+    if re.match("%+matrixmarket", start.lower()):
         return graphs.read_matrix_market
     if suffix in (".json", ".jsonl", ".ndjson") or (_JSON.match(start) and not source.list_separator):
         return json_files.read

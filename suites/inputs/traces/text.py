@@ -95,6 +95,11 @@ def _from_column(rows: pa.Array, first: int) -> pa.Array:
     return tables.keep_items(rows, np.arange(len(starts)) - starts >= first)
 
 
+def _bags(rows: pa.Array, numbers: np.ndarray, first: int, separator: str | None) -> tables.Batch:
+    bags = _from_column(rows, first)
+    return {"index": pc.binary_join(bags, separator) if separator else bags, "line": pa.array(numbers)}
+
+
 def _batches(blocks: Iterable, found: layout.Layout, chosen: dict[str, int]) -> Iterator[tables.Batch]:
     """A row may differ from the header by a separator at the end of the line, and nothing else."""
     width = len(found.names)
@@ -127,15 +132,18 @@ def read(path: Path, source: Source, limit: int) -> Raw:
             columns.refuse(source, "lines that are bags", "bag_column", "weight_column")
             name = wanted[:-1]
             first = int(name) if name.isdecimal() else columns.find("--index-column", name, found.names)
-            batches = ({"index": _from_column(rows, first), "line": pa.array(n)} for rows, n in blocks)
+            batches = (_bags(rows, numbers, first, source.list_separator) for rows, numbers in blocks)
         elif found.ragged and not wanted:
             raise TraceError(f"its lines differ in length; {found.ragged}")
         else:
-            chosen = columns.choose(source.columns, found.names, ". N: makes a bag of the cells from N on")
+            chosen = columns.choose(
+                source.columns, found.names, ". If each line is a bag, add a colon, as in 0:"
+            )
             batches, heading = _batches(blocks, found, chosen), found.names[chosen["index"]]
         raw = tables.gather(batches, source, limit)
+    first_row = found.first_line if raw.lines is None else raw.lines[0]
     raw.notes += [
-        f"column {heading[:40]!r}, " * bool(heading) + f"data from line {found.first_line}",
+        f"column {heading[:40]!r}, " * bool(heading) + f"data from line {first_row}",
         *found.notes,
     ]
     return raw

@@ -51,8 +51,10 @@ def read(path: Path, source: Source, limit: int) -> Raw:
     head = np.fromfile(path, np.uint8, _LLMC_HEADER).tobytes()
     if head[:6] in _TYPE_BYTE:
         raise TraceError(f"this is Megatron's index; give --trace the {path.stem}.bin beside it")
-    if head.startswith((b"\x93NUMPY", b"PK\x03\x04")):
-        raise TraceError("this is a NumPy or torch file, not bare tokens; name it .npy, .npz or .pt")
+    if head.startswith((b"\x93NUMPY", b"PK\x03\x04", b"PAR1", b"ARROW1")):
+        raise TraceError(
+            "these are not bare tokens; name it for its format: .npy, .npz, .pt, .parquet or .arrow"
+        )
     declared, start = _declared(path, head)
     if declared and source.trace_dtype not in (None, declared):
         raise TraceError(f"its header or index says that the tokens are {declared}; leave out --trace-dtype")

@@ -1,6 +1,7 @@
 """A trace before its ids are checked, and the limits on its size."""
 
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow as pa
 MAX_BYTES = 16 * 2**30  # of a torch file that cannot be mapped; a streamed format has no limit
 MAX_LOOKUPS = 2**24  # and as many bags
 
-Cells = np.ndarray | pa.ChunkedArray
+Cells: TypeAlias = np.ndarray | pa.ChunkedArray
 
 
 class TraceError(ValueError):

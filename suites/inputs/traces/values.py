@@ -67,12 +67,16 @@ def _ids_from_numerals(column: Texts, remap: bool) -> pa.ChunkedArray:
 
 def _ids_from_names(column: Texts, raw: Raw, remap: bool) -> pa.Array:
     first, bagged = column.words[0].as_py(), raw.offsets is not None
-    if bagged or not remap:
-        column.refuse_any(where(column.words, rf"{PAIR}(\s+{PAIR})*"), f"is a pair, and {NO_PAIRS}")
+    pairs = rf"({PAIR}\s+)+{PAIR}|" + (
+        r"\d+:\d*\.\d+" if remap and not bagged else PAIR
+    )  # 3:17 may be a name
+    column.refuse_any(where(column.words, pairs), f"is not an id: {NO_PAIRS}")
+    column.refuse_any(
+        where(column.words, r"\{'.*" + r"|\[.*\]" * bagged), "is nested; ids must be single values"
+    )
     if bagged:
-        column.refuse_any(where(column.words, r"[\[{].*[\]}]"), "is nested; a bag must hold single ids")
         column.refuse_any(where(column.words, r"\.\.\."), "stands for ids that were not saved")
-    elif lists := where(column.words, _LIST)[:99].to_pylist():
+    if lists := where(column.words, _LIST)[:99].to_pylist():
         column.refuse(text := max(lists, key=len), "is not one id" + _list_advice(text))
     names = column.names()
     if not remap:
