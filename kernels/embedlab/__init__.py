@@ -1,9 +1,11 @@
-"""Deterministic drop-in replacements for torch's embedding, embedding_bag and gather."""
+"""Deterministic kernels for torch's lookups: under stock's own ops, or as drop-in functions and modules."""
 
 from embedlab import probe, toolchain
 from embedlab._native import load
 from embedlab.functional import embedding, embedding_bag, gather
-from embedlab.modules import Embedding, EmbeddingBag, convert
+from embedlab.indexing import index_add, index_select, scatter_add
+from embedlab.modules import Embedding, EmbeddingBag, convert, revert
+from embedlab.takeover import coverage, disable, enable, enabled
 from embedlab.toolchain import BuildError
 
 __all__ = [
@@ -11,10 +13,18 @@ __all__ = [
     "Embedding",
     "EmbeddingBag",
     "convert",
+    "coverage",
+    "disable",
     "embedding",
     "embedding_bag",
+    "enable",
+    "enabled",
     "gather",
+    "index_add",
+    "index_select",
     "load",
     "probe",
+    "revert",
+    "scatter_add",
     "toolchain",
 ]

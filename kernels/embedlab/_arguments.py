@@ -9,6 +9,8 @@ from torch import Tensor
 
 from embedlab._flags import ATOMIC, COALESCE, SPARSE
 
+_INDEX_DTYPES = torch.int32, torch.int64
+
 
 def check_tensor(value: object, name: str) -> None:
     if not isinstance(value, Tensor):
@@ -17,6 +19,65 @@ def check_tensor(value: object, name: str) -> None:
         raise NotImplementedError(
             f"argument '{name}' must be a dense tensor, not one of layout {value.layout}"
         )
+
+
+def check_indexed(input: Tensor, dim: int, index: Tensor, out: Tensor | None) -> int:
+    """Checks the types of an op that works along `dim`, and returns that axis counted from 0."""
+    check_tensor(input, "input")
+    check_tensor(index, "index")
+    if out is not None:
+        check_tensor(out, "out")
+    return axis(integer(dim, "dim"), input.dim())
+
+
+def axis(dim: int, rank: int) -> int:
+    rank = max(rank, 1)
+    if not -rank <= dim < rank:
+        raise IndexError(
+            f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], but got {dim})"
+        )
+    return dim % rank
+
+
+def check_index_dtype(op: str, index: Tensor) -> None:
+    if index.dtype not in _INDEX_DTYPES:
+        raise RuntimeError(f"{op}(): Expected dtype int32/int64 for index, but got {index.dtype}")
+
+
+def check_slices(op: str, input: Tensor, dim: int, index: Tensor, out: Tensor | None) -> int:
+    along = check_indexed(input, dim, index, out)
+    if index.dim() > 1:
+        raise IndexError(f"{op}(): Index is supposed to be a vector, but has shape {list(index.shape)}")
+    check_index_dtype(op, index)
+    return along
+
+
+def check_source(op: str, input: Tensor, source: Tensor) -> None:
+    if source.dtype != input.dtype:
+        raise RuntimeError(
+            f"{op}(): input ({input.dtype}) and source ({source.dtype}) must have the same scalar type"
+        )
+    if not (input.is_floating_point() or input.is_complex()):
+        raise NotImplementedError(
+            f"embedlab.{op} adds floating-point values, not {input.dtype}. "
+            f"Use torch.{op}: an integer sum is the same in any order."
+        )
+
+
+def check_no_history(op: str, *tensors: Tensor) -> None:
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        raise RuntimeError(
+            f"{op}(): functions with out=... arguments don't support automatic differentiation"
+        )
+
+
+def into_out(op: str, result: Tensor, out: Tensor | None) -> Tensor:
+    if out is None:
+        return result
+    if out.dtype != result.dtype or out.device != result.device:
+        raise RuntimeError(f"Expected out tensor to have dtype {result.dtype} and device {result.device}")
+    check_no_history(op, result, out)
+    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
 
 
 def integer(value: Any, name: str) -> int:
@@ -83,6 +144,14 @@ def check_bags(input: Tensor, offsets: Tensor | None) -> None:
             raise ValueError("offsets has to be a 1D Tensor")
 
 
+def promoted(input: Tensor, offsets: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    """As in stock, one of the two may be of a narrow integer type if the other is not."""
+    if offsets is None or (input.dtype in _INDEX_DTYPES and offsets.dtype in _INDEX_DTYPES):
+        return input, offsets
+    dtype = torch.promote_types(input.dtype, offsets.dtype)
+    return (input.to(dtype), offsets.to(dtype)) if dtype in _INDEX_DTYPES else (input, offsets)
+
+
 def check_mode(mode: str, scale_grad_by_freq: bool, sparse: bool) -> None:
     if mode not in ("sum", "mean", "max"):
         raise ValueError(f"mode has to be one of sum, mean or max, not {mode!r}")
@@ -103,7 +172,7 @@ def check_sample_weights(weights: Tensor, input: Tensor, weight: Tensor, mode: s
         )
     if mode != "sum":
         raise NotImplementedError(f"per_sample_weights is only supported for mode='sum' (got mode='{mode}')")
-    if weights.dtype != weight.dtype or weights.device != weight.device:
+    if weights.dtype != weight.dtype or (weights.device != weight.device and not weight.is_meta):
         raise RuntimeError(
             "Expected per_sample_weights to have the same type as weight, "
             f"{weight.dtype} on {weight.device}, but got {weights.dtype} on {weights.device}"

@@ -13,9 +13,10 @@ from embedlab._flags import ARGMAX, BAGS, LAST_OFFSET, SPARSE
 def _rule(name: str) -> Callable[[Callable[..., Any]], Any]:
     def register(rule: Callable[..., Any]) -> Any:
         # One meta argument is enough to land here, and a real result would then be uninitialised memory.
+        # The result lies where the first argument does, so a meta table may take real indices, as in stock.
         def checked(*args: Any) -> Any:
             devices = [str(arg.device) for arg in args if isinstance(arg, Tensor)]
-            if len(set(devices)) > 1:
+            if len(set(devices)) > 1 and devices[0] != "meta":
                 raise RuntimeError(
                     "Expected all tensors to be on the same device, but input, weight and the other "
                     f"arguments are spread over {' and '.join(sorted(set(devices)))}"
@@ -84,9 +85,17 @@ def _clip_factors(table: Tensor, indices: Tensor, *_: object) -> Tensor:
     return table.new_empty(indices.shape, dtype=torch.promote_types(table.dtype, torch.float32))
 
 
-@_rule("renorm_")
-def _renorm(*_: object) -> None:
+def _in_place(*_: object) -> None:
     return None
+
+
+_rule("renorm_")(_in_place)
+_rule("add_at_")(_in_place)
+
+
+@_rule("add_at")
+def _add_at(base: Tensor, *_: object) -> Tensor:
+    return base.new_empty(base.shape)
 
 
 @_rule("gather")

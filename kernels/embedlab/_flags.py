@@ -11,3 +11,5 @@ COALESCE = 1 << 7
 ATOMIC = 1 << 8
 SKIP_EMPTY = 1 << 9
 ARGMAX = 1 << 10
+SLICES = 1 << 11
+SUBSCRIPT = 1 << 12

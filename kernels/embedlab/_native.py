@@ -3,15 +3,34 @@
 import ctypes
 import functools
 import importlib
+import os
 import platform
 import threading
 from pathlib import Path
 
-from embedlab._build import CSRC, Library, build
+import torch
+
+from embedlab._build import CSRC, Library, build, cached_path, torch_extension_tools
 from embedlab.toolchain import BuildError
 
-_lock = threading.RLock()
+_lock = threading.RLock()  # held for a whole load, builds included
+# Held while importing, opening a library or changing torch's dispatcher. A child forked in the middle
+# of those would inherit their locks and their half-done work, so a fork waits for this one.
+registering = threading.RLock()
 _loaded: set[str] = set()
+
+
+def _renew_locks() -> None:
+    """A forked child has the locks, but not the threads that would release them."""
+    global _lock, registering
+    _lock, registering = threading.RLock(), threading.RLock()
+
+
+os.register_at_fork(
+    before=lambda: registering.acquire(),
+    after_in_parent=lambda: registering.release(),
+    after_in_child=_renew_locks,
+)
 
 
 def bindings_library() -> Library:
@@ -42,9 +61,9 @@ def load(device_type: str = "cpu") -> None:
         if device_type == "cpu":
             install_backend("cpu", build(cpu_library()), "embedlab_cpu_backend")
         elif device_type == "cuda":
-            from embedlab import _build_cuda
-
-            install_backend("cuda", build(_build_cuda.library()), "embedlab_cuda_backend")
+            with registering:
+                library = importlib.import_module("embedlab._build_cuda").library()
+            install_backend("cuda", _built(library), "embedlab_cuda_backend")
         elif device_type == "meta":
             bindings()
             _loaded.add("meta")
@@ -57,6 +76,10 @@ def load(device_type: str = "cpu") -> None:
 load._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
+def load_for(tensor: torch.Tensor) -> None:
+    load("cpu" if tensor.is_cpu else tensor.device.type)
+
+
 def install_backend(device_type: str, library: Path, symbol: str) -> None:
     """Send tensors of `device_type` to the Backend that `symbol` returns."""
     bindings().embedlab_install_backend(ctypes.c_bool(device_type == "cuda"), open_library(library)[symbol])
@@ -65,15 +88,47 @@ def install_backend(device_type: str, library: Path, symbol: str) -> None:
 
 @functools.cache
 def bindings() -> ctypes.CDLL:
-    handle = open_library(build(bindings_library()))
-    # Both register rules for ops that exist only now.
-    importlib.import_module("embedlab._fake")
-    importlib.import_module("embedlab._vmap")
+    path = _built(bindings_library())
+    with registering:
+        handle = open_library(path)
+        handle.embedlab_set_loader(_load_on_demand)
+        vars(torch.ops.embedlab).pop("__getattr__", None)
+        # Both register rules for ops that exist only now.
+        importlib.import_module("embedlab._fake")
+        importlib.import_module("embedlab._vmap")
     return handle
+
+
+def _built(library: Library) -> Path:
+    if library.uses_torch and not cached_path(library).exists():
+        with registering:  # the build would import it, where a fork does not wait
+            torch_extension_tools()
+    return build(library)
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_bool, ctypes.c_void_p, ctypes.c_int64)
+def _load_on_demand(cuda: bool, failure: int, capacity: int) -> None:
+    """The bindings call this when a stock op or a loaded program meets a device that has no kernels yet."""
+    try:
+        load("cuda" if cuda else "cpu")
+    except Exception as error:  # it cannot cross into C++, which raises the text instead
+        text = str(error).encode("ascii", "backslashreplace")[: capacity - 1] + b"\0"
+        ctypes.memmove(failure, text, len(text))
+
+
+def _define_ops(name: str) -> None:
+    """Lets a saved program name `torch.ops.embedlab.pool` before any call, while importing builds nothing."""
+    if not name.startswith("_"):
+        bindings()
+    raise AttributeError(name)  # torch's own lookup comes next
+
+
+vars(torch.ops.embedlab)["__getattr__"] = _define_ops
 
 
 def open_library(path: Path) -> ctypes.CDLL:
     try:
-        return ctypes.CDLL(str(path))
+        with registering:
+            return ctypes.CDLL(str(path))
     except OSError as error:
         raise BuildError(f"cannot load a built library ({error}). Delete {path} to rebuild it.") from error

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.library import register_vmap
 
+from embedlab._arguments import axis as axis_of
 from embedlab._flags import BAGS, COALESCE, FREQUENCY, GRAD_FREQUENCY, SPARSE
 
 _ops = torch.ops.embedlab
@@ -54,12 +55,7 @@ def _shape(tensor: Tensor, dim: int | None) -> list[int]:
 
 
 def _after_batch(dim: int, rank: int) -> int:
-    rank = max(rank, 1)
-    if not -rank <= dim < rank:
-        raise IndexError(
-            f"Dimension out of range (expected to be in range of [{-rank}, {rank - 1}], but got {dim})"
-        )
-    return dim % rank + 1
+    return axis_of(dim, rank) + 1
 
 
 @register_vmap("embedlab::pool")
@@ -92,6 +88,15 @@ def _scatter(
     size, axis = info.batch_size, _after_batch(dim, len(shape))
     grad, index = _batch_first(grad, dims[0], size), _batch_first(index, dims[2], size)
     return _ops.scatter(grad, axis, index, [size, *(shape or [1])], _dense(flags)).view(size, *shape), 0
+
+
+@register_vmap("embedlab::add_at")
+def _add_at(
+    info: Any, dims: Dims, base: Tensor, terms: Tensor, dim: int, index: Tensor, alpha: float, flags: int
+) -> tuple[Tensor, int]:
+    size, shape = info.batch_size, _shape(base, dims[0])
+    base, terms, index = (_batch_first(t, dims[k], size) for t, k in ((base, 0), (terms, 1), (index, 3)))
+    return _ops.add_at(base, terms, _after_batch(dim, len(shape)), index, alpha, flags).view(size, *shape), 0
 
 
 @register_vmap("embedlab::renorm_")

@@ -1,4 +1,4 @@
-"""The three ops. Each takes its stock counterpart's arguments; the keyword-only ones are extras.
+"""The three lookups. Each takes its stock counterpart's arguments; the keyword-only ones are extras.
 
 `algorithm` picks the dense gradient's kernel: "sorted" is deterministic, "index_add" adds atomically.
 `coalesce=True` makes a sparse gradient coalesced, with the dense gradient's bits.
@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from embedlab import _arguments as arguments
+from embedlab import _tools
 from embedlab._flags import BAGS, GRAD_FREQUENCY, LAST_OFFSET, MEAN, READ_PADDING, SPARSE
-from embedlab._native import load
+from embedlab._native import load_for
 
 _ops = torch.ops.embedlab
 
 
+@_tools.public
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -43,16 +45,15 @@ def embedding(
         flags |= GRAD_FREQUENCY
     padding = -1 if padding_idx is None else arguments.padding_row(padding_idx, weight, AssertionError)
 
-    _load_for(weight)
+    load_for(weight)
     clip = (
         None if max_norm is None else _limit_norms(weight, input, None, max_norm, norm_type, inplace, flags)
     )
     out = _call(_ops.pool.default, weight, None, input, None, clip, padding, flags)
-    if jagged is None:
-        return out
-    return torch.nested.nested_tensor_from_jagged(out, jagged.offsets(), jagged.lengths())  # type: ignore[attr-defined]
+    return out if jagged is None else _jagged_like(jagged, out)
 
 
+@_tools.public
 def embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -83,6 +84,7 @@ def embedding_bag(
     if weight.dim() != 2:
         raise ValueError(f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}")
     arguments.check_bags(input, offsets)
+    input, offsets = arguments.promoted(input, offsets)
     flags = BAGS | arguments.gradient_flags(algorithm, sparse, coalesce)
     if arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
         flags |= GRAD_FREQUENCY
@@ -93,7 +95,7 @@ def embedding_bag(
         arguments.check_sample_weights(per_sample_weights, input, weight, mode)
     padding = -1 if padding_idx is None else arguments.padding_row(padding_idx, weight, RuntimeError)
 
-    _load_for(weight)
+    load_for(weight)
     clip = (
         None
         if max_norm is None
@@ -106,6 +108,7 @@ def embedding_bag(
     return _call(_ops.pool.default, weight, per_sample_weights, input, offsets, clip, padding, flags)
 
 
+@_tools.public
 def gather(
     input: Tensor,
     dim: int,
@@ -119,27 +122,22 @@ def gather(
     """The elements of `input` that `index` names along `dim`, as `torch.gather`."""
     arguments.check_tensor(input, "input")
     arguments.check_tensor(index, "index")
+    if out is not None:
+        arguments.check_tensor(out, "out")
     flags = arguments.gradient_flags(algorithm, sparse_grad, coalesce, "sparse_grad")
-    _load_for(input)
+    load_for(input)
     result = _call(_ops.gather.default, input, arguments.integer(dim, "dim"), index, flags)
-    if out is None:
-        return result
-    arguments.check_tensor(out, "out")
-    if out.dtype != result.dtype or out.device != result.device:
-        raise RuntimeError(f"Expected out tensor to have dtype {result.dtype} and device {result.device}")
-    if torch.is_grad_enabled() and (result.requires_grad or out.requires_grad):
-        raise RuntimeError(
-            "gather(): functions with out=... arguments don't support automatic differentiation"
-        )
-    return (out if out.shape == result.shape else out.resize_(result.shape)).copy_(result)
+    return arguments.into_out("gather", result, out)
 
 
 def _is_jagged(value: object) -> bool:
     return isinstance(value, Tensor) and value.layout == torch.jagged
 
 
-def _load_for(tensor: Tensor) -> None:
-    load("cpu" if tensor.is_cpu else tensor.device.type)
+def _jagged_like(jagged: Any, values: Tensor) -> Tensor:
+    # Without the longest length, torch would pad the result to the total one.
+    known = jagged._ragged_idx, jagged._maybe_min_seqlen, jagged._maybe_max_seqlen
+    return torch.nested.nested_tensor_from_jagged(values, jagged.offsets(), jagged.lengths(), *known)
 
 
 def _limit_norms(
@@ -155,7 +153,15 @@ def _limit_norms(
     limit = arguments.real(max_norm, "max_norm"), arguments.real(norm_type, "norm_type")
     if not arguments.switch(inplace, "inplace"):
         return _ops.clip_factors.default(weight.detach(), input, *limit, flags)
-    _ops.renorm_.default(weight.detach(), input, offsets, *limit, flags)
+    table = weight.detach()
+    if not _tools.is_functionalizing(table):
+        _ops.renorm_.default(table, input, offsets, *limit, flags)
+        return None
+    # The same bits from ops that functionalization knows. A row that is named twice gets one value twice.
+    factors = _ops.clip_factors.default(table, input, *limit, flags)
+    rows = _ops.pool.default(table, None, input, None, factors, -1, 0)
+    with torch.no_grad():
+        weight.index_put_((input,), rows)
     return None
 
 
@@ -164,6 +170,7 @@ def _call(op: Any, *args: Any) -> Tensor:
     if (
         args[-1] & SPARSE
         and torch.compiler.is_compiling()
+        and not torch.compiler.is_exporting()  # which traces no backward
         and torch.is_grad_enabled()
         and args[0].requires_grad
     ):

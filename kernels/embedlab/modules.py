@@ -1,13 +1,15 @@
-"""Drop-in modules, and `convert`, which turns a model's stock ones into them."""
+"""Drop-in modules, with `convert`, which turns a model's stock ones into them, and `revert`."""
 
+import inspect
 import warnings
-from typing import Any, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar
 
 from torch import Tensor, nn
 
-from embedlab import _arguments, functional
+from embedlab import _arguments, _tools, functional
 
 Model = TypeVar("Model", bound=nn.Module)
+_EXTRAS = "algorithm", "coalesce", "inplace"
 
 
 class _Extras(nn.Module):
@@ -50,13 +52,30 @@ class _Extras(nn.Module):
             _arguments.switch(inplace, "inplace"),
         )
 
+    def __prepare_scriptable__(self) -> NoReturn:
+        raise NotImplementedError(f"TorchScript cannot compile embedlab's modules. {_tools.WAY_OUT}")
+
     def extra_repr(self) -> str:
-        names = [n for n in ("algorithm", "coalesce", "inplace") if getattr(self, n) != getattr(_Extras, n)]
+        names = [n for n in _EXTRAS if getattr(self, n) != getattr(_Extras, n)]
         return ", ".join([super().extra_repr(), *(f"{name}={getattr(self, name)!r}" for name in names)])
+
+
+def _constructor(stock: type[nn.Module]) -> Any:
+    """`_Extras.__init__` under its full signature, which tools such as `skip_init` read."""
+
+    def __init__(self: _Extras, *args: Any, **kwargs: Any) -> None:
+        _Extras.__init__(self, *args, **kwargs)
+
+    theirs, ours = inspect.signature(stock.__init__), inspect.signature(_Extras.__init__).parameters
+    parameters = [*theirs.parameters.values(), *(ours[name] for name in _EXTRAS)]
+    __init__.__signature__ = theirs.replace(parameters=parameters)  # type: ignore[attr-defined]
+    return __init__
 
 
 class Embedding(_Extras, nn.Embedding):  # type: ignore[misc]
     """`torch.nn.Embedding` on embedlab's kernels, with the extras of `embedlab.embedding`."""
+
+    __init__ = _constructor(nn.Embedding)
 
     def forward(self, input: Tensor) -> Tensor:
         return functional.embedding(
@@ -75,6 +94,8 @@ class Embedding(_Extras, nn.Embedding):  # type: ignore[misc]
 
 class EmbeddingBag(_Extras, nn.EmbeddingBag):  # type: ignore[misc]
     """`torch.nn.EmbeddingBag` on embedlab's kernels, with the extras of `embedlab.embedding_bag`."""
+
+    __init__ = _constructor(nn.EmbeddingBag)
 
     def forward(
         self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
@@ -109,8 +130,7 @@ def convert(
     `coalesce` applies to the sparse modules. A subclass, or a module whose `forward` was replaced, may
     compute something else, so it is left alone, with a warning.
     """
-    if not isinstance(model, nn.Module):
-        raise TypeError(f"argument 'model' must be torch.nn.Module, not {type(model).__name__}")
+    _check_model(model)
     _arguments.gradient_flags(algorithm, True, coalesce)
     _arguments.switch(inplace, "inplace")
     left = []
@@ -123,6 +143,36 @@ def convert(
             left.append(f"{name or 'the model'} ({type(module).__name__})")
     if left:
         warnings.warn(
-            f"embedlab.convert left these modules on stock kernels: {', '.join(left)}", stacklevel=2
+            f"embedlab.convert left these modules on stock kernels: {', '.join(left)}. "
+            "embedlab.enable() reaches them as they are.",
+            stacklevel=2,
         )
     return model
+
+
+def revert(model: Model) -> Model:
+    """Undo `convert`: switch embedlab's modules in `model` back to stock's, in place, and return `model`.
+
+    The keyword-only options are dropped. A subclass, or a module whose `forward` was replaced, is left alone,
+    with a warning.
+    """
+    _check_model(model)
+    originals: dict[type, type] = {ours: stock for stock, ours in _REPLACEMENTS.items()}
+    left = []
+    for name, module in model.named_modules():
+        if type(module) in originals and "forward" not in vars(module):
+            module.__class__ = originals[type(module)]
+            for option in _EXTRAS:
+                vars(module).pop(option, None)
+        elif isinstance(module, _Extras):
+            left.append(f"{name or 'the model'} ({type(module).__name__})")
+    if left:
+        warnings.warn(
+            f"embedlab.revert left these modules on embedlab's kernels: {', '.join(left)}", stacklevel=2
+        )
+    return model
+
+
+def _check_model(model: object) -> None:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"argument 'model' must be torch.nn.Module, not {type(model).__name__}")

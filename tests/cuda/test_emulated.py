@@ -55,6 +55,7 @@ BUGS = {
         "long_runs",
         "bits differ",
     ),
+    "adds_to_unnamed": ("spread.cuh", "terms == 0", "false", "picks", "bits differ"),
     "stale_indices": ("bags.cuh", "first + Count < end_", "first + Count + 1 < end_", "rows", "bits differ"),
     "slice_without_tail": ("zeros.cuh", "threadIdx.x < bytes % 16", "false", "rows", "bits differ"),
     "slice_not_taken": ("sort.cuh", "targets.entries > kTile", "true", "rows", "bits differ"),
@@ -115,6 +116,9 @@ def launches(driver):
         ("lines scatter", "lines"),
         ("column scatter", "memset short_lines"),
         ("expanded scatter", "sort_tiles merge_tiles plan reduce merge_sums"),
+        ("lines scatter_add", "lines"),
+        ("column scatter_add", "short_lines"),
+        ("expanded scatter_add", "sort_tiles merge_tiles plan reduce_into merge_sums"),
     ],
 )
 def test_launches(launches, call, expected):

@@ -114,3 +114,22 @@ def ordered_scatter(terms, index, rows, weights=None, by_frequency=False):
         if by_frequency:
             out[row] /= terms.dtype.type(mine.sum())
     return torch.from_numpy(out).to(dtype)
+
+
+def repeated(index, source, dim):
+    """An index of slices as an index of `source`'s elements."""
+    return index.reshape([-1 if axis == dim else 1 for axis in range(source.dim())]).expand(source.shape)
+
+
+def ordered_add(base, dim, index, terms, alpha=1):
+    """In float64, `alpha` must be a power of two: NumPy has no fused multiply-add."""
+    coordinates = list(np.indices(index.shape))
+    coordinates[dim] = index.cpu().numpy()
+    places = np.ravel_multi_index(coordinates, base.shape).ravel()
+    order = np.argsort(places, kind="stable")
+    named, starts = np.unique(places[order], return_index=True)
+    runs = np.split(accumulators(terms).ravel()[order], starts[1:])
+    sums, out = np.array([ordered_sum(run) for run in runs]), accumulators(base).flatten()
+    old = out[named]
+    out[named] = old + alpha * sums if base.dtype == F64 else _fma(sums, np.float32(alpha), old)
+    return torch.from_numpy(out).view(base.shape).to(base.dtype)

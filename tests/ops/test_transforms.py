@@ -188,6 +188,8 @@ def opcheck_samples():
     yield "renorm_", (values(5, 3), index, offsets, 1.0, 2.0, bags)
     yield "gather", (real(5, 3), 0, index.view(2, 3), 0)
     yield "scatter", (real(2, 3), 0, index.view(2, 3), [5, 3], 0)
+    yield "add_at", (real(5, 3), real(2, 3), 0, index.view(2, 3), 0.5, 0)
+    yield "add_at_", (values(5, 3), values(2, 3), 0, index.view(2, 3), 0.5, 0)
 
 
 @pytest.mark.parametrize(("name", "args"), list(opcheck_samples()))

@@ -253,9 +253,9 @@ void print_launches() {
   print("hot", rows(16384, 32, 100), {"spread"});
   print("large", rows(65536, 32, 0), {"spread", "spread_coalesced"});
   print("ragged", rows(16384, 0, 0, {0, 3, 16000}), {"pool"});
-  print("lines", pick_calls(in, {4, 1024, 1, 1024, 0, false, true}), {"gather", "scatter"});
-  print("column", pick_calls(in, {64, 1, 1, 30000, 0, false, true}), {"scatter"});
-  print("expanded", pick_calls(in, {1, 4096, 16, 4096, 0, true, true}), {"scatter"});
+  print("lines", pick_calls(in, {4, 1024, 1, 1024, 0, false, true}), {"gather", "scatter", "scatter_add"});
+  print("column", pick_calls(in, {64, 1, 1, 30000, 0, false, true}), {"scatter", "scatter_add"});
+  print("expanded", pick_calls(in, {1, 4096, 16, 4096, 0, true, true}), {"scatter", "scatter_add"});
 
   const auto print_tuned = [&](const char* knob, int64_t value, const char* problem, auto methods,
                                auto name) {

@@ -252,7 +252,17 @@ inline std::vector<Named> pick_calls(Inputs& in, const PickShape& shape) {
   const Cube grad = cube(dtype, size, shape.count, chance(4) ? Values::special : Values::spread);
   const Cube countable = cube(dtype, size, shape.count, Values::countable);
   const int64_t picked = outer * shape.count * inner, bytes = outer * shape.rows * inner * size;
+  // The existing values are compared whole, gaps included. Special ones show a +0 added to an unnamed -0.
+  const int64_t pitch = inner + (chance(3) ? in.one_of({1, 8}) : 0), shift = chance(4) ? size : 0;
+  const int64_t span = outer && inner ? (outer * shape.rows - 1) * pitch + inner : 0;
+  const void* existing = in.elements(dtype, size, span, chance(2) ? Values::special : Values::spread);
+  const double alpha = chance(2) ? -0.3 : 1;
+  const Method scatter_add = [=](const Backend& b, Call& c) {
+    char* data = static_cast<char*>(c.output(dtype, shift + span * size)) + shift;
+    b.scatter_add(c, grad, picks, {memcpy(data, existing, span * size), pitch, alpha});
+  };
   return {
+      {"scatter_add", scatter_add},
       {"gather",
        [=](auto& b, Call& c) { b.gather(c, source, picks, c.output(Dtype::bytes, picked * any_size)); }},
       {"scatter", [=](auto& b, Call& c) { b.scatter(c, grad, picks, c.output(dtype, bytes)); }},

@@ -52,8 +52,8 @@ class Backend {
   virtual void pool_max(Host&, const Matrix& table, const Entries&, const Bags&, void* out,
                         const MutableIndices& argmax) const = 0;
 
-  // The transpose of lookup and pool: out[r] = the sum of weight * grad[bag of i] over the entries i of row r,
-  // and zero for the padding row. The weight is the sample weight, or Acc(1) / Acc(count) for a mean.
+  // The transpose of lookup and pool: out[r] = the sum of weight * grad[bag of i] over the entries i of row
+  // r, and zero for the padding row. The weight is the sample weight, or Acc(1) / Acc(count) for a mean.
   // `grad.col_stride` is 1. With `by_frequency` the finished sum is divided by its number of terms.
   // `entries.frequencies` and `entries.clip` are null. Rows are `entries.rows`.
   virtual void spread(Host&, const Matrix& grad, const Entries&, const Bags&, bool by_frequency,
@@ -63,13 +63,13 @@ class Backend {
                                 bool by_frequency) const = 0;
   // The same sum in no fixed order, added in the storage dtype. Weights are divided by `entries.frequencies`.
   virtual void spread_atomic(Host&, const Matrix& grad, const Entries&, const Bags&, void* out) const = 0;
-  // The terms themselves: out[k] = round(weight * grad[bag of i] / frequency), for i = kept[k], or i = k where
-  // `kept` is null. An absent weight or frequency is 1.
+  // The terms themselves: out[k] = round(weight * grad[bag of i] / frequency), for i = kept[k], or i = k
+  // where `kept` is null. An absent weight or frequency is 1.
   virtual void spread_terms(Host&, const Matrix& grad, const Entries&, const Bags&, const int64_t* kept,
                             int64_t count, void* out) const = 0;
 
-  // out[i] = round(<clipped(table[row of i]), grad[bag of i]> / frequency) in the lane order, or 0 for padding.
-  // `grad.col_stride` is 1 and `entries.weights` is null.
+  // out[i] = round(<clipped(table[row of i]), grad[bag of i]> / frequency) in the lane order, or 0 for
+  // padding. `grad.col_stride` is 1 and `entries.weights` is null.
   virtual void dot(Host&, const Matrix& table, const Matrix& grad, const Entries&, const Bags&,
                    void* out) const = 0;
 
@@ -77,18 +77,23 @@ class Backend {
   virtual void count_frequencies(Host&, const Entries&, int64_t* out) const = 0;
 
   // out[i] = clip_factor of the row of i, as Acc, for use as `Entries::clip`. Padding is not special.
-  virtual void clip_factors(Host&, const Matrix& table, const Entries&, const NormLimit&, void* out) const = 0;
+  virtual void clip_factors(Host&, const Matrix& table, const Entries&, const NormLimit&,
+                            void* out) const = 0;
   // Rescales each distinct row named, once and in place, the padding row too. Rows whose factor is 1 are not
   // written, and nothing is unless all indices and the offsets of `Bags` are valid.
   virtual void renorm(Host&, const Matrix& table, const Entries&, const Bags&, const NormLimit&) const = 0;
 
-  // out[o, j, c] = source[o, index[o, j, c], c], copying bytes of any dtype; zeros where the index is skipped.
+  // out[o, j, c] = source[o, index[o, j, c], c], copying bytes of any dtype; zeros where the index is
+  // skipped.
   virtual void gather(Host&, const Cube& source, const Picks&, void* out) const = 0;
   // Its transpose: out[o, r, c] = the sum over j of grad[o, j, c] where index[o, j, c] is r.
   virtual void scatter(Host&, const Cube& grad, const Picks&, void* out) const = 0;
   // The same bits for the distinct elements only, keyed by (o * rows + r) * inner + c. May synchronise.
   virtual void scatter_coalesced(Host&, const Cube& grad, const Picks&) const = 0;
   virtual void scatter_atomic(Host&, const Cube& grad, const Picks&, void* out) const = 0;
+  // Adds scatter's sums, unrounded, into row o * rows + r and column c of `into`. Elements that no index
+  // names are neither read nor written. On the CPU nothing is written unless all indices are valid.
+  virtual void scatter_add(Host&, const Cube& terms, const Picks&, const Addend& into) const = 0;
 
  protected:
   ~Backend() = default;

@@ -50,8 +50,8 @@ struct Entries {
 
 // How entries group into bags. An embedding has no offsets and bags of size 1.
 //
-// Valid offsets start at 0, never decrease and never exceed the entry count. There may be one more offset than
-// there are bags. It is validated and otherwise ignored: the last bag always ends with the entries.
+// Valid offsets start at 0, never decrease and never exceed the entry count. There may be one more offset
+// than there are bags. It is validated and otherwise ignored: the last bag always ends with the entries.
 struct Bags {
   Indices offsets;  // null data: every bag holds `size` entries
   int64_t offset_count;
@@ -80,6 +80,14 @@ struct Picks {
   int64_t outer_stride, along_stride, inner_stride;
   int64_t rows;     // the source's extent along the axis: a valid index lies in [0, rows)
   bool skip_empty;  // -1 is valid too and names nothing: the argmax of an empty bag
+};
+
+// Existing values that sums are added into: rows of contiguous columns, in the terms' dtype. They are aligned
+// only to their element size, and share no memory with each other or with an input.
+struct Addend {
+  void* data;
+  int64_t row_stride;
+  double alpha;  // multiplies each finished sum
 };
 
 struct NormLimit {

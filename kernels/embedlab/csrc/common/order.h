@@ -1,12 +1,13 @@
 // The arithmetic that every device shares, so that a result's bits depend on its inputs alone.
 //
-// Sums over lookups: take an output element's terms in source order and cut them into chunks of kChunk. Sum each
-// chunk left to right from +0, in Acc; a weighted term is one fused multiply-add. Sum the chunk sums by the same
-// rule until one value is left, divide it if the op asks for that, and round once to the storage dtype.
+// Sums over lookups: take an output element's terms in source order and cut them into chunks of kChunk. Sum
+// each chunk left to right from +0, in Acc; a weighted term is one fused multiply-add. Sum the chunk sums by
+// the same rule until one value is left, divide it if the op asks for that, and round once to the storage
+// dtype.
 //
-// Sums along a row (dot products in Acc, norms in float64): lane l folds columns l, l + kLanes, ... in order from
-// +0. Then lane l takes in lane l + 16, l + 8, l + 4, l + 2 and l + 1. A dot product finally adds +0, which hides
-// whether a lane past the row's end was skipped or fed zeros.
+// Sums along a row (dot products in Acc, norms in float64): lane l folds columns l, l + kLanes, ... in order
+// from +0. Then lane l takes in lane l + 16, l + 8, l + 4, l + 2 and l + 1. A dot product finally adds +0,
+// which hides whether a lane past the row's end was skipped or fed zeros.
 #pragma once
 
 #include <cmath>
@@ -39,6 +40,13 @@ EMBEDLAB_INLINE Acc<T> term_weight(const Entries& entries, int64_t i) {
 template <class T>
 EMBEDLAB_INLINE Acc<T> clipped(Acc<T> value, Acc<T> factor) {
   return widen(narrow<T>(value * factor));
+}
+
+// Adding into an existing value is one more step, between the finished sum and its rounding.
+template <class T>
+EMBEDLAB_INLINE T added(T old, Acc<T> sum, Acc<T> alpha) {
+  if constexpr (std::is_same_v<T, double>) return ::fma(alpha, sum, old);
+  else return narrow<T>(::fmaf(alpha, sum, widen(old)));
 }
 
 // Folds one element into a lane of a p-norm. Lanes start at norm_identity.

@@ -97,4 +97,25 @@ EMBEDLAB_INLINE void drain(T* to, Acc<T>* sums, int64_t count, bool streaming) {
   for (int64_t c = whole; c < count; ++c) to[c] = narrow<T>(std::exchange(sums[c], Acc<T>(0)));
 }
 
+// Adds the sums that got a term into `to`, whose elements lie `stride` apart, and clears sums and counts.
+template <class T>
+EMBEDLAB_INLINE void drain_into(T* to, int64_t stride, Acc<T> alpha, Acc<T>* sums, uint8_t* counts,
+                                int64_t count) {
+  // Which slots got a term is unpredictable, so they are listed without a branch.
+  constexpr int64_t kListed = 256;
+  uint8_t touched[kListed];
+  for (int64_t first = 0; first < count; first += kListed) {
+    int listed = 0;
+    for (int64_t k = 0, stop = std::min(kListed, count - first); k < stop; ++k) {
+      touched[listed] = uint8_t(k);
+      listed += counts[first + k] != 0;
+    }
+    for (int k = 0; k < listed; ++k) {
+      const int64_t slot = first + touched[k];
+      to[slot * stride] = added(to[slot * stride], std::exchange(sums[slot], Acc<T>(0)), alpha);
+      counts[slot] = 0;
+    }
+  }
+}
+
 }  // namespace embedlab::cpu

@@ -24,6 +24,7 @@ class Kernels final : public Backend {
   void scatter(Host&, const Cube&, const Picks&, void*) const override;
   void scatter_coalesced(Host&, const Cube&, const Picks&) const override;
   void scatter_atomic(Host&, const Cube&, const Picks&, void*) const override;
+  void scatter_add(Host&, const Cube&, const Picks&, const Addend&) const override;
 };
 
 }  // namespace embedlab::cpu

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <numeric>
+#include <optional>
 
 #include "cpu/memory.h"
 
@@ -53,13 +54,16 @@ class RowSum {
   static constexpr int kWidth = Lanes::kWidth, kTile = kWidth > 1 ? 8 : 2;
 
  public:
-  RowSum(int64_t cols, bool streaming, bool rows_repeat)
+  // With `alpha`, a finished sum is added into its target instead of replacing it.
+  RowSum(int64_t cols, bool streaming, bool rows_repeat, std::optional<double> alpha = {})
       : cols_(cols),
         vectors_(ceil_div(cols, kWidth)),
         group_(group_for(rows_repeat)),
         ahead_(rows_repeat ? repeating_rows_ahead(row_bytes())
                            : std::max<int64_t>(rows_ahead(row_bytes()), 8)),
-        streaming_(streaming && cols % kWidth == 0) {}
+        streaming_(streaming && cols % kWidth == 0),
+        adds_(alpha.has_value()),
+        alpha_(A(alpha.value_or(1))) {}
 
   int64_t padded_cols() const { return vectors_ * kWidth; }
 
@@ -101,8 +105,7 @@ class RowSum {
         std::fill(level(l), level(l + 1), A(0));
       }
     }
-    for (int64_t v = 0; v < vectors_; ++v)
-      finish(read<Value>(level(depth - 1) + v * kWidth), column(v), target);
+    for (int64_t v = 0; v < vectors_; ++v) finish(read<Value>(level(depth - 1) + v * kWidth), v, target);
   }
 
  private:
@@ -123,8 +126,24 @@ class RowSum {
       write(sum + c, read<Value>(sum + c) + read<Value>(term + c));
   }
 
-  EMBEDLAB_INLINE void finish(Value sum, int64_t col, Target<T> target) const {
-    Lanes::store(target.row + col, target.divisor == 1 ? sum : sum / A(target.divisor), streaming_);
+  EMBEDLAB_INLINE void finish(Value sum, int64_t vector, Target<T> target) const {
+    if (target.divisor != 1) sum /= A(target.divisor);
+    if (adds_) add_to_row(sum, vector, target.row);
+    else Lanes::store(target.row + column(vector), sum, streaming_);
+  }
+
+  EMBEDLAB_INLINE void add_to_row(Value sum, int64_t vector, T* row) const {
+    const int64_t col = vector * kWidth;
+    if (col + kWidth <= cols_)
+      return Lanes::store(row + col, Lanes::fma(Lanes::splat(alpha_), sum, Lanes::load(row + col)));
+    add_last_columns(sum, col, row);
+  }
+
+  // The columns that the last vector shares with the one before must not be added twice.
+  __attribute__((noinline)) void add_last_columns(Value sum, int64_t col, T* row) const {
+    A sums[kWidth];
+    write(sums, sum);
+    for (; col < cols_; ++col) row[col] = added(row[col], sums[col - (cols_ - kWidth)], alpha_);
   }
 
   template <class Terms>
@@ -182,6 +201,11 @@ class RowSum {
       EMBEDLAB_UNROLL
       for (int k = 0; k < Size; ++k) sums[k] /= A(ends.target.divisor);
     }
+    if (adds_) {
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) add_to_row(sums[k], first + k, ends.target.row);
+      return;
+    }
     const auto store = [&, to = ends.target.row + start](bool streaming) EMBEDLAB_LAMBDA {
       EMBEDLAB_UNROLL
       for (int k = 0; k < Size; ++k) Lanes::store(to + col(k), sums[k], streaming);
@@ -190,7 +214,8 @@ class RowSum {
   }
 
   int64_t cols_, vectors_, group_, ahead_;
-  bool streaming_;
+  bool streaming_, adds_;
+  A alpha_;
 };
 
 }  // namespace embedlab::cpu

@@ -46,12 +46,12 @@ struct ElementSums {
   Picks picks;
   Sorted sorted;
 
-  EMBEDLAB_INLINE T of_run(int64_t begin, int64_t end) const {
+  EMBEDLAB_INLINE Acc<T> of_run(int64_t begin, int64_t end) const {
     const int64_t key = sorted.key(begin);
     const int64_t outer = picks.outer == 1 ? 0 : key / (picks.rows * picks.inner),
                   col = picks.inner == 1 ? 0 : key % picks.inner;
     const T* line = static_cast<const T*>(grad.data) + outer * grad.outer_stride + col * grad.inner_stride;
-    return narrow<T>(end - begin <= kChunk ? chunk(line, begin, end) : tree(line, begin, end));
+    return end - begin <= kChunk ? chunk(line, begin, end) : tree(line, begin, end);
   }
 
   EMBEDLAB_INLINE Acc<T> chunk(const T* line, int64_t begin, int64_t end) const {
@@ -88,7 +88,7 @@ void write_sparsely(Host& host, const ElementSums<T>& shared, int64_t size, T* o
           const int64_t base = sums.sorted.key(p) / kPiece * kPiece, count = std::min(kPiece, size - base);
           zero(out + done, (base - done) * sizeof(T), streaming);
           for (int64_t end; p < p_stop && sums.sorted.key(p) < base + count; p = end) {
-            piece[sums.sorted.key(p) - base] = sums.of_run(p, end = sums.sorted.run_end(p));
+            piece[sums.sorted.key(p) - base] = narrow<T>(sums.of_run(p, end = sums.sorted.run_end(p)));
           }
           if (count < kPiece) memcpy(out + base, piece, count * sizeof(T));
           for (int64_t k = 0; count == kPiece && k < kPiece; k += sizeof(Block) / sizeof(T)) {
@@ -101,11 +101,18 @@ void write_sparsely(Host& host, const ElementSums<T>& shared, int64_t size, T* o
       });
 }
 
-}  // namespace
+template <class T>
+void add_sparsely(Host& host, const ElementSums<T>& sums, const Addend& into) {
+  host.stage("embedlab::reduce");
+  const int64_t inner = sums.picks.inner;
+  for_runs(host, sums.sorted, kLine, [&](int64_t key, int64_t begin, int64_t end) {
+    T& to = static_cast<T*>(
+        into.data)[inner == into.row_stride ? key : key / inner * into.row_stride + key % inner];
+    to = added(to, sums.of_run(begin, end), Acc<T>(into.alpha));
+  });
+}
 
-void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* out) const {
-  const int64_t out_bytes = picks.outer * picks.rows * picks.inner * grad.element_size;
-  if (element_count(picks) == 0) return zero_in_parallel(host, out, out_bytes);
+void scatter_to(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
   if (picks_rows(picks, grad) && (picks.outer == 1 || grad.outer_stride == picks.count * grad.along_stride)) {
     const Matrix rows{const_cast<void*>(grad.data),
                       grad.dtype,
@@ -114,15 +121,31 @@ void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* ou
                       picks.inner,
                       grad.along_stride,
                       1};
-    return spread_sorted(host, rows, sort_rows(host, picks), picks.outer * picks.rows, out);
+    const Sorted sorted = sort_rows(host, picks);
+    if (output.adds) return add_sorted(host, rows, sorted, output);
+    return spread_sorted(host, rows, sorted, picks.outer * picks.rows, output.data);
   }
-  const bool strips = suits_strips(host, grad, picks), tiles = suits_tiles(host, grad, picks);
-  if (strips && (!tiles || strips_are_best(host, grad, picks))) return scatter_strips(host, grad, picks, out);
-  if (tiles) return scatter_tiles(host, grad, picks, out);
+  const bool strips = suits_strips(host, grad, picks),
+             tiles = output.row_stride == picks.inner && suits_tiles(host, grad, picks);
+  if (strips && (!tiles || strips_are_best(host, grad, picks)))
+    return scatter_strips(host, grad, picks, output);
+  if (tiles) return scatter_tiles(host, grad, picks, output);
   with_dtype(grad.dtype, [&]<class T>(T) {
-    write_sparsely(host, ElementSums<T>{grad, picks, sort_elements(host, picks)}, out_bytes / sizeof(T),
-                   static_cast<T*>(out));
+    const ElementSums<T> sums{grad, picks, sort_elements(host, picks)};
+    if (output.adds) add_sparsely(host, sums, output);
+    else write_sparsely(host, sums, picks.outer * picks.rows * picks.inner, static_cast<T*>(output.data));
   });
+}
+
+}  // namespace
+
+void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* out) const {
+  if (element_count(picks) > 0) scatter_to(host, grad, picks, {{out, picks.inner, 1}, false});
+  else zero_in_parallel(host, out, picks.outer * picks.rows * picks.inner * grad.element_size);
+}
+
+void Kernels::scatter_add(Host& host, const Cube& terms, const Picks& picks, const Addend& into) const {
+  if (element_count(picks) > 0) scatter_to(host, terms, picks, {into, true});
 }
 
 void Kernels::scatter_coalesced(Host& host, const Cube& grad, const Picks& picks) const {
@@ -137,7 +160,7 @@ void Kernels::scatter_coalesced(Host& host, const Cube& grad, const Picks& picks
       for (int64_t rank = ranks[task], p = sorted.run_near(task, tasks), end; rank < ranks[task + 1];
            ++rank, p = end) {
         result.keys[rank] = sorted.key(p);
-        static_cast<T*>(result.values)[rank] = sums.of_run(p, end = sorted.run_end(p));
+        static_cast<T*>(result.values)[rank] = narrow<T>(sums.of_run(p, end = sorted.run_end(p)));
       }
     });
   });

@@ -5,12 +5,18 @@
 
 namespace embedlab::cpu {
 
+// Where sums go: into existing values, or, without `adds`, over all of a fresh and contiguous `data`.
+struct Output : Addend {
+  bool adds;
+};
+
 bool suits_strips(Host&, const Cube& grad, const Picks&);
 // Whether strips also fit in the cache and keep enough workers busy.
 bool strips_are_best(Host&, const Cube& grad, const Picks&);
-void scatter_strips(Host&, const Cube& grad, const Picks&, void* out);
+void scatter_strips(Host&, const Cube& grad, const Picks&, const Output&);
 
 bool suits_tiles(Host&, const Cube& grad, const Picks&);
-void scatter_tiles(Host&, const Cube& grad, const Picks&, void* out);
+// The output must be contiguous.
+void scatter_tiles(Host&, const Cube& grad, const Picks&, const Output&);
 
 }  // namespace embedlab::cpu

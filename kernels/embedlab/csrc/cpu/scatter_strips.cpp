@@ -36,9 +36,41 @@ int64_t strip_width(const Picks& picks, int element_size) {
   return std::min<int64_t>(picks.inner, kLine / element_size);
 }
 
+template <class T>
+void add_strip(const ChunkedSums<Acc<T>>& sums, const Strip& strip, int64_t rows, int64_t width,
+               const Addend into) {
+  T* const to = static_cast<T*>(into.data) + strip.outer * rows * into.row_stride + strip.col;
+  const Acc<T> alpha = Acc<T>(into.alpha);
+  if (width == 1) return drain_into(to, into.row_stride, alpha, sums.sums(), sums.counts(), rows);
+  if (width == into.row_stride) return drain_into(to, 1, alpha, sums.sums(), sums.counts(), rows * width);
+  for (int64_t row = 0; row < rows; ++row) {
+    prefetch(uintptr_t(to) + (row + 16) * into.row_stride * sizeof(T));
+    drain_into(to + row * into.row_stride, 1, alpha, sums.sums() + row * width, sums.counts() + row * width,
+               strip.width);
+  }
+}
+
+// Strips are finished one by one, so existing values would change before a later strip's bad index is seen.
+template <class Index>
+void check_picks(Host& host, const Picks& picks, const Index* index, PickCheck check) {
+  const int64_t outer = picks.outer_stride ? picks.outer : 1, inner = picks.inner_stride ? picks.inner : 1;
+  const auto check_run = [check](const Index* at, int64_t count, int64_t stride) {
+    EMBEDLAB_UNROLL_BY(4)
+    for (int64_t k = 0; k < count; ++k) check(at[k * stride]);
+  };
+  for_ranges(host, outer * picks.count, inner * sizeof(Index), [&](int64_t begin, int64_t end) {
+    for (int64_t i = begin, lines; i < end; i += lines) {
+      const Index* at = index + row_offset(picks, i, picks.outer_stride, picks.along_stride);
+      lines = inner > 1 ? 1 : std::min(end - i, picks.count - i % picks.count);
+      inner > 1 ? check_run(at, inner, picks.inner_stride) : check_run(at, lines, picks.along_stride);
+    }
+  });
+}
+
 template <class T, class Index>
 void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* index, PickCheck check,
-                T* out) {
+                const Output& output) {
+  T* const out = static_cast<T*>(output.data);
   using A = Acc<T>;
   using Sums = ChunkedSums<A>;
   host.stage("embedlab::reduce");
@@ -89,6 +121,10 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
         add_run(picks.count, picks.along_stride, grad.along_stride, 1, 0);
       }
       strip_sums.finish();
+      if (output.adds) {
+        add_strip<T>(strip_sums, strip, picks.rows, width, output);
+        continue;
+      }
       memset(strip_sums.counts(), 0, slots);
 
       A* const sums = strip_sums.sums();
@@ -128,11 +164,13 @@ bool strips_are_best(Host& host, const Cube& grad, const Picks& picks) {
   return sharing.strip_bytes <= 512 << 10 && sharing.strips * 3 >= sharing.threads;
 }
 
-void scatter_strips(Host& host, const Cube& grad, const Picks& picks, void* out) {
+void scatter_strips(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
   IndexGuard guard(picks.rows);
   with_dtype(grad.dtype, [&]<class T>(T) {
     with_indices(picks.index, [&](const auto* index) {
-      add_strips(host, grad, picks, index, {guard.check(), picks.skip_empty}, static_cast<T*>(out));
+      const PickCheck check{guard.check(), picks.skip_empty};
+      if (output.adds) check_picks(host, picks, index, check), guard.raise_if_failed(host);
+      add_strips<T>(host, grad, picks, index, check, output);
     });
   });
   guard.raise_if_failed(host);

@@ -66,7 +66,7 @@ Partition partition_terms(Host& host, const Cube& grad, const Picks& picks, cons
 }
 
 template <class T>
-void add_tiles(Host& host, const Partition& partition, const Tiling& tiling, T* out) {
+void add_tiles(Host& host, const Partition& partition, const Tiling& tiling, const Output& output) {
   using Sums = ChunkedSums<float>;
   host.stage("embedlab::reduce");
   const int64_t slots = tiling.slots(), tiles = tiling.tiles();
@@ -76,9 +76,9 @@ void add_tiles(Host& host, const Partition& partition, const Tiling& tiling, T* 
   const bool streaming = worth_streaming(tiling.size * sizeof(T));
 
   for_tasks(host, tiling.workers, tiles, [&](int64_t tile, int worker) {
-    T* const to = out + tile * slots;
+    T* const to = static_cast<T*>(output.data) + tile * slots;
     const int64_t count = std::min(slots, tiling.size - tile * slots);
-    if (partition.size(tile) == 0) return zero(to, count * sizeof(T), streaming);
+    if (partition.size(tile) == 0) return zero(to, output.adds ? 0 : count * sizeof(T), streaming);
     Sums sums = all.of(worker, spills + Sums::spill_capacity(partition.start(tile)));
     const auto add = [&, mask = slots - 1](uint64_t word) EMBEDLAB_LAMBDA {
       sums.add(word >> kTermBits & mask, bit_cast<float>(uint32_t(word)));
@@ -92,7 +92,8 @@ void add_tiles(Host& host, const Partition& partition, const Tiling& tiling, T* 
       for (; at < end; ++at) add(*at);
     });
     sums.finish();
-    write_tile(to, sums.sums(), sums.counts(), count, streaming);
+    if (output.adds) drain_into(to, 1, float(output.alpha), sums.sums(), sums.counts(), count);
+    else write_tile(to, sums.sums(), sums.counts(), count, streaming);
     // Only the last tile is short. Its ragged end, and the slot of terms that name nothing, are left to
     // clear.
     if (count < slots) sums.clear(slots);
@@ -108,11 +109,11 @@ bool suits_tiles(Host& host, const Cube& grad, const Picks& picks) {
          tiling.workers * tiling.slots() * 5 <= 7 * element_count(picks);
 }
 
-void scatter_tiles(Host& host, const Cube& grad, const Picks& picks, void* out) {
+void scatter_tiles(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
   const Tiling tiling(host, grad, picks);
   with_dtype(grad.dtype, [&]<class T>(T) {
     if constexpr (sizeof(T) <= 4)
-      add_tiles(host, partition_terms<T>(host, grad, picks, tiling), tiling, static_cast<T*>(out));
+      add_tiles<T>(host, partition_terms<T>(host, grad, picks, tiling), tiling, output);
   });
 }
 

@@ -18,6 +18,7 @@ struct Plan {
   int workers;
   int64_t tasks;
   bool streaming;
+  std::optional<double> alpha;  // set where sums are added into their targets
 
   Plan(Host& host, int64_t terms, int64_t output_rows, int64_t row_bytes)
       : streaming(worth_streaming(output_rows * row_bytes)) {
@@ -34,7 +35,7 @@ void sum_segments_in(Host& host, const Plan& plan, int64_t cols, const Terms& te
     int64_t first_chunk;
     Target<T> target;
   };
-  const RowSum<T, Lanes> rows(cols, plan.streaming, Terms::kRepeats);
+  const RowSum<T, Lanes> rows(cols, plan.streaming, Terms::kRepeats, plan.alpha);
 
   // Any segment of `shared_length` terms holds a multiple of that, so probing the multiples finds them all.
   const int64_t shared_length =

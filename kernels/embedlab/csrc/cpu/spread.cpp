@@ -30,6 +30,10 @@ struct WeightedGradTerms : GradTerms<T> {
   }
 };
 
+Span run_around(const Sorted& sorted, int64_t p) {
+  return {sorted.lower_bound(sorted.key(p)), sorted.lower_bound(sorted.key(p) + 1)};
+}
+
 template <class T>
 struct RunSegments {
   Sorted sorted;
@@ -41,9 +45,7 @@ struct RunSegments {
   const int64_t* ranks;
   int64_t* keys;
 
-  Span around(int64_t p) const {
-    return {sorted.lower_bound(sorted.key(p)), sorted.lower_bound(sorted.key(p) + 1)};
-  }
+  Span around(int64_t p) const { return run_around(sorted, p); }
 
   // Dense tasks share terms and output rows equally.
   int64_t first_row(int64_t task) const {
@@ -70,6 +72,32 @@ struct RunSegments {
       visit(p, end, Target<T>{self.out + next * self.cols, self.by_frequency ? end - p : 1});
     }
     if (!ranks) zero_up_to(end_row);
+  }
+};
+
+// The runs alone, each with the row that it is added into.
+template <class T>
+struct AddedRuns {
+  Sorted sorted;
+  int64_t tasks, row_bytes;
+  Addend into;
+
+  Span around(int64_t p) const { return run_around(sorted, p); }
+
+  template <class Visit>
+  EMBEDLAB_INLINE void walk(int64_t task, Visit visit) const {
+    // Only the start of a long row is prefetched: the hardware follows the rest.
+    constexpr int64_t kWordsAhead = 8, kPrefetchedBytes = 512;
+    const AddedRuns self = *this;
+    const auto row = [&](int64_t p) EMBEDLAB_LAMBDA {
+      return static_cast<T*>(self.into.data) + self.sorted.key(p) * self.into.row_stride;
+    };
+    for (int64_t p = sorted.run_near(task, tasks), stop = sorted.run_near(task + 1, tasks), end; p < stop;
+         p = end) {
+      end = self.sorted.run_end(p);
+      prefetch_span(row(std::min(end + kWordsAhead, stop) - 1), std::min(self.row_bytes, kPrefetchedBytes));
+      visit(p, end, Target<T>{row(p), 1});
+    }
   }
 };
 
@@ -146,6 +174,16 @@ void spread_entries(Host& host, const Matrix& grad, const Entries& entries, cons
 
 void spread_sorted(Host& host, const Matrix& grad, const Sorted& sorted, int64_t rows, void* out) {
   sum_runs(host, grad, sorted, {}, rows, false, out, false);
+}
+
+void add_sorted(Host& host, const Matrix& grad, const Sorted& sorted, const Addend& into) {
+  const int64_t row_bytes = grad.cols * grad.element_size;
+  Plan plan(host, sorted.count, 0, row_bytes);
+  plan.alpha = into.alpha;
+  with_dtype(grad.dtype, [&]<class T>(T) {
+    const GradTerms<T> terms{sorted, static_cast<const T*>(grad.data), grad.row_stride};
+    sum_segments<T>(host, plan, grad.cols, terms, AddedRuns<T>{sorted, plan.tasks, row_bytes, into});
+  });
 }
 
 void Kernels::spread(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,

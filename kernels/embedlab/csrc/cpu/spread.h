@@ -7,6 +7,8 @@ namespace embedlab::cpu {
 
 // out[key] = the sum of grad[payload] over the key's words, for every key below `rows`.
 void spread_sorted(Host&, const Matrix& grad, const Sorted&, int64_t rows, void* out);
+// The same sums, added into the rows that have words.
+void add_sorted(Host&, const Matrix& grad, const Sorted&, const Addend& into);
 
 bool suits_direct(Host&, const Matrix& grad, const Entries&);
 void spread_directly(Host&, const Matrix& grad, const Entries&, const Bags&, void* out);

@@ -84,6 +84,10 @@ class CudaBackend final : public Backend {
   void scatter_atomic(Host& host, const Cube& grad, const Picks& picks, void* out) const override {
     sum_atomic(host, transpose_of(grad, picks), out);
   }
+
+  void scatter_add(Host& host, const Cube& terms, const Picks& picks, const Addend& into) const override {
+    if (picks.outer * picks.count * picks.inner > 0) gpu::scatter(host, terms, picks, nullptr, into);
+  }
 };
 
 const CudaBackend backend;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/levels.cuh"
+#include "cuda/sink.cuh"
 
 namespace embedlab::gpu {
 
@@ -11,10 +12,13 @@ struct Totals {
   int64_t cols;
   const int64_t* places;  // the row of each target, or null where the target is the row
   bool averaged;          // divide by the number of terms: the sum of the notes, or else the run's length
+  Sink sink = {};         // takes the place of `data` where sums are added into existing values
+
+  EMBEDLAB_DEVICE int64_t place(uint32_t target) const { return places ? places[target] : int64_t(target); }
 
   template <class T>
   EMBEDLAB_DEVICE T* row(uint32_t target) const {
-    return static_cast<T*>(data) + (places ? places[target] : int64_t(target)) * cols;
+    return static_cast<T*>(data) + place(target) * cols;
   }
 };
 
@@ -52,10 +56,14 @@ EMBEDLAB_DEVICE void sum_pieces(const Merge& merge, int64_t word, const Partials
     return;
   }
   if (totals.averaged && terms > 0) divide_all(sums, Acc<T>(terms));
-  T* out = totals.row<T>(merge.run.target) + word * N;
+  const Sink& sink = totals.sink;
+  T* out = (sink.into.data ? sink.at<T>(totals.place(merge.run.target)) : totals.row<T>(merge.run.target)) +
+           word * N;
 #pragma unroll
   for (int k = 0; k < N; ++k) {
-    if (word * N + k < totals.cols) out[k] = narrow<T>(sums[k]);
+    if (word * N + k >= totals.cols) continue;
+    if (sink.into.data) sink.add(out + k, sums[k]);
+    else out[k] = narrow<T>(sums[k]);
   }
 }
 

@@ -8,7 +8,7 @@ namespace embedlab::gpu {
 
 // For lines of at most one chunk, into a zeroed output: the first pick of an element sums all its picks.
 template <class T>
-EMBEDLAB_KERNEL void short_lines_kernel(Transpose problem, T* out) {
+EMBEDLAB_KERNEL void short_lines_kernel(Transpose problem, T* out, Sink sink) {
   const Targets& targets = problem.targets;
   if (thread_number() >= targets.entries) return;
   const uint32_t i = uint32_t(thread_number());
@@ -24,7 +24,8 @@ EMBEDLAB_KERNEL void short_lines_kernel(Transpose problem, T* out) {
     if (point.along < own) return;
     sum += problem.terms.load<T, 1>(problem.terms.strides(point), 0)[0];
   }
-  out[target] = narrow<T>(sum);
+  if (sink.into.data) sink.add(sink.at<T>(target), sum);
+  else out[target] = narrow<T>(sum);
 }
 
 // The running sums of one line's output elements. Two levels are enough for 4,096 picks.
@@ -32,7 +33,7 @@ template <class A>
 struct LineSums {
   A* chunk;         // of the open chunk
   A* total;         // of the closed chunks
-  uint8_t* filled;  // terms in the open chunk
+  uint8_t* filled;  // terms in the open chunk, plus kChunk once the element has had any
 
   static constexpr int kBytesPerRow = 2 * sizeof(A) + 1;
 };
@@ -47,7 +48,7 @@ EMBEDLAB_DEVICE void add_picks(const LineSums<A>& sums, uint32_t rows, int bits,
     peers &= row >> bit & 1 ? set : ~set;
   }
   const int rank = __popc(peers & ((1u << threadIdx.x % kWarp) - 1));
-  const int filled = live ? sums.filled[row] : 0;
+  const int filled = live ? sums.filled[row] % kChunk : 0;
   const uint32_t overflow = __ballot_sync(kWholeWarp, filled + rank >= kChunk);
 
   A chunk = live ? sums.chunk[row] : 0, next = 0;
@@ -72,22 +73,23 @@ EMBEDLAB_DEVICE void add_picks(const LineSums<A>& sums, uint32_t rows, int bits,
     const int count = filled + __popc(peers);
     if (count >= kChunk) sums.total[row] += chunk;
     sums.chunk[row] = count >= kChunk ? next : chunk;
-    sums.filled[row] = uint8_t(count % kChunk);
+    sums.filled[row] = uint8_t(count % kChunk + kChunk);
   }
   __syncwarp();
 }
 
 // A warp sums one line in shared memory, and the block then writes its lines out, zeros included.
 template <class T>
-EMBEDLAB_KERNEL void lines_kernel(Transpose problem, uint32_t lines, uint32_t pitch, int bits, T* out) {
+EMBEDLAB_KERNEL void lines_kernel(Transpose problem, uint32_t lines, uint32_t pitch, int bits, T* out,
+                                  Sink sink) {
   using A = Acc<T>;
   const Targets& targets = problem.targets;
   const uint32_t rows = uint32_t(targets.bounds.rows), picks = targets.axes.along.value;
   const uint32_t warps = blockDim.x / kWarp, warp = threadIdx.x / kWarp, lane = threadIdx.x % kWarp;
   A* const chunks = shared_memory<A>();
   A* const totals = chunks + warps * pitch;
-  const LineSums<A> sums{chunks + warp * pitch, totals + warp * pitch,
-                         reinterpret_cast<uint8_t*>(totals + warps * pitch) + warp * pitch};
+  uint8_t* const filled = reinterpret_cast<uint8_t*>(totals + warps * pitch);
+  const LineSums<A> sums{chunks + warp * pitch, totals + warp * pitch, filled + warp * pitch};
   for (uint32_t row = lane; row < rows; row += kWarp) {
     sums.chunk[row] = sums.total[row] = 0;
     sums.filled[row] = 0;
@@ -122,17 +124,21 @@ EMBEDLAB_KERNEL void lines_kernel(Transpose problem, uint32_t lines, uint32_t pi
   const uint32_t own = inner == 1 ? warp : threadIdx.x % warps;
   if (blockIdx.x * warps + own >= lines) return;
   const auto line = targets.axes.inner.divide(blockIdx.x * warps + own);
-  T* const line_out = out + int64_t(line.quotient) * rows * inner + line.remainder;
+  const int64_t first = int64_t(line.quotient) * rows * inner + line.remainder;
   for (uint32_t row = inner == 1 ? lane : threadIdx.x / warps; row < rows; row += kWarp) {
     // No sum of unweighted terms is -0, so adding a +0 total or an empty chunk changes no bit.
-    line_out[row * inner] = narrow<T>(totals[own * pitch + row] + chunks[own * pitch + row]);
+    const A sum = totals[own * pitch + row] + chunks[own * pitch + row];
+    if (!sink.into.data) out[first + row * inner] = narrow<T>(sum);
+    else if (filled[own * pitch + row]) sink.add(sink.at<T>(first + row * inner), sum);
   }
 }
 
-inline void scatter(Host& host, const Cube& grad, const Picks& picks, void* out) {
+// Overwrites `out`, or else adds into `into`.
+inline void scatter(Host& host, const Cube& grad, const Picks& picks, void* out, const Addend& into = {}) {
   const Transpose problem = transpose_of(grad, picks);
+  const Sink sink{into, Divisor<uint64_t>(picks_rows(picks) ? 1 : picks.inner)};
   if (picks_rows(picks) || problem.targets.entries == 0 || picks.count > tuning.line_limit) {
-    return sum_dense(host, problem, false, out);
+    return sum_dense(host, problem, false, out, sink);
   }
   with_dtype(grad.dtype, [&](auto zero) {
     using T = decltype(zero);
@@ -146,14 +152,14 @@ inline void scatter(Host& host, const Cube& grad, const Picks& picks, void* out)
       const Grid grid{ceil_div(lines, warps), warps * kWarp,
                       int(warps * pitch * LineSums<Acc<T>>::kBytesPerRow)};
       launch("lines", lines_kernel<T>, grid, problem, uint32_t(lines), uint32_t(pitch),
-             bits_for(picks.rows + 1), static_cast<T*>(out));
+             bits_for(picks.rows + 1), static_cast<T*>(out), sink);
     } else if (picks.count <= kChunk) {
-      problem.zero_output(host, out);
+      if (!into.data) problem.zero_output(host, out);
       host.stage("embedlab::reduce");
       launch("short_lines", short_lines_kernel<T>, grid_of(problem.targets.entries), problem,
-             static_cast<T*>(out));
+             static_cast<T*>(out), sink);
     } else {
-      sum_dense(host, problem, false, out);
+      sum_dense(host, problem, false, out, sink);
     }
   });
 }

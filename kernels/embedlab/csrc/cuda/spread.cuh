@@ -7,7 +7,7 @@ namespace embedlab::gpu {
 
 // For at most one chunk of entries and a small output: each output vector looks through all of them.
 template <class T, int N>
-EMBEDLAB_KERNEL void direct_sum_kernel(Transpose problem, Cells cells, bool averaged, T* out) {
+EMBEDLAB_KERNEL void direct_sum_kernel(Transpose problem, Cells cells, bool averaged, T* out, Sink sink) {
   int64_t* targets = shared_memory<int64_t>();
   const uint32_t entries = problem.targets.entries;
   if (threadIdx.x < entries) targets[threadIdx.x] = problem.targets[threadIdx.x];
@@ -25,7 +25,10 @@ EMBEDLAB_KERNEL void direct_sum_kernel(Transpose problem, Cells cells, bool aver
     ++terms;
   }
   if (averaged && terms > 0) divide_all(sums, Acc<T>(terms));
-  Vector<T, N>::rounded(sums).store(out + thread_number() * N);
+  if (!sink.into.data) return Vector<T, N>::rounded(sums).store(out + thread_number() * N);
+  if (terms == 0) return;
+#pragma unroll
+  for (int k = 0; k < N; ++k) sink.add(sink.at<T>(row) + vector * N + k, sums[k]);
 }
 
 inline bool suits_direct_sum(const Transpose& problem) {
@@ -34,7 +37,7 @@ inline bool suits_direct_sum(const Transpose& problem) {
          vectors <= tuning.direct_work / problem.targets.entries;
 }
 
-inline void direct_sum(Host& host, const Transpose& problem, bool averaged, void* out) {
+inline void direct_sum(Host& host, const Transpose& problem, bool averaged, void* out, const Sink& sink) {
   host.stage("embedlab::reduce");
   const Matrix& grad = problem.terms.grad;
   with_vector(grad.dtype, vector_bytes(grad), [&](auto zero, auto n) {
@@ -42,21 +45,22 @@ inline void direct_sum(Host& host, const Transpose& problem, bool averaged, void
     const Cells cells(problem.targets.count, grad.cols / n);
     const Grid grid{ceil_div(cells.count, kMaxThreads), kMaxThreads, kChunk * int(sizeof(int64_t))};
     launch("direct_sum", direct_sum_kernel<T, decltype(n)::value>, grid, problem, cells, averaged,
-           static_cast<T*>(out));
+           static_cast<T*>(out), sink);
   });
 }
 
-// Rows must be at least one element wide.
-inline void sum_dense(Host& host, const Transpose& problem, bool averaged, void* out) {
+// Rows must be at least one element wide. With a sink, `out` is null and nothing is zeroed.
+inline void sum_dense(Host& host, const Transpose& problem, bool averaged, void* out, const Sink& sink = {}) {
   const Targets& targets = problem.targets;
   if (targets.entries == 0) return problem.zero_output(host, out);
-  if (suits_direct_sum(problem)) return direct_sum(host, problem, averaged, out);
+  if (suits_direct_sum(problem)) return direct_sum(host, problem, averaged, out, sink);
 
   // With more than 16 rows to an entry, zeroing them all writes under a sixteenth of the output twice.
   const bool may_mark = !needs_wide_keys(targets) && ceil_div(targets.count, 16) <= targets.entries &&
                         problem.row_bytes() >= tuning.sparing_bytes;
-  ZeroFill zeros(host, out, targets.count, problem.row_bytes(), sort_slices(targets) + kPlanSlices, may_mark);
-  Totals totals{out, problem.terms.grad.cols, nullptr, averaged};
+  ZeroFill zeros(host, out, sink.into.data ? 0 : targets.count, problem.row_bytes(),
+                 sort_slices(targets) + kPlanSlices, may_mark);
+  Totals totals{out, problem.terms.grad.cols, nullptr, averaged, sink};
   if (needs_wide_keys(targets)) {
     int64_t* places = host.scratch_array<int64_t>(targets.entries);
     totals.places = places;

@@ -89,6 +89,18 @@ Tensor scatter(const Tensor& grad, int64_t dim, const Tensor& index, c10::SymInt
       [&](const Tensor& a, const Tensor&, const Tensor&) { return op::scatter(a, dim, index, size, flags); });
 }
 
+Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
+              int64_t flags) {
+  Tensor out = below_autograd([&] { return op::add_at(base, terms, dim, index, alpha, flags); });
+  record(out, Primitive::add_at, {base, terms, index}, dim, flags, alpha);
+  const Tensor first = tangent_of(base), second = tangent_of(terms);
+  if (!first.defined() && !second.defined()) return out;
+  const Tensor start = first.defined() ? first : out.new_zeros_symint(out.sym_sizes());
+  out._set_fw_grad(second.defined() ? op::add_at(start, second, dim, index, alpha, flags) : start.clone(),
+                   /*level=*/0, /*is_inplace_op=*/false);
+  return out;
+}
+
 // Once the winners are known, a max bag is a gather of them, and differentiates as one.
 std::tuple<Tensor, Tensor> pool_max(const Tensor& table, const Tensor& indices, const OptionalTensor& offsets,
                                     const OptionalTensor& clip, int64_t padding, int64_t flags) {
@@ -114,6 +126,8 @@ TORCH_LIBRARY_IMPL(embedlab, Autograd, library) {
   library.impl("dot", dot);
   library.impl("gather", gather);
   library.impl("scatter", scatter);
+  library.impl("add_at", add_at);
+  library.impl("add_at_", torch::CppFunction::makeFallthrough());
   library.impl("clip_factors", torch::CppFunction::makeFallthrough());
   library.impl("renorm_", torch::CppFunction::makeFallthrough());
 }

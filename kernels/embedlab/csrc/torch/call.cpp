@@ -6,6 +6,8 @@
 #include <ATen/ops/_sparse_coo_tensor_with_dims_and_tensors.h>
 #include <torch/csrc/stable/c/shim.h>
 
+#include <atomic>
+
 #ifdef __linux__
 #include <sys/mman.h>
 #include <unistd.h>
@@ -14,8 +16,18 @@
 namespace embedlab {
 namespace {
 
-const Backend* cpu_backend = nullptr;
-const Backend* cuda_backend = nullptr;
+std::atomic<const Backend*> backends[2];  // for the CPU and for CUDA
+// Builds and installs a device's Backend. If it cannot, it writes why.
+void (*load_backend)(bool cuda, char* failure, int64_t capacity) = nullptr;
+
+const Backend* backend_for(c10::Device device) {
+  if (!backends[device.is_cuda()]) {
+    char failure[4096] = "loading was interrupted";
+    if (load_backend) load_backend(device.is_cuda(), failure, sizeof failure);
+    TORCH_CHECK(backends[device.is_cuda()], "embedlab cannot load its kernels for ", device, ": ", failure);
+  }
+  return backends[device.is_cuda()];
+}
 
 // glibc maps a block this large afresh each time, and faulting it in 4 KiB at a time costs more than any
 // kernel. Memory that an allocator has retained is already resident, and is left as it is.
@@ -36,11 +48,10 @@ void ask_for_huge_pages([[maybe_unused]] const Tensor& fresh) {
 Call::Call(const Tensor& on, Op op, int64_t gather_dim)
     : device_(on.device()),
       guard_(device_),
-      backend_(device_.is_cuda() ? cuda_backend : cpu_backend),
+      backend_(backend_for(device_)),
       op_(op),
       gather_dim_(gather_dim) {
-  TORCH_CHECK(backend_, "embedlab's kernels for ", device_, " are not loaded: call embedlab.load('",
-              c10::DeviceTypeName(device_.type(), /*lower_case=*/true), "') first");
+  check_storage(on, op == Op::embedding || op == Op::embedding_bag ? "weight or its gradient" : "input");
 }
 
 Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {
@@ -54,9 +65,10 @@ Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {
   return fresh;
 }
 
-void Call::check_device(const Tensor& tensor, const char* name) const {
+void Call::check_operand(const Tensor& tensor, const char* name) const {
   TORCH_CHECK(tensor.device() == device_, "Expected all tensors to be on the same device, but ", name,
               " is on ", tensor.device(), " and the rest on ", device_);
+  check_storage(tensor, name);
 }
 
 void* Call::scratch(int64_t bytes) {
@@ -105,6 +117,10 @@ void Call::bad_index(int64_t value, int64_t bound) {
               "embedding_bag: Expected idx >= 0 && idx < num_embeddings, but input takes "
               "value ",
               value, " which is not in the valid range [0, ", bound, ")");
+  TORCH_CHECK_INDEX(op_ != Op::slices, "index out of range in self: index holds ", value, ", and dimension ",
+                    gather_dim_, " has size ", bound);
+  TORCH_CHECK_INDEX(op_ != Op::subscript, "index ", value, " is out of bounds for dimension ", gather_dim_,
+                    " with size ", bound);
   TORCH_CHECK(false, "index ", value, " is out of bounds for dimension ", gather_dim_, " with size ", bound);
 }
 
@@ -127,6 +143,18 @@ Dtype dtype_of(const Tensor& tensor) {
   }
 }
 
+void check_storage(const Tensor& tensor, const char* name) {
+  if (tensor.numel() == 0) return;
+  int64_t last = tensor.storage_offset();
+  for (int64_t axis = 0; axis < tensor.dim(); ++axis)
+    last += (tensor.sizes()[axis] - 1) * tensor.strides()[axis];
+  const size_t needed = (last + 1) * tensor.element_size(),
+               held = tensor.storage().data() ? tensor.storage().nbytes() : 0;
+  TORCH_CHECK(held >= needed, "the data of ", name, " is not allocated: its shape ", tensor.sizes(),
+              " needs ", needed, " bytes, but its storage holds ", held,
+              ". Was the storage freed or offloaded?");
+}
+
 void check_floating(const Tensor& tensor, const char* name) {
   TORCH_CHECK(dtype_of(tensor) != Dtype::bytes, "Expected tensor for argument '", name,
               "' to have one of the "
@@ -145,5 +173,9 @@ Tensor sparse_coo(const Tensor& indices, const Tensor& values, at::IntArrayRef s
 }  // namespace embedlab
 
 EMBEDLAB_EXPORT void embedlab_install_backend(bool cuda, embedlab_backend_getter get) {
-  (cuda ? embedlab::cuda_backend : embedlab::cpu_backend) = get();
+  embedlab::backends[cuda] = get();
+}
+
+EMBEDLAB_EXPORT void embedlab_set_loader(decltype(embedlab::load_backend) load) {
+  embedlab::load_backend = load;
 }

@@ -17,16 +17,22 @@ using OptionalTensor = std::optional<Tensor>;
 
 inline bool present(const OptionalTensor& tensor) { return tensor.has_value() && tensor->defined(); }
 
+inline at::IntArrayRef at_least_1d(at::IntArrayRef shape) {
+  static const int64_t one = 1;
+  return shape.empty() ? at::IntArrayRef(one) : shape;
+}
+
 class Call final : public Host {
  public:
   // Each op words a bad index as its stock counterpart does.
-  enum class Op { embedding, embedding_bag, gather };
+  enum class Op { embedding, embedding_bag, gather, slices, subscript };
 
   Call(const Tensor& on, Op op, int64_t gather_dim = 0);
 
   const Backend* operator->() const { return backend_; }
   Tensor empty(at::IntArrayRef shape, at::ScalarType dtype) const;
-  void check_device(const Tensor& tensor, const char* name) const;
+  // Every tensor but `on` must pass this before a kernel reads it.
+  void check_operand(const Tensor& tensor, const char* name) const;
 
   // Describes the values that coalesced_output allocates: one of `value_shape` for each key.
   void expect_coalesced(at::IntArrayRef value_shape, at::ScalarType dtype);
@@ -53,6 +59,8 @@ class Call final : public Host {
 };
 
 Dtype dtype_of(const Tensor& tensor);
+// Sharding and offloading code frees a tensor's storage and keeps the tensor.
+void check_storage(const Tensor& tensor, const char* name);
 void check_floating(const Tensor& tensor, const char* name);
 // Raises, or warns, under torch.use_deterministic_algorithms.
 void alert_atomic();

@@ -1,8 +1,8 @@
 // The derivative of each primitive, in terms of the others.
 //
 // pool, spread and dot are the three partial derivatives of one trilinear form, the sum over entries i of
-// weights[i] * <table[row of i], grad[bag of i]>. gather and scatter are each other's transpose. So the set
-// is closed, and every order of derivative runs in our kernels.
+// weights[i] * <table[row of i], grad[bag of i]>. gather and scatter are each other's transpose, and add_at
+// is a scatter plus its base. So the set is closed, and every order of derivative runs in our kernels.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -50,10 +50,14 @@ inline Tensor scatter(T grad, int64_t dim, T index, c10::SymIntArrayRef size, in
   static const auto handle = find<decltype(scatter)>("embedlab::scatter");
   return handle.call(grad, dim, index, size, flags);
 }
+inline Tensor add_at(T base, T terms, int64_t dim, T index, double alpha, int64_t flags) {
+  static const auto handle = find<decltype(add_at)>("embedlab::add_at");
+  return handle.call(base, terms, dim, index, alpha, flags);
+}
 
 }  // namespace op
 
-enum class Primitive : int64_t { pool, spread, dot, gather, scatter, densify };
+enum class Primitive : int64_t { pool, spread, dot, gather, scatter, densify, add_at };
 
 // What a primitive's backward needs. `first` and `second` are its differentiable inputs, in schema order;
 // each is kept only if the other's gradient is wanted.
@@ -64,6 +68,7 @@ struct Settings {
   Primitive primitive;
   int64_t padding_or_dim, flags;
   std::vector<c10::SymInt> first_shape;
+  double alpha = 1;
 };
 
 // A sparse upstream gradient as a dense one. Defined with the autograd wiring, since it is differentiable
@@ -114,6 +119,11 @@ inline std::array<Tensor, 2> backward(const Settings& settings, const Slots& sav
       break;
     case Primitive::scatter:
       if (wanted[0]) grads[0] = op::gather(upstream, dim, indices, for_gradient);
+      break;
+    case Primitive::add_at:
+      if (wanted[0]) grads[0] = upstream;
+      if (wanted[1]) grads[1] = op::gather(upstream, dim, indices, flags);
+      if (wanted[1] && settings.alpha != 1) grads[1] = grads[1].mul(settings.alpha);
       break;
     case Primitive::densify: break;
   }

@@ -1,67 +1,24 @@
-// The elementwise gather and its transpose: folds any rank into (outer, along, inner) and calls the Backend.
+// The elementwise gather, its transpose, and the transpose added into existing values, for any rank.
+#include <ATen/MemoryOverlap.h>
 #include <ATen/WrapDimUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/complex.h>
 #include <ATen/ops/imag.h>
 #include <ATen/ops/real.h>
+#include <ATen/ops/view_as_real.h>
 #include <ATen/ops/zeros.h>
+#include <c10/core/InferenceMode.h>
 #include <torch/library.h>
 
-#include "torch/call.h"
+#include "torch/folded.h"
+#include "torch/primitives.h"
 
-namespace embedlab {
+namespace embedlab::primitive {
 namespace {
 
-at::IntArrayRef at_least_1d(at::IntArrayRef shape) {
-  static const int64_t one = 1;
-  return shape.empty() ? at::IntArrayRef(one) : shape;
+Call::Op op_of(int64_t flags) {
+  return flags & kSlices ? Call::Op::slices : flags & kSubscript ? Call::Op::subscript : Call::Op::gather;
 }
-
-// A tensor's three strides around `dim`, for the leading `extents` of its other axes.
-struct Folded {
-  Tensor tensor;
-  int64_t outer_stride = 0, along_stride = 0, inner_stride = 0;
-
-  Folded(const Tensor& given, at::IntArrayRef extents, int64_t dim) : tensor(given) {
-    if (given.dim() == 0 || fold(extents, dim)) return;
-    // No three strides describe it, so copy the part in use. Inner axes that only repeat stay a repeat.
-    const bool repeats = fold_axes(extents, dim + 1, given.dim(), inner_stride) && inner_stride == 0;
-    at::DimVector used(extents);
-    used[dim] = given.size(dim);
-    at::DimVector stored(used);
-    if (repeats) std::fill(stored.begin() + dim + 1, stored.end(), 1);
-    tensor = given.as_strided(stored, given.strides()).contiguous().expand(used);
-    TORCH_INTERNAL_ASSERT(fold(extents, dim));
-  }
-
-  Cube cube() const {
-    return {tensor.const_data_ptr(),
-            dtype_of(tensor),
-            int(tensor.element_size()),
-            outer_stride,
-            along_stride,
-            inner_stride};
-  }
-
- private:
-  bool fold(at::IntArrayRef extents, int64_t dim) {
-    along_stride = tensor.stride(dim);
-    return fold_axes(extents, 0, dim, outer_stride) &&
-           fold_axes(extents, dim + 1, tensor.dim(), inner_stride);
-  }
-
-  bool fold_axes(at::IntArrayRef extents, int64_t begin, int64_t end, int64_t& stride) const {
-    int64_t size = 1;
-    stride = 1;
-    for (int64_t axis = end - 1; axis >= begin; --axis) {
-      if (extents[axis] == 1) continue;
-      if (size == 1) stride = tensor.stride(axis);
-      else if (tensor.stride(axis) != stride * size) return false;
-      size *= extents[axis];
-    }
-    return true;
-  }
-};
 
 void check_index(const Call& call, const Tensor& index, at::IntArrayRef source, int64_t dim) {
   const at::IntArrayRef extents = at_least_1d(index.sizes());
@@ -74,7 +31,7 @@ void check_index(const Call& call, const Tensor& index, at::IntArrayRef source, 
                 " expected index ", index.sizes(), " to be no larger than self ", source,
                 " apart from dimension ", dim);
   }
-  call.check_device(index, "index");
+  call.check_operand(index, "index");
 }
 
 Picks picks_of(const Folded& index, at::IntArrayRef extents, int64_t dim, int64_t rows, int64_t flags) {
@@ -89,16 +46,43 @@ Picks picks_of(const Folded& index, at::IntArrayRef extents, int64_t dim, int64_
           bool(flags & kSkipEmpty)};
 }
 
-Tensor gather(const Tensor& source, int64_t dim, const Tensor& index, int64_t flags) {
-  dim = at::maybe_wrap_dim(dim, source.dim());
-  Call call(source, Call::Op::gather, dim);
-  if (index.numel() == 0) return call.empty(index.sizes(), source.scalar_type());
-  const at::IntArrayRef shape = at_least_1d(source.sizes()), extents = at_least_1d(index.sizes());
-  check_index(call, index, shape, dim);
+Tensor gather_folded(Call& call, const Tensor& source, int64_t dim, const Tensor& index, int64_t flags) {
+  const at::IntArrayRef extents = at_least_1d(index.sizes());
   const Folded values(source, extents, dim), positions(index, extents, dim);
   Tensor out = call.empty(index.sizes(), source.scalar_type());
-  call->gather(call, values.cube(), picks_of(positions, extents, dim, shape[dim], flags), out.data_ptr());
+  const Picks picks = picks_of(positions, extents, dim, at_least_1d(source.sizes())[dim], flags);
+  call->gather(call, values.cube(), picks, out.data_ptr());
   return out;
+}
+
+bool is_large_and_tangled(const Tensor& source, int64_t dim, const Tensor& index) {
+  return source.numel() > 2 * index.numel() && !folds(source, at_least_1d(index.sizes()), dim);
+}
+
+// Terms that are added a whole row at a time need contiguous rows. The gradient of a sum is one value
+// expanded, and needs only one real row.
+Folded row_terms(const Tensor& given, const Picks& picks, int64_t dim) {
+  Folded terms(given, at_least_1d(given.sizes()), dim);
+  if (picks.inner == 1 || picks.inner_stride != 0 || terms.inner_stride == 1) return terms;
+  at::DimVector stored(given.sizes());
+  for (int64_t axis = 0; axis <= dim; ++axis) stored[axis] = given.stride(axis) ? stored[axis] : 1;
+  return {given.as_strided(stored, given.strides()).contiguous().expand(given.sizes()), given.sizes(), dim};
+}
+
+// Adds into `base` where it lies, unless its layout is not an Addend's. It is as large as the index reaches.
+bool add_in_layout(Call& call, const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index,
+                   double alpha) {
+  const Folded positions(index, index.sizes(), dim);
+  const Picks picks = picks_of(positions, index.sizes(), dim, base.size(dim), 0);
+  int64_t row_stride, col_stride;
+  if (!fold_axes(base, base.sizes(), 0, dim + 1, row_stride) ||
+      !fold_axes(base, base.sizes(), dim + 1, base.dim(), col_stride))
+    return false;
+  if (picks.outer * picks.rows <= 1) row_stride = picks.inner;
+  if (col_stride != 1 || row_stride < picks.inner) return false;
+  call->scatter_add(call, row_terms(terms, picks, dim).cube(), picks,
+                    {base.mutable_data_ptr(), row_stride, alpha});
+  return true;
 }
 
 // Stock's sparse layout: the coordinates of every index element, in order.
@@ -124,9 +108,28 @@ Tensor unravel(const Call& call, Tensor keys, at::IntArrayRef shape) {
   return all;
 }
 
+}  // namespace
+
+bool gather_copies_source(const Tensor& source, int64_t dim, const Tensor& index) {
+  if (!is_large_and_tangled(source, dim, index)) return false;
+  const MemoryOrder order(source);
+  return is_large_and_tangled(source.permute(order.axes), order.inverse[dim], index.permute(order.axes));
+}
+
+Tensor gather_any_layout(const Tensor& source, int64_t dim, const Tensor& index, int64_t flags) {
+  dim = at::maybe_wrap_dim(dim, source.dim());
+  Call call(source, op_of(flags), dim);
+  if (index.numel() == 0) return call.empty(index.sizes(), source.scalar_type());
+  check_index(call, index, at_least_1d(source.sizes()), dim);
+  if (!is_large_and_tangled(source, dim, index)) return gather_folded(call, source, dim, index, flags);
+  const MemoryOrder order(source);
+  return gather_folded(call, source.permute(order.axes), order.inverse[dim], index.permute(order.axes), flags)
+      .permute(order.inverse);
+}
+
 Tensor scatter(const Tensor& grad, int64_t dim, const Tensor& index, at::IntArrayRef size, int64_t flags) {
   dim = at::maybe_wrap_dim(dim, int64_t(size.size()));
-  Call call(grad, Call::Op::gather, dim);
+  Call call(grad, op_of(flags), dim);
   TORCH_CHECK(grad.sizes() == index.sizes(), "grad has shape ", grad.sizes(), " and index ", index.sizes());
   if (flags & kSparse && (!(flags & kCoalesce) || index.numel() == 0)) {
     if (index.numel() > 0) check_index(call, index, at_least_1d(size), dim);
@@ -144,8 +147,9 @@ Tensor scatter(const Tensor& grad, int64_t dim, const Tensor& index, at::IntArra
   const at::IntArrayRef shape = at_least_1d(size), extents = at_least_1d(index.sizes());
   check_floating(grad, "grad");
   check_index(call, index, shape, dim);
-  const Folded terms(grad, extents, dim), positions(index, extents, dim);
+  const Folded positions(index, extents, dim);
   const Picks picks = picks_of(positions, extents, dim, shape[dim], flags);
+  const Folded terms = flags & kSlices ? row_terms(grad, picks, dim) : Folded(grad, extents, dim);
   at::DimVector reached(size);  // the corner of the result that the index can name
   for (size_t axis = 0; axis < size.size(); ++axis)
     reached[axis] = int64_t(axis) == dim ? size[axis] : extents[axis];
@@ -168,7 +172,68 @@ Tensor scatter(const Tensor& grad, int64_t dim, const Tensor& index, at::IntArra
   return out;
 }
 
+void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
+              int64_t flags) {
+  dim = at::maybe_wrap_dim(dim, base.dim());
+  Call call(base, op_of(flags), dim);
+  call.check_operand(terms, "source");
+  TORCH_CHECK(terms.scalar_type() == base.scalar_type() && terms.sizes() == index.sizes(),
+              "source must have input's dtype and the index's shape");
+  if (!base.is_complex()) check_floating(base, "input");
+  if (index.numel() == 0) return;
+  const at::IntArrayRef extents = at_least_1d(index.sizes());
+  check_index(call, index, at_least_1d(base.sizes()), dim);
+
+  at::DimVector reached(extents);
+  reached[dim] = at_least_1d(base.sizes())[dim];
+  Tensor corner =
+      base.sizes() == at::IntArrayRef(reached) ? base : base.as_strided(reached, at_least_1d(base.strides()));
+  const auto operand = [&](const Tensor& given) {
+    const Tensor apart = given.is_alias_of(base) ? given.clone() : given;
+    return apart.dim() ? apart : apart.view({1});
+  };
+  Tensor values = operand(terms), positions = operand(index);
+  if (base.is_complex()) {  // one more axis, of two reals
+    corner = at::view_as_real(corner), values = at::view_as_real(values);
+    positions = positions.unsqueeze(-1).expand(values.sizes());
+  }
+  if (add_in_layout(call, corner, values, dim, positions, alpha)) return;
+  const MemoryOrder order(corner);
+  if (add_in_layout(call, corner.permute(order.axes), values.permute(order.axes), order.inverse[dim],
+                    positions.permute(order.axes), alpha))
+    return;
+  const Tensor copy = corner.clone(at::MemoryFormat::Contiguous);
+  TORCH_INTERNAL_ASSERT(add_in_layout(call, copy, values, dim, positions, alpha));
+  corner.copy_(copy);
+}
+
+Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
+              int64_t flags) {
+  const Tensor out = Call(base, op_of(flags)).empty(base.sizes(), base.scalar_type()).copy_(base);
+  add_into(out, terms, dim, index, alpha, flags);
+  return out;
+}
+
+namespace {
+
+Tensor gather(const Tensor& source, int64_t dim, const Tensor& index, int64_t flags) {
+  return gather_any_layout(source, dim, index, flags).contiguous();
+}
+
+void add_at_(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
+             int64_t flags) {
+  TORCH_CHECK(at::has_internal_overlap(base) != at::MemOverlap::Yes,
+              "more than one element of out refers to a single memory location: clone it first");
+  TORCH_CHECK(!base.is_inference() || c10::InferenceMode::is_enabled(),
+              "Inplace update to inference tensor outside InferenceMode is not allowed: clone out first");
+  const at::AutoDispatchBelowADInplaceOrView guard;
+  add_into(base, terms, dim, index, alpha, flags);
+  base.unsafeGetTensorImpl()->bump_version();
+}
+
 void register_kernels(torch::Library& library) {
+  library.impl("add_at", add_at);
+  library.impl("add_at_", add_at_);
   library.impl("gather", gather);
   library.impl("scatter", scatter);
 }
@@ -177,9 +242,11 @@ TORCH_LIBRARY_FRAGMENT(embedlab, library) {
   library.set_python_module("embedlab._fake");
   library.def("gather(Tensor source, int dim, Tensor index, int flags) -> Tensor");
   library.def("scatter(Tensor grad, int dim, Tensor index, SymInt[] size, int flags) -> Tensor");
+  library.def("add_at(Tensor base, Tensor terms, int dim, Tensor index, float alpha, int flags) -> Tensor");
+  library.def("add_at_(Tensor(a!) base, Tensor terms, int dim, Tensor index, float alpha, int flags) -> ()");
 }
 TORCH_LIBRARY_IMPL(embedlab, CPU, library) { register_kernels(library); }
 TORCH_LIBRARY_IMPL(embedlab, CUDA, library) { register_kernels(library); }
 
 }  // namespace
-}  // namespace embedlab
+}  // namespace embedlab::primitive

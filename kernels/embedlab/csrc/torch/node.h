@@ -19,14 +19,16 @@ class Backward final : public torch::autograd::Node {
         settings_(std::move(settings)) {
     saved_.reserve(kSlots);
     for (int slot = 0; slot < kSlots; ++slot) {
-      const bool needed = slot > kSecond || should_compute_output(1 - slot) ||
-                          (slot == kSecond && settings_.primitive != Primitive::dot);
+      const bool multiplies = settings_.primitive != Primitive::add_at;
+      const bool needed =
+          slot > kSecond || (multiplies && (should_compute_output(1 - slot) ||
+                                            (slot == kSecond && settings_.primitive != Primitive::dot)));
       saved_.emplace_back(needed ? inputs[slot] : Tensor(), /*is_output=*/false);
     }
   }
 
   std::string name() const override {
-    static const char* const names[] = {"Pool", "Spread", "Dot", "Gather", "Scatter", "Densify"};
+    static const char* const names[] = {"Pool", "Spread", "Dot", "Gather", "Scatter", "Densify", "AddAt"};
     return std::string("Embedlab") + names[int(settings_.primitive)] + "Backward";
   }
 
@@ -44,6 +46,7 @@ class Backward final : public torch::autograd::Node {
   void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
     args.collect(saved_, /*is_output=*/false);
     args.collect(settings_.first_shape);
+    args.collect(settings_.alpha);
     for (const int64_t value : {int64_t(settings_.primitive), settings_.padding_or_dim, settings_.flags})
       args.collect(value);
   }
@@ -63,6 +66,7 @@ class Backward final : public torch::autograd::Node {
     for (const int64_t value : {int64_t(settings_.primitive), settings_.padding_or_dim, settings_.flags})
       pack(value);
     pack(settings_.first_shape);
+    pack(settings_.alpha);
     pack(wanted());
 
     const auto& python = compiled::getPyCompilerInterface();
@@ -85,7 +89,7 @@ class Backward final : public torch::autograd::Node {
     Slots saved;
     for (Tensor& tensor : saved) tensor = args.unpack<OptionalTensor>().value_or(Tensor());
     const Settings settings{Primitive(args.unpack<int64_t>()), args.unpack<int64_t>(), args.unpack<int64_t>(),
-                            args.unpack<std::vector<c10::SymInt>>()};
+                            args.unpack<std::vector<c10::SymInt>>(), args.unpack<double>()};
     const auto grads = backward(settings, saved, upstream[0], args.unpack<std::array<bool, 2>>());
     return {grads[0], grads[1]};
   }
@@ -112,10 +116,10 @@ inline bool needs_history(const Tensor& first, const Tensor& second = {}) {
 // pointer to a Node is a shared_ptr in some releases and an intrusive_ptr in others.
 template <class Pointer = decltype(torch::autograd::Edge::function)>
 void record(const Tensor& out, Primitive primitive, const Slots& inputs, int64_t padding_or_dim,
-            int64_t flags) {
+            int64_t flags, double alpha = 1) {
   if (!needs_history(inputs[kFirst], inputs[kSecond])) return;
   auto node = std::make_unique<Backward>(
-      Settings{primitive, padding_or_dim, flags, inputs[kFirst].sym_sizes().vec()}, inputs);
+      Settings{primitive, padding_or_dim, flags, inputs[kFirst].sym_sizes().vec(), alpha}, inputs);
   if constexpr (std::is_same_v<Pointer, std::shared_ptr<torch::autograd::Node>>) {
     // deleteNode frees a long graph without recursion.
     torch::autograd::set_history(out, Pointer(node.release(), [](auto* dying) { deleteNode(dying); }));

@@ -5,9 +5,9 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/library.h>
 
-#include "torch/call.h"
+#include "torch/primitives.h"
 
-namespace embedlab {
+namespace embedlab::primitive {
 namespace {
 
 Call::Op op_of(int64_t flags) { return flags & kBags ? Call::Op::embedding_bag : Call::Op::embedding; }
@@ -86,7 +86,7 @@ class Lookups {
   // An upstream gradient as one row for each bag, with contiguous columns.
   Matrix gradient(const Tensor& grad) {
     check_floating(grad, "grad");
-    call_.check_device(grad, "grad");
+    call_.check_operand(grad, "grad");
     TORCH_CHECK(grad.dim() > 0 && grad.sizes() == at::IntArrayRef(output_shape(grad.size(-1))),
                 "grad has shape ", grad.sizes(), ", which is not the output's");
     grad_ = grad.dim() == 2 ? grad : grad.reshape({bags.count, grad.size(-1)});
@@ -102,7 +102,7 @@ class Lookups {
     const at::ScalarType dtype = tensor.scalar_type();
     TORCH_CHECK(dtype == at::kLong || dtype == at::kInt, "Expected tensor for argument ", name,
                 " to have one of the following scalar types: Long, Int; but got ", dtype);
-    call_.check_device(tensor, name);
+    call_.check_operand(tensor, name);
     keep = tensor.contiguous();
     return {keep.const_data_ptr(), dtype == at::kLong};
   }
@@ -111,7 +111,7 @@ class Lookups {
     TORCH_CHECK(tensor.scalar_type() == dtype && tensor.sizes() == indices.sizes(), name, " must have dtype ",
                 dtype, " and shape ", indices.sizes(), ", but has ", tensor.scalar_type(), " and ",
                 tensor.sizes());
-    call_.check_device(tensor, name);
+    call_.check_operand(tensor, name);
     keep = tensor.contiguous();
     return keep.const_data_ptr();
   }
@@ -120,6 +120,36 @@ class Lookups {
   bool pooled_;
   Tensor offsets_, weights_, clip_, grad_;
 };
+
+// Stock's sparse layout: one entry for each lookup that is not padding, in lookup order.
+std::pair<Tensor, Tensor> spread_uncoalesced(Call& call, Lookups& lookups, const Tensor& grad,
+                                             const Matrix& upstream, int64_t flags) {
+  Tensor keys = lookups.indices.view({-1}), kept;
+  const bool padded = lookups.entries.padding >= 0;
+  if (!padded && !(flags & (kBags | kFrequency)))
+    return {keys.to(at::kLong), grad.reshape({upstream.rows, upstream.cols})};
+  if (padded) {
+    kept = keys.ne(lookups.entries.padding).nonzero().view({-1});
+    keys = keys.index_select(0, kept);
+  }
+  if (flags & kFrequency) lookups.count_frequencies();
+  Tensor values = call.empty({keys.numel(), upstream.cols}, grad.scalar_type());
+  call->spread_terms(call, upstream, lookups.entries, lookups.bags,
+                     padded ? kept.const_data_ptr<int64_t>() : nullptr, keys.numel(), values.data_ptr());
+  return {keys.to(at::kLong), std::move(values)};
+}
+
+Tensor clip_factors(const Tensor& table, const Tensor& indices, double max_norm, double p, int64_t flags) {
+  Call call(table, op_of(flags));
+  const Matrix source = table_of(table);
+  check_floating(table, "weight");
+  const Lookups lookups(call, indices, std::nullopt, source.rows, -1, 0);
+  Tensor out = call.empty(indices.sizes(), accumulation_dtype(table.scalar_type()));
+  call->clip_factors(call, source, lookups.entries, {max_norm, p}, out.data_ptr());
+  return out;
+}
+
+}  // namespace
 
 Tensor pool(const Tensor& table, const OptionalTensor& weights, const Tensor& indices,
             const OptionalTensor& offsets, const OptionalTensor& clip, int64_t padding, int64_t flags) {
@@ -154,24 +184,6 @@ std::tuple<Tensor, Tensor> pool_max(const Tensor& table, const Tensor& indices, 
   call->pool_max(call, source, lookups.entries, lookups.bags, out.data_ptr(),
                  {wanted ? argmax.data_ptr() : nullptr, wide});
   return {std::move(out), std::move(argmax)};
-}
-
-// Stock's sparse layout: one entry for each lookup that is not padding, in lookup order.
-std::pair<Tensor, Tensor> spread_uncoalesced(Call& call, Lookups& lookups, const Tensor& grad,
-                                             const Matrix& upstream, int64_t flags) {
-  Tensor keys = lookups.indices.view({-1}), kept;
-  const bool padded = lookups.entries.padding >= 0;
-  if (!padded && !(flags & (kBags | kFrequency)))
-    return {keys.to(at::kLong), grad.reshape({upstream.rows, upstream.cols})};
-  if (padded) {
-    kept = keys.ne(lookups.entries.padding).nonzero().view({-1});
-    keys = keys.index_select(0, kept);
-  }
-  if (flags & kFrequency) lookups.count_frequencies();
-  Tensor values = call.empty({keys.numel(), upstream.cols}, grad.scalar_type());
-  call->spread_terms(call, upstream, lookups.entries, lookups.bags,
-                     padded ? kept.const_data_ptr<int64_t>() : nullptr, keys.numel(), values.data_ptr());
-  return {keys.to(at::kLong), std::move(values)};
 }
 
 Tensor spread(const Tensor& grad, const OptionalTensor& weights, const Tensor& indices,
@@ -222,16 +234,6 @@ Tensor dot(const Tensor& table, const Tensor& grad, const Tensor& indices, const
   return out;
 }
 
-Tensor clip_factors(const Tensor& table, const Tensor& indices, double max_norm, double p, int64_t flags) {
-  Call call(table, op_of(flags));
-  const Matrix source = table_of(table);
-  check_floating(table, "weight");
-  const Lookups lookups(call, indices, std::nullopt, source.rows, -1, 0);
-  Tensor out = call.empty(indices.sizes(), accumulation_dtype(table.scalar_type()));
-  call->clip_factors(call, source, lookups.entries, {max_norm, p}, out.data_ptr());
-  return out;
-}
-
 void renorm_(const Tensor& table, const Tensor& indices, const OptionalTensor& offsets, double max_norm,
              double p, int64_t flags) {
   Call call(table, op_of(flags));
@@ -248,6 +250,8 @@ void renorm_(const Tensor& table, const Tensor& indices, const OptionalTensor& o
   call->renorm(call, target, lookups.entries, lookups.bags, {max_norm, p});
   table.unsafeGetTensorImpl()->bump_version();
 }
+
+namespace {
 
 void register_kernels(torch::Library& library) {
   library.impl("pool", pool);
@@ -280,4 +284,4 @@ TORCH_LIBRARY_IMPL(embedlab, CPU, library) { register_kernels(library); }
 TORCH_LIBRARY_IMPL(embedlab, CUDA, library) { register_kernels(library); }
 
 }  // namespace
-}  // namespace embedlab
+}  // namespace embedlab::primitive

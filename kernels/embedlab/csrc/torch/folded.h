@@ -1,0 +1,77 @@
+// Seeing a tensor of any rank as (outer, along, inner) around one axis.
+#pragma once
+
+#include <numeric>
+
+#include "torch/call.h"
+
+namespace embedlab {
+
+// The one stride that steps through the leading `extents` of the axes [begin, end), if there is one.
+inline bool fold_axes(const Tensor& tensor, at::IntArrayRef extents, int64_t begin, int64_t end,
+                      int64_t& stride) {
+  int64_t size = 1;
+  stride = 1;
+  for (int64_t axis = end - 1; axis >= begin; --axis) {
+    if (extents[axis] == 1) continue;
+    if (size == 1) stride = tensor.stride(axis);
+    else if (tensor.stride(axis) != stride * size) return false;
+    size *= extents[axis];
+  }
+  return true;
+}
+
+inline bool folds(const Tensor& tensor, at::IntArrayRef extents, int64_t dim) {
+  int64_t stride;
+  return fold_axes(tensor, extents, 0, dim, stride) &&
+         fold_axes(tensor, extents, dim + 1, tensor.dim(), stride);
+}
+
+// A tensor's three strides around `dim`, for the leading `extents` of its other axes.
+struct Folded {
+  Tensor tensor;
+  int64_t outer_stride = 0, along_stride = 0, inner_stride = 0;
+
+  Folded(const Tensor& given, at::IntArrayRef extents, int64_t dim) : tensor(given) {
+    if (given.dim() == 0 || fold(extents, dim)) return;
+    // No three strides describe it, so copy the part in use. Inner axes that only repeat stay a repeat.
+    const bool repeats = fold_axes(given, extents, dim + 1, given.dim(), inner_stride) && inner_stride == 0;
+    at::DimVector used(extents);
+    used[dim] = given.size(dim);
+    at::DimVector stored(used);
+    if (repeats) std::fill(stored.begin() + dim + 1, stored.end(), 1);
+    tensor = given.as_strided(stored, given.strides()).contiguous().expand(used);
+    TORCH_INTERNAL_ASSERT(fold(extents, dim));
+  }
+
+  Cube cube() const {
+    return {tensor.const_data_ptr(),
+            dtype_of(tensor),
+            int(tensor.element_size()),
+            outer_stride,
+            along_stride,
+            inner_stride};
+  }
+
+ private:
+  bool fold(at::IntArrayRef extents, int64_t dim) {
+    along_stride = tensor.stride(dim);
+    return fold_axes(tensor, extents, 0, dim, outer_stride) &&
+           fold_axes(tensor, extents, dim + 1, tensor.dim(), inner_stride);
+  }
+};
+
+// A tensor's axes from the largest stride to the smallest. Permuted so, a transposed or channels-last tensor
+// is contiguous.
+struct MemoryOrder {
+  at::DimVector axes, inverse;
+
+  explicit MemoryOrder(const Tensor& tensor) : axes(tensor.dim()), inverse(tensor.dim()) {
+    std::iota(axes.begin(), axes.end(), 0);
+    std::stable_sort(axes.begin(), axes.end(),
+                     [&](int64_t a, int64_t b) { return tensor.stride(a) > tensor.stride(b); });
+    for (size_t place = 0; place < axes.size(); ++place) inverse[axes[place]] = place;
+  }
+};
+
+}  // namespace embedlab

@@ -1,0 +1,156 @@
+// Stock's embedding and embedding_bag ops, in terms of our primitives.
+#pragma once
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/cat.h>
+
+#include "torch/outcome.h"
+#include "torch/primitives.h"
+
+namespace embedlab::stock {
+
+enum Mode : int64_t { kSumMode, kMeanMode, kMaxMode };
+
+// Stock ignores a padding row that the table does not have.
+inline int64_t padding_of(const c10::IValue& given, int64_t rows) {
+  const int64_t row = given.toInt();
+  return row >= 0 && row < rows ? row : -1;
+}
+
+inline Outcome embedding(Arguments args) {
+  const Tensor &weight = args[0].toTensor(), &indices = args[1].toTensor();
+  if (weight.dim() != 2 || !can_index(indices, weight)) return Reason::unusual;
+  if (weight.numel() == 0) return Reason::empty;
+  return primitive::pool(weight, {}, indices, {}, {}, -1, 0);
+}
+
+inline Outcome embedding_backward(Arguments args) {
+  const Tensor &grad = args[0].toTensor(), &indices = args[1].toTensor();
+  const int64_t rows = args[2].toInt();
+  if (!can_index(indices, grad) || grad.dim() != indices.dim() + 1 ||
+      grad.sizes().slice(0, indices.dim()) != indices.sizes() || rows < 0)
+    return Reason::unusual;
+  if (!can_sum(grad)) return Reason::dtype;
+  return primitive::spread(grad, {}, indices, {}, rows, padding_of(args[3], rows),
+                           args[4].toBool() ? kFrequency : 0);
+}
+
+inline Outcome embedding_renorm(Arguments args) {
+  const Tensor &weight = args[0].toTensor(), &indices = args[1].toTensor();
+  if (weight.dim() != 2 || !can_index(indices, weight)) return Reason::unusual;
+  if (!is_floating(weight)) return Reason::dtype;
+  if (at::has_internal_overlap(weight) == at::MemOverlap::Yes) return Reason::overlap;
+  // Stock wraps these, and leaves it to the lookup that follows to refuse them.
+  if (indices.is_cpu() && lowest_index(indices) < 0) return Reason::negative;
+  primitive::renorm_(weight, indices, {}, args[2].toDouble(), args[3].toDouble(), 0);
+  return weight;
+}
+
+// A bag op's indices and offsets, promoted to one dtype as stock promotes them.
+struct BagLayout {
+  Tensor indices, offsets;
+  bool valid;
+
+  BagLayout(const c10::IValue& given_indices, const c10::IValue& given_offsets, const Tensor& values)
+      : indices(given_indices.toTensor()), offsets(given_offsets.toTensor()) {
+    const at::ScalarType dtype = c10::promoteTypes(indices.scalar_type(), offsets.scalar_type());
+    valid = is_index_type(dtype) && indices.dim() == 1 && offsets.dim() == 1 && values.dim() == 2 &&
+            is_floating(values) && indices.device() == values.device() && offsets.device() == values.device();
+    if (!valid || indices.scalar_type() == offsets.scalar_type()) return;
+    indices = indices.to(dtype);
+    offsets = offsets.to(dtype);
+  }
+
+  bool takes(int64_t mode, const OptionalTensor& weights, const Tensor& values) const {
+    if (!valid || mode < kSumMode || mode > kMaxMode) return false;
+    return !present(weights) ||
+           (mode == kSumMode && alike(*weights, values) && weights->sizes() == indices.sizes());
+  }
+
+  // The backward ops are not told of include_last_offset, but the gradient has a row for each bag.
+  bool matches(const Tensor& grad) const {
+    return valid && (offsets.numel() == grad.size(0) || offsets.numel() == grad.size(0) + 1);
+  }
+  int64_t flags_for(const Tensor& grad) const {
+    return kBags | (offsets.numel() > grad.size(0) ? kLastOffset : 0);
+  }
+
+  Tensor bag_of_each_index(int64_t bags) const {
+    const Tensor starts = offsets.slice(0, 1, bags), opened = offsets.new_zeros({indices.numel() + 1});
+    opened.index_add_(0, starts, starts.new_ones(starts.sizes()));
+    return opened.narrow(0, 0, indices.numel()).cumsum(0, offsets.scalar_type());
+  }
+
+  // Without padding.
+  Tensor sizes(int64_t bags, int64_t padding) const {
+    Tensor edges = at::cat({offsets.narrow(0, 0, bags), offsets.new_full({1}, indices.numel())});
+    if (padding >= 0) {
+      const Tensor kept = indices.ne(padding).cumsum(0, offsets.scalar_type());
+      edges = at::cat({offsets.new_zeros({1}), kept}).index_select(0, edges);
+    }
+    return edges.narrow(0, 1, bags).sub(edges.narrow(0, 0, bags));
+  }
+};
+
+// Stock's backward may follow, so the last three results are those of stock's forward on this device.
+inline Outcome embedding_bag(Arguments args) {
+  const Tensor& weight = args[0].toTensor();
+  const BagLayout layout(args[1], args[2], weight);
+  const Tensor &indices = layout.indices, &offsets = layout.offsets;
+  const int64_t mode = args[4].toInt();
+  const OptionalTensor weights = args[6].toOptional<Tensor>();
+  if (!layout.takes(mode, weights, weight)) return Reason::unusual;
+  const int64_t padding = padding_of(args[8], weight.size(0));
+  const int64_t flags = kBags | (args[7].toBool() ? kLastOffset : 0) | (mode == kMeanMode ? kMean : 0);
+
+  Tensor out, winners;
+  if (mode == kMaxMode)
+    std::tie(out, winners) = primitive::pool_max(weight, indices, offsets, {}, padding, flags | kArgmax);
+  else out = primitive::pool(weight, weights, indices, offsets, {}, padding, flags);
+
+  const int64_t bags = out.size(0);
+  const bool cpu = weight.is_cpu();
+  const Tensor sizes = offsets.new_zeros({cpu ? bags : offsets.numel()});
+  if (mode != kSumMode) sizes.narrow(0, 0, bags).copy_(layout.sizes(bags, padding));
+  if (mode != kMaxMode) winners = cpu ? sizes.clone() : offsets.new_empty({0});
+  else winners = (cpu ? winners.clamp_min_(0) : winners).to(offsets.scalar_type());
+  // Stock's plain CPU sums leave the bags to the backward, which misreads a last offset that falls short.
+  const bool deferred = cpu && mode == kSumMode && padding < 0 && weight.scalar_type() != at::kDouble &&
+                        weight.stride(1) == 1 && (!present(weights) || weights->stride(0) == 1) &&
+                        (bags == offsets.numel() || offsets[bags].item<int64_t>() == indices.numel());
+  return {out, deferred ? offsets.new_empty({0}) : layout.bag_of_each_index(bags), sizes, winners};
+}
+
+// Stock's forward may have come before, so this relies only on what that returns too.
+inline Outcome embedding_bag_backward(Arguments args) {
+  const Tensor& grad = args[0].toTensor();
+  const BagLayout layout(args[1], args[2], grad);
+  const int64_t rows = args[6].toInt(), mode = args[8].toInt();
+  const bool by_frequency = args[7].toBool(), sparse = args[9].toBool();
+  const OptionalTensor weights = args[10].toOptional<Tensor>();
+  if (!layout.takes(mode, weights, grad) || !layout.matches(grad) || rows < 0) return Reason::unusual;
+  if (mode != kMaxMode) {
+    const int64_t flags = layout.flags_for(grad) | (mode == kMeanMode ? kMean : 0) |
+                          (by_frequency ? kFrequency : 0) | (sparse ? kSparse : 0);
+    return primitive::spread(grad, weights, layout.indices, layout.offsets, rows, padding_of(args[11], rows),
+                             flags);
+  }
+  const Tensor &sizes = args[4].toTensor(), &winners = args[5].toTensor();
+  if (by_frequency || sparse || winners.sizes() != grad.sizes() || sizes.dim() != 1 ||
+      sizes.size(0) < grad.size(0))
+    return Reason::unusual;
+  const Tensor is_empty = sizes.narrow(0, 0, grad.size(0)).eq(0).unsqueeze(1);
+  return primitive::scatter(grad, 0, winners.masked_fill(is_empty, -1), {rows, grad.size(1)}, kSkipEmpty);
+}
+
+inline Outcome sample_weights_backward(Arguments args) {
+  const Tensor &grad = args[0].toTensor(), &weight = args[1].toTensor();
+  const BagLayout layout(args[2], args[3], grad);
+  if (!layout.matches(grad) || args[5].toInt() != kSumMode || !alike(weight, grad) || weight.dim() != 2 ||
+      weight.size(1) != grad.size(1))
+    return Reason::unusual;
+  return primitive::dot(weight, grad, layout.indices, layout.offsets, {}, padding_of(args[6], weight.size(0)),
+                        layout.flags_for(grad));
+}
+
+}  // namespace embedlab::stock

@@ -1,0 +1,75 @@
+"""Puts our kernels under stock's own ops, so that a model needs no change. See csrc/torch/takeover.cpp."""
+
+import ctypes
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import torch
+
+from embedlab import _native
+
+_Report = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64)
+_depth = 0  # calls of enable() that no disable() has answered
+
+
+@dataclass
+class Calls:
+    """How many calls of one op each side served."""
+
+    ours: int = 0
+    stock: int = 0
+    reasons: dict[str, int] = field(default_factory=dict)  # stock's calls, by why it got them
+
+
+def enable() -> None:
+    """Run stock's lookups, and their backwards, on embedlab's kernels in every thread of this process.
+
+    Calls nest: stock returns when each has had its `disable()`. A device's kernels are built at its first
+    lookup, unless `embedlab.load` came before.
+    """
+    global _depth
+    switch = _native.bindings().embedlab_enable
+    switch.restype = ctypes.c_char_p
+    with _native.registering:
+        if _depth == 0 and (failure := switch(ctypes.c_bool(torch.version.cuda is not None))):
+            raise RuntimeError(
+                f"embedlab cannot replace the kernels of torch {torch.__version__}: {failure.decode()}"
+            )
+        _depth += 1
+
+
+def disable() -> None:
+    """Undo one `enable()`. With none to undo, it does nothing."""
+    global _depth
+    with _native.registering:
+        if _depth == 1:
+            _native.bindings().embedlab_disable()
+        _depth = max(_depth - 1, 0)
+
+
+@contextmanager
+def enabled() -> Iterator[None]:
+    """`enable()` for the length of a `with` block, or of a decorated function."""
+    enable()
+    try:
+        yield
+    finally:
+        disable()
+
+
+def coverage(*, reset: bool = False) -> dict[str, Calls]:
+    """The calls that each op has completed under `enable()`. With `reset`, counting then starts again."""
+    counts: dict[str, Calls] = {}
+
+    def report(op: bytes, reason: bytes, count: int) -> None:
+        calls = counts.setdefault(op.decode(), Calls())
+        if why := reason.decode():
+            calls.stock += count
+            calls.reasons[why] = calls.reasons.get(why, 0) + count
+        else:
+            calls.ours += count
+
+    if _native.bindings.cache_info().currsize:  # or else nothing can have been counted, so build nothing
+        _native.bindings().embedlab_coverage(_Report(report), ctypes.c_bool(reset))
+    return counts

@@ -1,0 +1,70 @@
+"""When the libraries load: on demand, and around a fork."""
+
+import subprocess
+import sys
+
+import pytest
+
+import embedlab
+
+FORK = """
+import os, signal, sys, threading, time, torch
+from embedlab import _native, embedding
+inside, forked, parent = threading.Event(), threading.Event(), os.getpid()
+
+def slowly(step, wait):
+    def call(*args):
+        if os.getpid() == parent and not inside.is_set():
+            inside.set()
+            wait()
+        return step(*args)
+    return call
+
+if sys.argv[1] == "building":
+    _native.build = slowly(_native.build, forked.wait)
+else:  # a fork waits for this step, so it cannot wait for the fork
+    _native.ctypes.CDLL = slowly(_native.ctypes.CDLL, lambda: time.sleep(0.2))
+loader = threading.Thread(target=_native.load)
+loader.start()
+inside.wait()
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    os._exit(int(embedding(torch.tensor([1]), torch.tensor([[0], [7]]))))
+forked.set()
+loader.join()
+print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+"""
+
+ON_DEMAND = """
+import torch, embedlab
+from embedlab import _native
+assert embedlab.coverage() == {} and not _native.bindings.cache_info().currsize
+embedlab.enable()
+build = _native.build
+def refuse(library):
+    raise embedlab.BuildError("no compiler")
+_native.build = refuse
+try:
+    torch.ones(2)[torch.tensor([1])]
+except RuntimeError as error:
+    print(error)
+_native.build = build
+print(torch.ones(2)[torch.tensor([1])].item(), embedlab.coverage())
+"""
+
+
+def printed(program, *arguments):
+    embedlab.load()
+    return subprocess.check_output([sys.executable, "-c", program, *arguments], text=True).splitlines()
+
+
+@pytest.mark.parametrize("step", ["building", "opening"])
+def test_a_child_forked_while_another_thread_loads_can_look_up(step):
+    assert printed(FORK, step) == ["7"]
+
+
+def test_enable_loads_a_devices_kernels_at_its_first_lookup_or_says_why_not():
+    assert printed(ON_DEMAND) == [
+        "embedlab cannot load its kernels for cpu: no compiler",
+        "1.0 {'index': Calls(ours=1, stock=0, reasons={})}",
+    ]
