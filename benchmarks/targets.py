@@ -31,6 +31,9 @@ class Target:
 PLAIN = "sparse == '' and not clips and mode != 'max'"
 BAGS = f"suite == 'embedding_bag' and {PLAIN} and not padded"
 EMBEDDING = f"suite == 'embedding' and {PLAIN}"
+GRAPH = "workload == 'graph'"
+ROW_SUMS = "suite == 'index_select' and phase == 'backward'"
+ADDS = "suite in ('index_add', 'scatter_add') and phase == 'forward'"
 TARGETS = {
     "cpu": [
         Target("embedding backward, over stock", f"{EMBEDDING} and phase == 'backward'", "stock", 3),
@@ -46,7 +49,11 @@ TARGETS = {
         Target("gather forward", f"suite == 'gather' and {PLAIN} and phase == 'forward'", "stock", 1.5),
         Target("gather backward", f"suite == 'gather' and {PLAIN} and phase == 'backward'", "stock", 1.5),
         Target("coalesced sparse gradient", "sparse == 'coalesced'", "stock", 4),
-        Target("5 lookups, forward plus backward: worst", "phase == 'step'", "stock", 1, min),
+        Target("graph row sums, over `index_add_`", f"{GRAPH} and {ROW_SUMS}", "stock", 2.5),
+        Target("the same, over `x[idx]`'s backward", f"{GRAPH} and {ROW_SUMS}", "indexing", 5),
+        Target("graph `index_add` and `scatter_add`", f"{GRAPH} and {ADDS}", "stock", 2.5),
+        Target("a graph network's step", f"{GRAPH} and suite == 'graph_network'", "stock", 3),
+        Target("5 lookups, forward plus backward: worst", "phase == 'step' and is_op", "stock", 1, min),
         Target("over 100 us, over the best peer: worst", "ours > 1e-4", "peer", 0.95, min),
         Target("over 64 MB, share of the floor's speed: worst", "floor_bytes > 64e6", "floor_s", 0.8, min),
         Target("scaling, the floor's growth over ours: worst", "scaled > 0", "scaled", 1, min),
@@ -72,7 +79,7 @@ TARGETS = {
         Target("bag forward", "suite == 'embedding_bag' and phase == 'forward'", "stock", 1.5),
         Target(
             "embedding and gather forward: worst",
-            "suite != 'embedding_bag' and phase == 'forward'",
+            "suite in ('embedding', 'gather') and phase == 'forward'",
             "stock",
             0.95,
             min,
@@ -88,7 +95,7 @@ def allowed_scratch(row: Mapping[Any, Any]) -> float:
     if row["mode"] == "max":
         entries, width = row["bags"] * dim, 1
     else:  # an elementwise gather's lookups are its elements
-        entries, width = lookups, 1 if row["layout"] in ("dim0", "dim1", "column") else dim
+        entries, width = lookups, 1 if row["layout"] in ("dim0", "dim1", "column", "top-k") else dim
     chunk_sums = 2 * entries / 64 * width * (8 if row["dtype"] == "float64" else 4)
     return chunk_sums + 24 * entries + 4 * rows * row["threads"]
 
@@ -103,7 +110,7 @@ def scaled_seconds(ours: pd.DataFrame) -> pd.Series:
 
 def races(rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each case: our seconds, and those of whatever we are measured against."""
-    rows = rows[(rows.suite_kind == "op") & (rows.status == "ok")]
+    rows = rows[((rows.suite_kind == "op") | (rows.suite == "graph_network")) & (rows.status == "ok")]
     rows = ranking.like_for_like(ranking.enrich(rows))
     ours = ranking.sorted_kernels(rows).set_index("case")
     duels = ranking.duels(rows).set_index("case")
@@ -118,6 +125,8 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
         peer=duels.time_median_s_rival,
         peer_name=duels.impl_rival,
         deterministic=fastest(rows.impl == "torch-deterministic"),
+        indexing=fastest(rows.impl == "torch-indexing"),
+        is_op=ours.suite_kind == "op",
         atomic=fastest(stock | (rows.sum_order == "atomic")),
         copy=ours.floor_bytes.astype(float) / ours.copy_bytes_per_s,
         floor_bytes=ours.floor_bytes.astype(float),

@@ -1,4 +1,4 @@
-"""The four studies. Their findings are those that a run prints."""
+"""The studies. Their findings are those that a run prints."""
 
 from collections.abc import Callable
 from functools import partial
@@ -129,10 +129,16 @@ def _max_norm(page: Canvas, rows: pd.DataFrame) -> None:
         )
 
 
+def _graph_network(page: Canvas, rows: pd.DataFrame) -> None:
+    _time_and_memory(page, "A graph network's step", rows)
+    page.note("Two layers written with x[senders] and index_add_. Every row runs the same code.")
+
+
 # title: the suite, its figures, its own columns
 _STUDIES: dict[str, tuple[str, Callable[[Canvas, pd.DataFrame], None], tuple[str, ...]]] = {
     "Dense against index_add": ("gradient_penalty", _gradient_penalty, ("hottest_share", "distinct_results")),
     "Sparse against dense": ("label_smoothing", _label_smoothing, ("share_touched",)),
     "int32 against int64": ("index_width", _index_width, ("index_bytes",)),
     "max_norm": ("max_norm", _max_norm, ("survives_backward", "ddp_drift")),
+    "An unchanged graph network": ("graph_network", _graph_network, ("distinct_results",)),
 }

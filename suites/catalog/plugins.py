@@ -28,12 +28,17 @@ def load(paths: Iterable[str | Path] | None, may_move: bool = False) -> None:
         before = _registered()
         with nullcontext() if may_move else chdir("."):
             _run(path)
-        _admit(f"--plugin {path}", _registered() - before)
+        added = {key for key, impl in _registered().items() if impl is not before.get(key)}
+        _admit(f"--plugin {path}", added)
         _loaded.add(path)
 
 
-def _registered() -> set[tuple[str, str]]:
-    return {(suite, name) for suite, names in registry.IMPLEMENTATIONS.items() for name in names}
+def _registered() -> dict[tuple[str, str], registry.Implementation]:
+    return {
+        (impl.suite, impl.name): impl
+        for impls in registry.IMPLEMENTATIONS.values()
+        for impl in impls.values()
+    }
 
 
 def _run(path: Path) -> None:

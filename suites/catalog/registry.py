@@ -103,6 +103,9 @@ class Suite(ABC):
 
 SUITES: dict[str, Suite] = {}
 IMPLEMENTATIONS: dict[str, dict[str, Implementation]] = {}  # by suite, then name
+# A plug-in written before these were built in may use their names. It then takes their place, once.
+_LATER_SUITES = {"index_select", "index_add", "scatter_add", "graph_network"}
+_LATER_IMPLEMENTATIONS = {("embedding", "torch-indexing")}
 
 S = TypeVar("S", bound=type[Suite])
 F = TypeVar("F", bound=Callable[..., Any])
@@ -112,7 +115,10 @@ def suite(name: str) -> Callable[[S], S]:
     """Register a subclass of `Suite`."""
 
     def register(cls: S) -> S:
-        if name in SUITES:
+        if name in SUITES and name in _LATER_SUITES:
+            _LATER_SUITES.remove(name)
+            IMPLEMENTATIONS[name].clear()
+        elif name in SUITES:
             raise UsageError(f"there is already a suite named {name!r}")
         cls.name = name
         SUITES[name] = cls()
@@ -136,7 +142,7 @@ def implementation(
     sum_order: str = "unstated",
     usage: str | None = None,
 ) -> Callable[[F], F]:
-    """Enter a function in a suite's races. For the three ops it takes stock's arguments.
+    """Enter a function in a suite's races. For an op it takes stock's arguments.
 
     phases, when  the cases that it enters, by default all; the others get no row
     context       is entered around its calls, off the clock
@@ -156,7 +162,9 @@ def implementation(
 
     def register(function: F) -> F:
         entries = IMPLEMENTATIONS.setdefault(suite, {})
-        if name in entries:
+        if name in entries and (suite, name) in _LATER_IMPLEMENTATIONS:
+            _LATER_IMPLEMENTATIONS.remove((suite, name))
+        elif name in entries:
             raise UsageError(f"{suite} already has an implementation named {name!r}")
         entries[name] = Implementation(name, suite, function, phases, when, context, setup, peer, *traits)
         return function

@@ -73,6 +73,13 @@ def _zipf_ranks(quantiles: np.ndarray, support: int, exponent: float) -> np.ndar
     return np.minimum(ranks, support - 1).astype(np.int64)
 
 
+def routes(load: Workload, experts: int, seed: str) -> np.ndarray:
+    """For each row, a token, its `lookups / rows` different experts. Some experts are more popular."""
+    noise = (bits(load.rows * experts, seed) >> np.uint64(40)).astype(np.int64).reshape(load.rows, experts)
+    scores = noise * (8 * experts + np.arange(experts))
+    return np.argsort(-scores, axis=1, kind="stable")[:, : load.lookups // load.rows]
+
+
 def steps(load: Workload) -> Iterator[list[tuple[Lookups, ...]]]:
     """A workload's steps. Each is its successive calls, and each call has a batch for each table."""
     tables = [lookups(table, f"table {n} indices") for n, table in enumerate(load.tables)] or [lookups(load)]

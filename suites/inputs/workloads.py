@@ -30,6 +30,13 @@ SQUARE = Workload("square", 4_096, 1_024, 4_096)
 SQUARE_SKEWED = replace(SQUARE, name="square-skewed", zipf=1.05)
 LOGITS = Workload("logits", 4_096, 30_000, 4_096, zipf=1.05)
 
+# Nodes, features and edges of about ogbn-arxiv's size. The busiest node has some 1% of the edges.
+GRAPH = Workload("graph", 170_000, 128, 1_200_000, zipf=0.75)
+SMALL_GRAPH = replace(GRAPH, name="small-graph", rows=300, dim=20, lookups=2_100)
+# Tokens, their width, and tokens x k choices among the experts.
+EXPERTS = 64
+ROUTING = Workload("routing", 4_096, 1_024, 4_096 * 8)
+SMALL_ROUTING = Workload("small-routing", 128, 24, 128 * 4)
 
 _LARGE_GPU_BYTES = 22e9  # a 24 GB card holds the large table, two gradients and the workers' contexts
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from suites.model.measurement import BASELINE
 from suites.results import words
 from suites.results.ranking import geomean
 
@@ -151,9 +152,22 @@ def _max_norm(rows: pd.DataFrame) -> Parts:
         yield row["impl"], ", ".join(facts)
 
 
+def _graph_network(rows: pd.DataFrame) -> Parts:
+    ours = rows["origin"] == "ours"
+    if (pairs := _joined(rows[rows["impl"] == BASELINE], rows[ours], ["case"])).empty:
+        return
+    yield f"Under embedlab.enable() the step is {_span(pairs['ratio'])} as fast as on stock's kernels."
+    for row in rows.to_dict("records"):
+        facts = _cost(row["time_median_s"], row["peak_bytes"])
+        if pd.notna(distinct := row["distinct_results"]):
+            facts += f", {words.count(int(distinct), 'distinct result')}"
+        yield row["impl"], facts
+
+
 _STUDIES: dict[str, tuple[str, Callable[[pd.DataFrame], Parts]]] = {
     "gradient_penalty": ("What does a deterministic backward cost?", _gradient_penalty),
     "label_smoothing": ("When does a sparse gradient pay?", _label_smoothing),
     "index_width": ("What do int32 indices and offsets save?", _index_width),
     "max_norm": ("What does it cost to leave the table alone under max_norm?", _max_norm),
+    "graph_network": ("What does an unchanged graph network gain?", _graph_network),
 }

@@ -31,12 +31,18 @@ def trains_as_on_stock(model, loss_of):
 
 
 @pytest.fixture
+def geometric(monkeypatch):
+    for name in ("index_select", "select"):  # importing it replaces these, which other tests compare with
+        monkeypatch.setattr(torch, name, getattr(torch, name))
+    return pytest.importorskip("torch_geometric.nn")
+
+
+@pytest.fixture
 def graph():
     return values(500, 16), torch.stack([skewed(500, 20_000, seed=seed) for seed in (1, 2)])
 
 
-def test_a_gcn_trains(graph):
-    geometric = pytest.importorskip("torch_geometric.nn")
+def test_a_gcn_trains(geometric, graph):
     torch.manual_seed(0)
     model, labels = geometric.GCN(16, 32, 2, 4), skewed(4, 500)
     counts = trains_as_on_stock(model, lambda model: F.cross_entropy(model(*graph), labels))
@@ -45,9 +51,9 @@ def test_a_gcn_trains(graph):
     assert set(counts["index"].reasons) == {"the index is a mask"}  # which finds the self-loops
 
 
-def test_a_gcns_lookups_repeat_their_bits_at_any_thread_count(graph, set_threads):
+def test_a_gcns_lookups_repeat_their_bits_at_any_thread_count(geometric, graph, set_threads):
     """Without the layer's matrix product, which is stock's."""
-    layer = pytest.importorskip("torch_geometric.nn").GCNConv(16, 16, bias=False)
+    layer = geometric.GCNConv(16, 16, bias=False)
     layer.lin = torch.nn.Identity()
     features, runs = graph[0].requires_grad_(), []
     for threads in (1, 2, 2, 7):

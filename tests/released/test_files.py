@@ -46,6 +46,7 @@ def test_what_is_filled_in_is_what_the_registry_declares():
         for case in suite.cases(Request("smoke"))
         for name in registry.IMPLEMENTATIONS[suite.name]
     }
+    rows = {key: row for key, row in rows.items() if key[0] in (*released._OPS, *released._STUDIES)}
     known = {key: row for key, row in rows.items() if released.role(*key).origin != "plugin"}
     assert len(known) == 41
     for key, row in known.items():

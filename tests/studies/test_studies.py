@@ -11,10 +11,11 @@ from suites.engine.check import check
 from tests.studies.helpers import tasks
 from tests.suite.helpers import examine
 
-STUDIES = ["gradient_penalty", "label_smoothing", "index_width", "max_norm"]
+STUDIES = ["gradient_penalty", "label_smoothing", "index_width", "max_norm", "graph_network"]
+SLICE_OPS = ["index_select", "index_add", "scatter_add"]
 
 
-@pytest.mark.parametrize("study", STUDIES)
+@pytest.mark.parametrize("study", STUDIES + SLICE_OPS)
 @pytest.mark.parametrize(
     "shape", [[], ["--rows=1", "--dim=1", "--lookups=1"], ["--rows=3", "--dim=70", "--lookups=900"]], ids=str
 )
@@ -23,7 +24,9 @@ def test_every_implementation_matches_the_reference(study, shape):
         expected = facts.expect(trial.make_batches(task.case, "cpu", 1)[0])
         for impl in task.impls if task.case.options.get("op") != "copy" else ():
             prepared = trial.prepare(task.case, impl, "cpu")
-            fault = check(prepared.result(), expected, torch.float32, prepared.impl.strict).fault
+            fault = check(
+                prepared.result(), expected, getattr(torch, task.case.dtype), prepared.impl.strict
+            ).fault
             assert fault is None, f"{task.case.id} {impl}"
 
 

@@ -26,7 +26,9 @@ def smoke(tmp_path_factory):
 def test_every_implementation_races(smoke):
     stock = {"torch", "torch-index-add", "torch-sparse", "torch-deterministic"}
     for op in OPS:
-        assert set(smoke[smoke.suite == op].impl) == stock | {
+        assert set(smoke[smoke.suite == op].impl) == stock | (
+            {"torch-indexing"} if op == "embedding" else set()
+        ) | {
             "embedlab",
             "embedlab-index-add",
             "embedlab-sparse",

@@ -1,4 +1,4 @@
-"""What the three ops' suites share: how presets become cases, and the tensors of each phase."""
+"""What the ops' suites share: how presets become cases, and the tensors of each phase."""
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence

@@ -1,6 +1,7 @@
 """Our entries in an op's races. embedlab is imported on first use, so a comparison can choose which."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import partial
 from importlib import import_module
 from typing import Any
@@ -9,14 +10,51 @@ from torch import Tensor
 
 from suites.catalog.ops.base import BACKWARD, GRADIENTS, is_dense, is_sparse
 from suites.catalog.problem import Call, Inputs
-from suites.catalog.registry import implementation
+from suites.catalog.registry import Unsupported, implementation
 
 Lazy = Callable[[], Callable[..., Tensor]]  # gives an op when asked, which may import embedlab
 
 
 def op(name: str, **extras: Any) -> Callable[..., Tensor]:
     """`embedlab.<name>` with some keywords fixed."""
-    return partial(getattr(import_module("embedlab"), name), **extras)
+    return partial(_public(name), **extras)
+
+
+def _public(name: str) -> Any:
+    if not hasattr(package := import_module("embedlab"), name):  # a comparison's side may be older
+        raise Unsupported(f"this version of embedlab has no {name}")
+    return getattr(package, name)
+
+
+def _enabled() -> AbstractContextManager[None]:
+    return _public("enabled")()
+
+
+def register_enabled(suite: str, function: Callable[..., Tensor], **promises: Any) -> None:
+    """Enters stock's code, unchanged, under `embedlab.enable()`."""
+
+    @implementation(
+        "embedlab-enable",
+        suite,
+        setup=True,
+        context=_enabled,
+        origin="ours",
+        usage="embedlab.enable()",
+        **promises,
+    )
+    def bind(inputs: Inputs) -> Call:
+        _public("load")(inputs.args[0].device.type)  # so that a failed build is reported as one
+        return Call(partial(function, *inputs.args, **inputs.kwargs))
+
+
+def register_both_ways(suite: str, stock: Callable[..., Tensor]) -> None:
+    """Enters our function of the suite's name, and stock's under `embedlab.enable()`."""
+    promises: dict[str, Any] = {"strict": True, "sum_order": "fixed"}
+    enter = implementation(
+        "embedlab", suite, setup=True, origin="ours", usage=f"embedlab.{suite}(...)", **promises
+    )
+    enter(lambda inputs: Call(partial(op(suite), *inputs.args, **inputs.kwargs)))
+    register_enabled(suite, stock, **promises)
 
 
 def register(suite: str, sparse_keyword: str) -> None:

@@ -44,6 +44,12 @@ def weighted_sums(
     return Expected(apply(weights, matrix), apply(abs(weights), abs(matrix)), torch.from_numpy(terms))
 
 
+def added_to(table: Tensor, sums: Expected) -> Expected:
+    """`sums`, with one entry for each of the table's elements, added into its values."""
+    old = torch.from_numpy(host(table)).view(sums.value.shape)
+    return Expected(old + sums.value, old.abs() + sums.magnitude, sums.terms, shape=tuple(table.shape))
+
+
 def row_sums(
     inputs: Inputs, table: Tensor, indices: np.ndarray, bags: np.ndarray, count: int, weights: np.ndarray
 ) -> Expected:

@@ -1,6 +1,6 @@
 """Stock torch's entries in an op's races."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
@@ -29,12 +29,22 @@ def deterministic() -> Iterator[None]:
         settings.fill_uninitialized_memory = filled
 
 
-def register(suite: str, function: Callable[..., torch.Tensor], sparse_keyword: str) -> None:
-    call = f"torch.{suite}" if function is getattr(torch, suite) else f"torch.nn.functional.{suite}"
-    implementation("torch", suite, usage=f"{call}(...)")(function)
+def _spelling(suite: str, function: Callable[..., torch.Tensor]) -> str:
+    return f"torch.{suite}" if function is getattr(torch, suite) else f"torch.nn.functional.{suite}"
+
+
+def register_dense(suite: str, function: Callable[..., torch.Tensor], summing: Sequence[str]) -> None:
+    """Stock as it is, and under its deterministic flag in the phases that sum."""
+    implementation("torch", suite, usage=f"{_spelling(suite, function)}(...)")(function)
     flag = "torch.use_deterministic_algorithms(True)"
-    _gradients("torch-deterministic", suite, when=is_dense, context=deterministic, usage=flag)(function)
-    usage = f"{call}(..., {sparse_keyword}=True)"
+    implementation(
+        "torch-deterministic", suite, phases=summing, when=is_dense, context=deterministic, usage=flag
+    )(function)
+
+
+def register(suite: str, function: Callable[..., torch.Tensor], sparse_keyword: str) -> None:
+    register_dense(suite, function, GRADIENTS)
+    usage = f"{_spelling(suite, function)}(..., {sparse_keyword}=True)"
     enter = implementation("torch-sparse", suite, phases=BACKWARD, when=is_sparse, sparse=True, usage=usage)
     enter(partial(function, **{sparse_keyword: True}))
 
@@ -43,3 +53,8 @@ def index_add(suite: str, when: Callable[[Case], bool]) -> Callable[[F], F]:
     """Enters the op written with `index_select`, whose backward is `index_add_`."""
     usage = "weight.index_select(0, indices)"
     return _gradients("torch-index-add", suite, when=when, sum_order="atomic", usage=usage)
+
+
+def indexing(suite: str, usage: str, when: Callable[[Case], bool] | None = None) -> Callable[[F], F]:
+    """Enters the op written as `x[index]` or as its transpose, `index_put` with `accumulate`."""
+    return implementation("torch-indexing", suite, when=when, usage=usage)

@@ -1,0 +1,88 @@
+"""The suites of index_select, index_add and scatter_add, and the graph network."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import embedlab
+from suites.engine import trial
+from suites.inputs import seeded, workloads
+from suites.results import findings
+from tests.studies.helpers import tasks
+from tests.suite.helpers import ROOT, examine, plan
+
+OPS = "--suite=index_select,index_add,scatter_add"
+
+
+def test_both_ways_in_give_the_same_bits_and_nothing_reaches_stock():
+    for task in tasks(OPS):
+        embedlab.coverage(reset=True)
+        first, second = (examine(task.case, impl) for impl in ("embedlab", "embedlab-enable"))
+        assert (first.status, second.status) == ("ok", "ok")
+        assert first.bits.digest == second.bits.digest
+        served = embedlab.coverage().values()
+        assert served and not any(calls.stock for calls in served)
+
+
+def test_the_graph_network_runs_all_its_lookups_on_our_kernels():
+    (task,) = tasks("--suite=graph_network")
+    prepared = trial.prepare(task.case, "embedlab-enable", "cpu")
+    embedlab.coverage(reset=True)
+    prepared.result()
+    counts = {op: (calls.ours, calls.stock) for op, calls in embedlab.coverage().items()}
+    assert counts == {"index": (2, 0), "index_add": (3, 0), "index_select": (2, 0), "index_put": (2, 0)}
+
+
+def test_the_default_preset_races_both_workloads_and_indexing():
+    listed = plan(OPS)
+    for op in ("index_select", "index_add", "scatter_add"):
+        names = {task.case.workload.name.partition("-")[0] for task in listed if task.case.suite == op}
+        assert names == {"graph", "routing"}
+    assert all("torch-indexing" in task.impls for task in listed if task.case.suite != "scatter_add")
+
+
+def test_each_token_has_k_different_experts_and_is_dispatched_to_each():
+    load = workloads.SMALL_ROUTING
+    experts = seeded.routes(load, workloads.EXPERTS, "routes 0")
+    assert experts.shape == (128, 4) and all(len(set(row)) == 4 for row in experts)
+    (task,) = tasks("--suite=index_add", "-k", "routed")
+    tokens = trial.make_batches(task.case, "cpu", 1)[0].args[2].numpy()
+    by_expert = [np.flatnonzero((experts == expert).any(1)) for expert in range(workloads.EXPERTS)]
+    assert tokens.tolist() == np.concatenate(by_expert).tolist()
+
+
+def test_the_finding_sets_enable_against_stock_as_it_is():
+    rows = pd.DataFrame(
+        {
+            "impl": ["torch", "torch-deterministic", "embedlab-enable"],
+            "origin": ["stock", "stock", "ours"],
+            "time_median_s": [2.0, 3.0, 0.5],
+            "distinct_results": [5, 1, 1],
+        }
+    ).assign(suite="graph_network", case="step", status="ok", dtype="float32", peak_bytes=np.nan)
+    found = findings.finding("graph_network", rows)
+    assert found.answer.startswith("Under embedlab.enable() the step is 4")
+    assert dict(found.figures)["torch"].endswith("5 distinct results")
+    assert findings.finding("graph_network", rows[1:]).answer.startswith("No finding")
+
+
+@pytest.mark.parametrize("twice", [False, True])
+def test_an_older_plugin_keeps_the_names_that_are_now_built_in(tmp_path, twice):
+    (tmp_path / "old.py").write_text(
+        "from suites.catalog import control, registry\n"
+        "registry.suite('index_add')(type('Mine', (control.Control,), {}))\n"
+        "registry.implementation('torch', 'index_add')(abs)\n"
+        + "registry.implementation('torch-indexing', 'embedding')(abs)\n"
+        * (1 + twice)
+    )
+    program = (
+        "import sys; from suites.catalog import plugins, registry; plugins.load(sys.argv[1:]);"
+        "known = registry.IMPLEMENTATIONS; print(*known['index_add'], known['embedding']['torch-indexing'].origin)"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program, tmp_path / "old.py"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert "already has an implementation" in done.stderr if twice else done.stdout == "torch plugin\n"
