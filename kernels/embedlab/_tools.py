@@ -36,7 +36,7 @@ def public(function: Callable[P, Tensor]) -> Callable[P, Tensor]:
             ) from error
 
     # Dynamo counts recompilations by code object, so the functions must not share one.
-    call.__code__ = call.__code__.replace(co_name=function.__name__)
+    call.__code__ = call.__code__.replace(co_name=function.__name__)  # type: ignore[attr-defined]
     return call
 
 

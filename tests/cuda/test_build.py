@@ -35,8 +35,7 @@ def built():
 
 
 @pytest.fixture(scope="module")
-def listings(built):
-    """Maps each of our kernels' mangled names to its instructions, as (opcode, operands)."""
+def cuobjdump(built):
     triton = importlib.util.find_spec("triton")
     folders = [toolchain.cuda_home() / "bin"]
     if triton:  # its wheel carries cuobjdump, which a minimal toolkit lacks
@@ -44,7 +43,16 @@ def listings(built):
     path = os.pathsep.join([*map(str, folders), os.environ["PATH"]])
     if not (program := shutil.which("cuobjdump", path=path)):
         pytest.skip("needs cuobjdump")
-    text = subprocess.check_output([program, "-sass", built], env={**os.environ, "PATH": path}, text=True)
+    environment = {**os.environ, "PATH": path}
+    return lambda *flags, **more: subprocess.check_output(
+        [program, *flags, built], env=environment, text=True, **more
+    )
+
+
+@pytest.fixture(scope="module")
+def listings(cuobjdump):
+    """Maps each of our kernels' mangled names to its instructions, as (opcode, operands)."""
+    text = cuobjdump("-sass")
     functions = (part.split("\n", 1) for part in text.split("Function : ")[1:])
     line = re.compile(r"\*/\s+(?:@!?U?P\d+ )?([A-Z][\w.]*)([^;]*);")
     return {name: line.findall(body) for name, body in functions if name.startswith("_ZN8embedlab")}
@@ -126,7 +134,7 @@ def test_a_ticket_is_fenced_on_both_sides_and_partials_come_from_l2(machine_code
         assert sum(op.startswith("LDG") and op.endswith("STRONG.GPU") for op in code) >= 8
 
 
-@pytest.mark.parametrize("kernel", ["copy", "reduce", "direct_sum", "terms", "scaled_lookup"])
+@pytest.mark.parametrize("kernel", ["copy", "reduce", "reduce_into", "direct_sum", "terms", "scaled_lookup"])
 def test_all_stores_are_16_bytes(machine_code, kernel):
     for code in wide_versions(machine_code, kernel):
         assert {op for op in code if op.startswith("STG")} == {"STG.E.128"}
@@ -146,8 +154,9 @@ def test_only_index_add_has_float_atomics_and_they_are_vectors(machine_code):
     assert {"F32x4", "F16x8", "BF16x8", "F16x2", "BF16x2"} <= set().union(*kinds.values())
 
 
-def test_asserts_survive_ndebug(built, machine_code):
-    assert b"embedlab: index out of range" in built.read_bytes()
+def test_asserts_survive_ndebug(cuobjdump, machine_code, tmp_path):
+    cuobjdump("-xelf", "all", cwd=tmp_path)  # the library may hold them compressed
+    assert any(b"embedlab: index out of range" in cubin.read_bytes() for cubin in tmp_path.iterdir())
     for kernel in ("copy", "pool", "pool_max", "atomic_sum", "dot", "clip"):
         assert all("CALL.ABS.NOINC" in code for code in wide_versions(machine_code, kernel))
 

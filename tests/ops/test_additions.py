@@ -107,10 +107,11 @@ def test_elements_from_a_larger_source_into_a_larger_input(device, dim, layout):
         assert_same_bits(add(LAYOUTS[layout](base), dim - 3, index.int(), source), want)
 
 
-# On the CPU: strips of one column and of many, tiles, the sort, and one row that the threads share.
+# On the CPU: short lines, strips of one column and of many, tiles, the sort, and one row that the threads share.
 @pytest.mark.parametrize(
     ("shape", "dim", "extents"),
     [
+        ((1_000, 64), 1, (1_000, 8)),
         ((300, 50), 1, (300, 200)),
         ((60, 37), 0, (900, 37)),
         ((400_000,), 0, (150_000,)),

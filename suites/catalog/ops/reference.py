@@ -46,6 +46,7 @@ def weighted_sums(
 
 def added_to(table: Tensor, sums: Expected) -> Expected:
     """`sums`, with one entry for each of the table's elements, added into its values."""
+    assert sums.magnitude is not None
     old = torch.from_numpy(host(table)).view(sums.value.shape)
     return Expected(old + sums.value, old.abs() + sums.magnitude, sums.terms, shape=tuple(table.shape))
 

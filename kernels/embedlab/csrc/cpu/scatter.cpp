@@ -145,7 +145,9 @@ void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* ou
 }
 
 void Kernels::scatter_add(Host& host, const Cube& terms, const Picks& picks, const Addend& into) const {
-  if (element_count(picks) > 0) scatter_to(host, terms, picks, {into, true});
+  if (element_count(picks) == 0) return;
+  if (suits_short_lines(host, picks)) add_short_lines(host, terms, picks, into);
+  else scatter_to(host, terms, picks, {into, true});
 }
 
 void Kernels::scatter_coalesced(Host& host, const Cube& grad, const Picks& picks) const {

@@ -1,4 +1,4 @@
-// The two ways to scatter elements without sorting them. Both give the sort's bits.
+// The ways to scatter elements without sorting them. All give the sort's bits.
 #pragma once
 
 #include "cpu/picks.h"
@@ -14,6 +14,10 @@ bool suits_strips(Host&, const Cube& grad, const Picks&);
 // Whether strips also fit in the cache and keep enough workers busy.
 bool strips_are_best(Host&, const Cube& grad, const Picks&);
 void scatter_strips(Host&, const Cube& grad, const Picks&, const Output&);
+
+// For adding a few picks from each of many lines, as a router's top-k does.
+bool suits_short_lines(Host&, const Picks&);
+void add_short_lines(Host&, const Cube& terms, const Picks&, const Addend& into);
 
 bool suits_tiles(Host&, const Cube& grad, const Picks&);
 // The output must be contiguous.

@@ -116,14 +116,13 @@ EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell c
       weights[u] = plan.weights ? __ldg(plan.weights + s) : Acc<T>(1);
       sources[u] = __ldg(plan.sources + lesser(s + kCount, end - 1));
     }
-    // The old values are loaded together too. This launch writes them, so they bypass the read-only cache.
+    // The old values are loaded together too.
     Vector<T, N> old[kCount] = {};
     const auto old_at = [&](int u) { return totals.sink.at<T>(totals.place(actions[u])) + cell.vector * N; };
     if constexpr (How == Finish::add) {
 #pragma unroll
       for (int u = 0; u < kCount; ++u) {
-        if (!(actions[u] & kSlotBit))
-          old[u].bits = *reinterpret_cast<const typename Vector<T, N>::Bits*>(old_at(u));
+        if (!(actions[u] & kSlotBit)) old[u] = totals.sink.load<T, N>(old_at(u));
       }
     }
 #pragma unroll
@@ -133,9 +132,7 @@ EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell c
       if (actions[u] & kSlotBit) {
         store_array(partials.row(actions[u] ^ kSlotBit) + cell.vector * N, sums);
       } else if constexpr (How == Finish::add) {
-#pragma unroll
-        for (int k = 0; k < N; ++k) sums[k] = fused(Acc<T>(totals.sink.into.alpha), sums[k], old[u][k]);
-        Vector<T, N>::rounded(sums).store(old_at(u));
+        totals.sink.add(old_at(u), old[u], sums);
       } else {
         if (How == Finish::average) divide_all(sums, Acc<T>(first + u + 1 - chunk_begin));
         Vector<T, N>::rounded(sums).store(totals.row<T>(actions[u]) + cell.vector * N);
@@ -187,44 +184,39 @@ inline void reduce(Host& host, const Transpose& problem, const Sorted<uint32_t>&
   host.stage("embedlab::reduce");
   const Terms& terms = problem.terms;
   const int64_t longest = problem.targets.longest;
-  const Addend& into = totals.sink.into;
-  // A fresh output is aligned as well as any gradient. Existing values need not be.
-  const Matrix existing{into.data, terms.grad.dtype, terms.grad.element_size, 0, totals.cols, into.row_stride,
-                        1};
-  with_vector(
-      terms.grad.dtype, std::min(vector_bytes(terms.grad), vector_bytes(existing)), [&](auto zero, auto n) {
-        using T = decltype(zero);
-        const uint32_t window = choose_window(sorted.count, totals.cols / n);
-        const int64_t workers = ceil_div(sorted.count, window);
-        uint32_t* starts = host.scratch_array<uint32_t>(workers + 1);
-        Plan<T> plan{sorted.order.current, sorted.keys.spare, nullptr, starts, window, nullptr};
-        if (terms.weighted()) {
-          plan.weights = sizeof(Acc<T>) == sizeof(uint32_t) ? reinterpret_cast<Acc<T>*>(sorted.order.spare)
-                                                            : host.scratch_array<Acc<T>>(sorted.count);
-        }
-        const auto partials = Partials<Acc<T>>::allocate(host, sorted.count, longest, totals.cols, false);
-        uint32_t run_threads = 0;
-        if (longest > kChunk) {
-          const int64_t windows = window_count(sorted.count, kChunkBits);
-          plan.runs = host.scratch_array<Run>(windows);
-          run_threads = uint32_t(ceil_div(windows, kWarp) * kWarp);
-        }
-        launch_with_slice("plan", plan_kernel<T>, grid_of(int64_t(run_threads) + sorted.count), zeros, sorted,
-                          terms, plan, zeros.marks(), partials.tickets, run_threads);
+  with_vector(terms.grad.dtype, totals.sink.vector_bytes(terms.grad), [&](auto zero, auto n) {
+    using T = decltype(zero);
+    const uint32_t window = choose_window(sorted.count, totals.cols / n);
+    const int64_t workers = ceil_div(sorted.count, window);
+    uint32_t* starts = host.scratch_array<uint32_t>(workers + 1);
+    Plan<T> plan{sorted.order.current, sorted.keys.spare, nullptr, starts, window, nullptr};
+    if (terms.weighted()) {
+      plan.weights = sizeof(Acc<T>) == sizeof(uint32_t) ? reinterpret_cast<Acc<T>*>(sorted.order.spare)
+                                                        : host.scratch_array<Acc<T>>(sorted.count);
+    }
+    const auto partials = Partials<Acc<T>>::allocate(host, sorted.count, longest, totals.cols, false);
+    uint32_t run_threads = 0;
+    if (longest > kChunk) {
+      const int64_t windows = window_count(sorted.count, kChunkBits);
+      plan.runs = host.scratch_array<Run>(windows);
+      run_threads = uint32_t(ceil_div(windows, kWarp) * kWarp);
+    }
+    launch_with_slice("plan", plan_kernel<T>, grid_of(int64_t(run_threads) + sorted.count), zeros, sorted,
+                      terms, plan, zeros.marks(), partials.tickets, run_threads);
 
-        const Cells cells(workers, totals.cols / n);
-        Grid grid = grid_of(cells.count);
-        const unsigned summing_blocks = checked_count(grid.blocks, "thread blocks");
-        const Unmarked unmarked = zeros.unmarked(grid, n * sizeof(T));
-        if (into.data) {
-          launch("reduce_into", reduce_into_kernel<T, decltype(n)::value>, grid, terms.grad, plan, cells,
-                 partials, totals);
-        } else {
-          launch("reduce", reduce_kernel<T, decltype(n)::value>, grid, terms.grad, plan, cells, partials,
-                 totals, summing_blocks, unmarked);
-        }
-        merge_sums<T>(plan.runs, partials, sorted.count, longest, totals);
-      });
+    const Cells cells(workers, totals.cols / n);
+    Grid grid = grid_of(cells.count);
+    const unsigned summing_blocks = checked_count(grid.blocks, "thread blocks");
+    const Unmarked unmarked = zeros.unmarked(grid, n * sizeof(T));
+    if (totals.sink.into.data) {
+      launch("reduce_into", reduce_into_kernel<T, decltype(n)::value>, grid, terms.grad, plan, cells,
+             partials, totals);
+    } else {
+      launch("reduce", reduce_kernel<T, decltype(n)::value>, grid, terms.grad, plan, cells, partials, totals,
+             summing_blocks, unmarked);
+    }
+    merge_sums<T>(plan.runs, partials, sorted.count, longest, totals);
+  });
 }
 
 }  // namespace embedlab::gpu

@@ -27,8 +27,8 @@ EMBEDLAB_KERNEL void direct_sum_kernel(Transpose problem, Cells cells, bool aver
   if (averaged && terms > 0) divide_all(sums, Acc<T>(terms));
   if (!sink.into.data) return Vector<T, N>::rounded(sums).store(out + thread_number() * N);
   if (terms == 0) return;
-#pragma unroll
-  for (int k = 0; k < N; ++k) sink.add(sink.at<T>(row) + vector * N + k, sums[k]);
+  T* const to = sink.at<T>(row) + vector * N;
+  sink.add(to, sink.load<T, N>(to), sums);
 }
 
 inline bool suits_direct_sum(const Transpose& problem) {
@@ -40,7 +40,7 @@ inline bool suits_direct_sum(const Transpose& problem) {
 inline void direct_sum(Host& host, const Transpose& problem, bool averaged, void* out, const Sink& sink) {
   host.stage("embedlab::reduce");
   const Matrix& grad = problem.terms.grad;
-  with_vector(grad.dtype, vector_bytes(grad), [&](auto zero, auto n) {
+  with_vector(grad.dtype, sink.vector_bytes(grad), [&](auto zero, auto n) {
     using T = decltype(zero);
     const Cells cells(problem.targets.count, grad.cols / n);
     const Grid grid{ceil_div(cells.count, kMaxThreads), kMaxThreads, kChunk * int(sizeof(int64_t))};
