@@ -22,7 +22,7 @@ def test_both_ways_in_give_the_same_bits_and_nothing_reaches_stock():
         embedlab.coverage(reset=True)
         first, second = (examine(task.case, impl) for impl in ("embedlab", "embedlab-enable"))
         assert (first.status, second.status) == ("ok", "ok")
-        assert first.bits.digest == second.bits.digest
+        assert first.digest == second.digest
         served = embedlab.coverage().values()
         assert served and not any(calls.stock for calls in served)
 

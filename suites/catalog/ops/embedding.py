@@ -94,7 +94,7 @@ def index_add(indices: Tensor, weight: Tensor) -> Tensor:
     return weight.index_select(0, indices)  # whose backward is zeros.index_add_
 
 
-@stock.indexing("embedding", "weight[indices]", lambda case: not case.options)
+@stock.indexing("embedding", "weight[indices]", phases=base.GRADIENTS, when=lambda case: not case.options)
 def indexing(indices: Tensor, weight: Tensor) -> Tensor:
     return weight[indices]
 

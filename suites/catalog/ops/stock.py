@@ -55,6 +55,6 @@ def index_add(suite: str, when: Callable[[Case], bool]) -> Callable[[F], F]:
     return _gradients("torch-index-add", suite, when=when, sum_order="atomic", usage=usage)
 
 
-def indexing(suite: str, usage: str, when: Callable[[Case], bool] | None = None) -> Callable[[F], F]:
+def indexing(suite: str, usage: str, **cases: Any) -> Callable[[F], F]:
     """Enters the op written as `x[index]` or as its transpose, `index_put` with `accumulate`."""
-    return implementation("torch-indexing", suite, when=when, usage=usage)
+    return implementation("torch-indexing", suite, usage=usage, **cases)
