@@ -107,7 +107,7 @@ def test_elements_from_a_larger_source_into_a_larger_input(device, dim, layout):
         assert_same_bits(add(LAYOUTS[layout](base), dim - 3, index.int(), source), want)
 
 
-# On the CPU: short lines, strips of one column and of many, tiles, the sort, and one row that the threads share.
+# On the CPU: short lines, strips of one column and of many, tiles, the sort, and a row that threads share.
 @pytest.mark.parametrize(
     ("shape", "dim", "extents"),
     [

@@ -80,7 +80,8 @@ def test_an_older_plugin_keeps_the_names_that_are_now_built_in(tmp_path, twice):
     )
     program = (
         "import sys; from suites.catalog import plugins, registry; plugins.load(sys.argv[1:]);"
-        "known = registry.IMPLEMENTATIONS; print(*known['index_add'], known['embedding']['torch-indexing'].origin)"
+        "known = registry.IMPLEMENTATIONS;"
+        "print(*known['index_add'], known['embedding']['torch-indexing'].origin)"
     )
     done = subprocess.run(
         [sys.executable, "-c", program, tmp_path / "old.py"], cwd=ROOT, capture_output=True, text=True
