@@ -175,7 +175,7 @@ def main() -> None:
     for path in results.list_files(parser.parse_args().folder):
         rows = results.read(path)
         workloads = rows.workload[rows.suite_kind == "op"].unique()
-        name = min(workloads, key=len) if len(workloads) <= 2 else rows.preset.iloc[0]
+        name = min(workloads, key=len) if 0 < len(workloads) <= 2 else rows.preset.iloc[0]
         runs = by_device.setdefault(rows.device.iloc[0].partition(":")[0], {})
         runs[path.stem if name in runs else name] = races(rows)
     if not by_device:
