@@ -9,7 +9,8 @@ import pandas as pd
 from suites.catalog import registry
 from suites.comparison import live
 from suites.comparison.listing import Changes
-from suites.comparison.sides import set_up
+from suites.comparison.sides import device_of, set_up
+from suites.engine.plan import describe
 from suites.model.cases import Case, Task, Workload
 from suites.model.config import CompareConfig, Say
 from suites.model.errors import ComparisonError
@@ -37,7 +38,8 @@ def calibrate(config: CompareConfig, say: Say) -> tuple[str, bool]:
     registry.load()
     lines, passed = [_HEADING, "|---|---|---|---|---|---|"], True
     with set_up(config, kernels=True) as sides:
-        checked = [live.check(side, TASKS, lambda _: None) for side in sides]
+        plan = describe(TASKS, device_of(config))
+        checked = [live.check(side, plan, lambda _: None) for side in sides]
         for row in checked[0].values():
             if row["status"] != "ok":
                 raise ComparisonError(f"cannot calibrate: {row['case']} is {row['status']} ({row['reason']})")
@@ -48,7 +50,7 @@ def calibrate(config: CompareConfig, say: Say) -> tuple[str, bool]:
             planted = planted if slowdown else sides
             started, tables = time.monotonic(), []
             for number in range(1, count + 1):
-                table = live.judge(config, planted, TASKS, checked, Changes(), lambda _: None)
+                table = live.judge(config, planted, plan, checked, Changes(), lambda _: None)
                 tables.append(table)
                 say(f"planted {slowdown:.0%}, comparison {number} of {count}: {summary(table)}")
             line, met = _assess(slowdown, tables, (time.monotonic() - started) / count)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from suites.catalog.registry import IMPLEMENTATIONS
+from suites.catalog import registry
 from suites.comparison.sides import Side
 from suites.model.config import Selection
 from suites.results import released
@@ -22,6 +22,9 @@ class Changes:
 
 
 def changes(sides: Sequence[Side], asked: Selection) -> Changes:
+    if not sides[0].source.has_kernels:  # another project's `suites` folder is not a harness
+        return Changes()
+    registry.load()
     base, head = (_harness_code(side) for side in sides)
     if base == head or asked.workload_flags():
         return Changes()
@@ -58,4 +61,5 @@ def _listing(side: Side, asked: Selection) -> set[Key] | None:
 
 
 def _is_ours(suite: str, impl: str) -> bool:
-    return (IMPLEMENTATIONS.get(suite, {}).get(impl) or released.role(suite, impl)).origin == "ours"
+    known = registry.IMPLEMENTATIONS.get(suite, {}).get(impl)
+    return (known or released.role(suite, impl)).origin == "ours"

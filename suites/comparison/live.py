@@ -9,16 +9,16 @@ from statistics import median
 import pandas as pd
 
 from suites import devices
-from suites.catalog import control, registry, selection
+from suites.catalog import control, selection
 from suites.comparison import listing
 from suites.comparison.pairs import Contest, time_in_pairs
 from suites.comparison.sides import Side, device_of, set_up
-from suites.engine import capacity
+from suites.engine.plan import Offer, Plan, describe
 from suites.engine.process import add_second_opinion
 from suites.model.cases import Task
 from suites.model.config import CompareConfig, Say
 from suites.model.errors import ComparisonError
-from suites.model.measurement import BASELINE, Row
+from suites.model.measurement import BASELINE, Row, columns
 from suites.results.comparisons import Key, tabulate
 from suites.results.verdicts import Timing
 
@@ -29,55 +29,86 @@ _SHARED_ROOM = 0.8  # of a device's memory, for both sides' tensors; contexts an
 
 def compare(config: CompareConfig, say: Say, progress: Say) -> pd.DataFrame:
     device = device_of(config)
-    tasks = selection.select(config, device.type, device.memory_bytes, say)
+    if not config.plugin:  # the harness alone decides, so a mistake in the flags shows at once
+        plans = [describe(selection.select(config, device.type, device.memory_bytes, say), device)] * 2
+    with set_up(config, kernels=False) as sides:
+        if config.plugin:
+            plans = _plans(config, sides, say, progress)
+        plans = [_worth_running(config, plan, side) for plan, side in zip(plans, sides, strict=True)]
+        if not any(plan.tasks for plan in plans):
+            who = "the plug-in" if config.plugin else "embedlab"
+            raise ComparisonError(f"{who} enters none of these cases; name implementations with --impl")
+        kernels = any(plan.only("ours").tasks for plan in plans)
+        sides = [replace(side, settings=replace(side.settings, kernels=kernels)) for side in sides]
+        checked = [check(side, plan, progress) for side, plan in zip(sides, plans, strict=True)]
+        return judge(config, sides, plans[1], checked, listing.changes(sides, config), progress)
+
+
+def _plans(config: CompareConfig, sides: Sequence[Side], say: Say, progress: Say) -> list[Plan]:
+    """Each side's plug-ins may register other names, so the command loads none and asks each side."""
+    offers: list[Offer] = []
+    for side in sides:
+        progress(f"loading the {side.name}'s plug-ins")
+        with closing(side.worker()) as worker:
+            worker.wait_until_ready(math.inf)
+            offers.append(worker.call("offer", config))
+    base, head = offers
+    if base.unknown & head.unknown or not (base.plan.tasks or head.plan.tasks):
+        raise ComparisonError(head.refusal)
+    for line in head.said:
+        say(line)
+    return [base.plan, head.plan]
+
+
+def _worth_running(config: CompareConfig, plan: Plan, side: Side) -> Plan:
+    """Rows that cannot differ would cost time, and would pass for evidence."""
     if config.two_installs:
-        tasks += [Task(case, (BASELINE,)) for case in control.CASES.values()]
-    elif not (config.impl or config.peers or config.plugin):  # under one torch, only ours can differ
-        tasks = [Task(task.case, ours) for task in tasks if (ours := selection.ours(task))]
-        if not tasks:
-            raise ComparisonError("embedlab enters none of these cases; name implementations with --impl")
-    with set_up(config, any(map(selection.ours, tasks))) as sides:
-        checked = [check(side, tasks, progress) for side in sides]
-        return judge(config, sides, tasks, checked, listing.changes(sides, config), progress)
+        empty = describe([Task(case, (BASELINE,)) for case in control.CASES.values()], device_of(config))
+        return Plan(
+            [*plan.tasks, *empty.tasks], plan.rows | empty.rows, plan.device_bytes | empty.device_bytes
+        )
+    if config.impl or config.peers:
+        return plan
+    if not side.source.has_kernels:
+        return plan.only("plugin")
+    return plan if config.plugin else plan.only("ours")
 
 
-def check(side: Side, tasks: Sequence[Task], progress: Say) -> Rows:
+def check(side: Side, plan: Plan, progress: Say) -> Rows:
     """All that needs no clock. One worker runs at a time, so that none takes another's memory."""
     progress(f"building and loading the {side.name}")
     with closing(side.worker()) as worker:
         worker.wait_until_ready(math.inf)
-        about = {"label": side.source.label, "commit": side.source.commit}
-        about["torch_version"] = worker.call("torch_version")
-        about["device_name"] = devices.get(side.settings.device).model
-        progress(f"checking the {side.name}'s results, bits and memory, in {len(tasks)} cases")
-        found = [worker.survive("check", task) for task in tasks]
+        about = {"torch_version": worker.call("torch_version")}
+        progress(f"checking the {side.name}'s results, bits and memory, in {len(plan.tasks)} cases")
+        found = [worker.survive("check", task) for task in plan.tasks]
     rows = {}
     with closing(side.worker()) as worker:
-        for task, measurements in zip(tasks, found, strict=True):
+        for task, measurements in zip(plan.tasks, found, strict=True):
             add_second_opinion(worker, task, measurements)
             for name in task.impls:
-                rows[task.case.id, name] = {**about, **registry.row(task.case, name, measurements[name])}
+                rows[task.case.id, name] = about | plan.rows[task.case.id, name] | columns(measurements[name])
     return rows
 
 
 def judge(
     config: CompareConfig,
     sides: Sequence[Side],
-    tasks: Sequence[Task],
+    plan: Plan,
     checked: Sequence[Rows],
     changes: listing.Changes,
     progress: Say,
 ) -> pd.DataFrame:
-    """Time what is right on both sides, and give the verdicts."""
+    """Time what is right on both sides, and give the verdicts. `plan` is the head's."""
     base, head = rows = [{key: dict(row) for key, row in found.items()} for found in checked]
     used = sides[0].settings
     device = devices.get(used.device)
     room, others = 0 if device.exclusive else _SHARED_ROOM * device.capacity() / 2, device.other_processes(0)
     contests = {
-        key: Contest(task.case, impl, apart=capacity.device_bytes(task.case, device) > room)
-        for task in tasks
+        key: Contest(task.case, impl, apart=plan.device_bytes[task.case.id] > room)
+        for task in plan.tasks
         for impl in task.impls
-        if base[key := (task.case.id, impl)]["status"] == head[key]["status"] == "ok"
+        if (key := (task.case.id, impl)) in base and base[key]["status"] == head[key]["status"] == "ok"
     }
     time_in_pairs(sides, list(contests.values()), config.threshold, config.budget, progress)
 
@@ -96,7 +127,14 @@ def judge(
         notes.append(f"In {apart} of {len(contests)} rows one side ran after the other: {device.name} {why}.")
     if others or device.other_processes(0):
         notes.append("Caution: another process had the GPU open. Rerun alone.")
-    return tabulate(base, head, timings, "paired", config.threshold, [*notes, *changes.notes])
+    notes += [*dict.fromkeys(note for side in sides for note in side.notes), *changes.notes]
+    table = tabulate(base, head, timings, "paired", config.threshold, notes)
+    for side in sides:
+        source = side.source
+        about = {"label": source.label, "commit": source.commit, "subject": source.subject}
+        about |= {"embedlab_commit": source.embedlab_commit(), "device_name": device.model}
+        table = table.assign(**{f"{side.name}_{name}": value for name, value in about.items()})
+    return table
 
 
 def _apply(changes: listing.Changes, base: Rows, head: Rows, timings: dict[Key, Timing]) -> None:
@@ -113,7 +151,7 @@ def _apply(changes: listing.Changes, base: Rows, head: Rows, timings: dict[Key, 
 def _beside_control(contest: Contest, contests: Sequence[Contest]) -> Timing:
     """Say how much of a change the empty op shows too."""
     twin = control.CASES["forward" if contest.case.phase == "forward" else "backward"]
-    empty = next((other for other in contests if other.case is twin and not other.failure), None)
+    empty = next((other for other in contests if other.case == twin and not other.failure), None)
     if not empty or empty is contest or contest.timing.verdict not in ("slower", "faster"):
         return contest.timing
     own, overhead = (1e6 * median(c.seconds[0]) * ((c.timing.ratio or 1) - 1) for c in (contest, empty))

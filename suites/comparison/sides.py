@@ -11,19 +11,23 @@ from tempfile import TemporaryDirectory
 import suites
 from suites import devices
 from suites.comparison import sources
+from suites.comparison.sources import Source
 from suites.devices import allocator
 from suites.engine.launchers import ForkServer, Spawner
 from suites.engine.process import WorkerProcess, environment
 from suites.model.config import CompareConfig, Settings
 from suites.model.errors import ComparisonError
 
+_NAMES = ("base", "head")
+
 
 @dataclass(frozen=True)
 class Side:
     name: str  # "base" or "head"
-    source: sources.Source
+    source: Source
     launcher: Spawner
     settings: Settings
+    notes: Sequence[str] = ()
     planted: float | None = None  # calibration's slowdown
 
     def worker(self) -> WorkerProcess:
@@ -40,17 +44,19 @@ def device_of(config: CompareConfig) -> devices.Device:
 
 @contextmanager
 def set_up(config: CompareConfig, kernels: bool) -> Iterator[list[Side]]:
-    """This very harness measures both sides. Only `kernels/embedlab` and the interpreter differ."""
+    """This very harness measures both sides. Only the kernels, the plug-ins and the interpreter differ."""
     device, heap = device_of(config).name, allocator.choose(config.allocator)
-    settings = Settings(device, config.threads, heap, config.preset, config.plugin, kernels, config.timeout)
+    settings = Settings(device, config.threads, heap, config.preset, (), kernels, config.timeout)
+    settings = replace(settings, wall_clock=config.two_installs)
     variables = environment(settings) | {"GOMP_SPINCOUNT": "10000"}  # or a side spins into the other's turn
-    given = {"base": (config.base, config.base_python), "head": (config.head, config.head_python)}
-    pythons = [_interpreter(python) for _, python in given.values()]
+    pythons = [_interpreter(python) for python in (config.base_python, config.head_python)]
     with (
         TemporaryDirectory(prefix="embedlab-", ignore_cleanup_errors=True) as temporary,
         ExitStack() as stack,
     ):
-        folder = Path(temporary)
+        folder = Path(temporary).resolve()
+        repo = None if config.base is None else sources.repository()
+        copies = _copies(config, repo, folder, pythons)
         # A copy in a folder of its own, so that another Python finds it without finding our torch beside it.
         shutil.copytree(Path(suites.__file__).parent, folder / "harness/suites")
         # A parent's bias must not become one side's: either both share it, or every worker has its own.
@@ -58,14 +64,54 @@ def set_up(config: CompareConfig, kernels: bool) -> Iterator[list[Side]]:
         path = [str(folder / "harness")]
         launchers = {p: stack.enter_context(closing(kind(variables, p, path))) for p in set(pythons)}
         sides = []
-        for (name, (ref, label)), python in zip(given.items(), pythons, strict=True):
-            if config.base is None:
-                source = sources.export_installed(label or python, folder / name)
-            else:
-                source = sources.export(sources.repository(), ref, folder / name)
-            own = replace(settings, kernels_folder=source.root / "kernels", wall_clock=config.two_installs)
-            sides.append(Side(name, source, launchers[python], own))
+        for name, source, python in zip(_NAMES, copies, pythons, strict=True):
+            ours = source if source.has_kernels else sources.export_installed("", folder / name / "installed")
+            plugins, notes = _plugins(config, repo, name, source, copies)
+            snapshot = sources.snapshot(repo, source) if repo and config.plugin else None
+            own = replace(settings, kernels_folder=ours.root / "kernels", plugins=plugins, snapshot=snapshot)
+            sides.append(Side(name, source, launchers[python], own, notes))
         yield sides
+
+
+def _copies(config: CompareConfig, repo: Path | None, folder: Path, pythons: Sequence[str]) -> list[Source]:
+    base, head = (folder / name / "source" for name in _NAMES)
+    if repo is None:
+        labels = (config.base_python or pythons[0], config.head_python or pythons[1])
+        return list(map(sources.export_installed, labels, (base, head)))
+    whole = bool(config.plugin)
+    copies = [sources.export(repo, config.base, base, whole), sources.export(repo, config.head, head, whole)]
+    lacking = [copy.label for copy in copies if not copy.has_kernels]
+    if len(lacking) == 1:
+        raise ComparisonError(f"{lacking[0]} has no {sources.KERNELS} package to build")
+    if lacking and not (config.plugin or config.two_installs):
+        raise ComparisonError(
+            f"{repo} has no {sources.KERNELS}: name the code to compare with --plugin FILE.py"
+        )
+    return copies
+
+
+def _plugins(
+    config: CompareConfig, repo: Path | None, side: str, source: Source, both: Sequence[Source]
+) -> tuple[list[str], list[str]]:
+    """The files that one side loads, and what a reader must know of them."""
+    files, notes = [], []
+    for given in config.plugin:
+        path = Path(given).expanduser().resolve()
+        inside = path.relative_to(repo) if repo and path.is_relative_to(repo) else None
+        if inside and (source.root / inside).is_file():
+            files.append(str(source.root / inside))
+        elif inside and any((copy.root / inside).is_file() for copy in both):
+            notes.append(f"The {side} has no {inside}.")
+        elif not path.is_file():
+            raise ComparisonError(f"--plugin {given}: no such file" + (" on either side" if inside else ""))
+        else:
+            files.append(str(path))
+            if repo:
+                place = "in neither side's commit" if inside else "outside the repository"
+                notes.append(
+                    f"Both sides load the same {given}, which is {place}: a change to it cannot show."
+                )
+    return files, notes
 
 
 @contextmanager

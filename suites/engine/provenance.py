@@ -7,6 +7,7 @@ import platform
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -37,9 +38,11 @@ def software(plugins: Iterable[str]) -> Software:
     return Software(code, platform.python_version(), str(torch.__version__), torch.version.cuda, compiler)
 
 
-def git(repo: Path, *arguments: str) -> bytes:
+def git(repo: Path, *arguments: str, index: Path | None = None, feed: bytes = b"") -> bytes:
+    command = ["git", "--no-optional-locks", "-C", str(repo), *arguments]
+    variables = os.environ | ({"GIT_INDEX_FILE": str(index)} if index else {})
     try:
-        done = subprocess.run(["git", "--no-optional-locks", "-C", repo, *arguments], capture_output=True)
+        done = subprocess.run(command, input=feed, env=variables, capture_output=True)
     except OSError:
         raise UsageError("git is not installed") from None
     if done.returncode:
@@ -47,15 +50,44 @@ def git(repo: Path, *arguments: str) -> bytes:
     return done.stdout
 
 
-def commit() -> Commit:
+def top_of(folder: Path) -> Path:
+    return Path(os.fsdecode(git(folder, "rev-parse", "--show-toplevel")).removesuffix("\n"))
+
+
+def describe(repo: Path, ref: str = "HEAD") -> tuple[str, str, datetime]:
+    """A commit's name, subject and time."""
+    last = git(repo, "log", "-1", "--no-show-signature", "--format=%H%x00%ct%x00%s", ref, "--")
+    name, time, subject = last.decode(errors="replace").strip().split("\0")
+    return name, subject, datetime.fromtimestamp(int(time), UTC)
+
+
+def commit(plugins: Iterable[str] = ()) -> Commit:
+    """Ours, and that of the first plug-in that lies in a repository."""
+    ours = _our_commit()
+    for path in (Path(plugin).expanduser().resolve() for plugin in plugins):
+        with suppress(UsageError, ValueError):
+            name, subject, time = describe(path.parent)
+            # Other untracked files, such as the results, change nothing that a commit holds.
+            edited = git(path.parent, "status", "--porcelain", "--untracked-files=no")
+            dirty = bool(edited or not git(path.parent, "--literal-pathspecs", "ls-files", "--", path.name))
+            return replace(
+                ours,
+                plugin_commit=name,
+                plugin_commit_subject=subject,
+                plugin_commit_time=time,
+                plugin_dirty=dirty,
+            )
+    return ours
+
+
+def _our_commit() -> Commit:
     """Of this project's checkout, never of a repository that it merely runs or is installed in."""
     root = Path(suites.__path__[0]).parent
     if (root / ".git").exists():
         with suppress(UsageError, ValueError):
-            last = git(root, "log", "-1", "--no-show-signature", "--format=%H%x00%ct%x00%s")
-            name, time, subject = last.decode(errors="replace").strip().split("\0")
-            dirty = bool(git(root, "status", "--porcelain", "--", "kernels", "suites"))
-            return Commit(name, subject, datetime.fromtimestamp(int(time), UTC), dirty)
+            return Commit(
+                *describe(root), bool(git(root, "status", "--porcelain", "--", "kernels", "suites"))
+            )
     with suppress(metadata.PackageNotFoundError, KeyError, ValueError):  # pip notes a git URL's commit
         origin = json.loads(metadata.distribution("embedlab").read_text("direct_url.json") or "{}")
         return Commit(origin["vcs_info"]["commit_id"], dirty=False)

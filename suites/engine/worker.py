@@ -17,12 +17,12 @@ from suites import devices
 from suites.catalog import control, plugins, registry  # noqa: F401  (control registers the empty op)
 from suites.catalog.problem import Inputs
 from suites.devices import Sample, host
-from suites.engine import bits, examine, floor
+from suites.engine import bits, examine, floor, imports, plan
 from suites.engine.process import HEARTBEAT
 from suites.engine.timing import time_trials
 from suites.engine.trial import Trial, make_batches
 from suites.model.cases import BATCHES, Task
-from suites.model.config import Settings
+from suites.model.config import Selection, Settings
 from suites.model.errors import Failed
 from suites.model.measurement import Bandwidth, Measurement
 
@@ -68,6 +68,9 @@ class Worker:
 
     def torch_version(self) -> str:
         return str(torch.__version__)
+
+    def offer(self, asked: Selection) -> plan.Offer:
+        return plan.offer(asked, self.device)
 
     def survey(self) -> tuple[int, Bandwidth]:
         """The device's free bytes and its bandwidth."""
@@ -184,6 +187,8 @@ class Worker:
             if folder and not Path(str(kernels.__file__)).is_relative_to(folder):
                 raise ImportError(f"embedlab came from {kernels.__file__}, not from this side")
             kernels.load(self.device.type)
+        if self.settings.snapshot:
+            imports.redirect(self.settings.snapshot)
         plugins.load(self.settings.plugins)
 
     def _shift_heap(self) -> None:

@@ -105,6 +105,15 @@ class CompareConfig(Selection):
 
 
 @dataclass(frozen=True)
+class Snapshot:
+    """One side's copy of a repository, which stands in for the checkout."""
+
+    checkout: Path
+    copy: Path
+    folders: tuple[Path, ...]  # of the copy; their modules come before any installed ones
+
+
+@dataclass(frozen=True)
 class Settings:
     """All that a worker is told when it starts."""
 
@@ -117,3 +126,4 @@ class Settings:
     timeout_s: float = RunConfig.timeout
     kernels_folder: Path | None = None  # a comparison's side takes `embedlab` from here
     wall_clock: bool = False  # on a GPU, count the launches too
+    snapshot: Snapshot | None = None  # a side's plug-ins import from here

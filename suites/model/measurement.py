@@ -24,10 +24,16 @@ class Run:
 
 @dataclass(frozen=True)
 class Commit:
+    """Ours, then that of the repository that holds the plug-in."""
+
     commit: str | None = None
     commit_subject: str | None = None
     commit_time: datetime | None = None
     dirty: bool | None = None
+    plugin_commit: str | None = None
+    plugin_commit_subject: str | None = None
+    plugin_commit_time: datetime | None = None
+    plugin_dirty: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,8 @@ VERDICTS = ("slower", "faster", "inconclusive", "new", "removed", "same")
 _SIDE = {
     "label": pa.string(),
     "commit": pa.string(),
+    "subject": pa.string(),
+    "embedlab_commit": pa.string(),
     "device_name": pa.string(),
     "torch_version": pa.string(),
     "status": pa.string(),
@@ -56,7 +58,8 @@ SCHEMA = pa.schema(
         **{f"{side}_{name}": kind for side in ("base", "head") for name, kind in _SIDE.items()},
     }
 )
-_OF_A_WHOLE_SIDE = ("label", "commit", "device_name", "torch_version")
+_OF_A_WHOLE_SIDE = ("label", "commit", "subject", "embedlab_commit", "device_name", "torch_version")
+_NOT_IN_OLD_FILES = {f"{side}_{name}" for side in ("base", "head") for name in ("subject", "embedlab_commit")}
 
 
 def tabulate(
@@ -163,7 +166,7 @@ def read_comparison(path: Path | str) -> pd.DataFrame:
         table = pq.read_table(path).to_pandas()
     except (OSError, pa.ArrowException) as error:
         raise ComparisonError(f"{path} is not readable parquet: {error}") from error
-    if table.empty or not set(SCHEMA.names) <= set(table.columns):
+    if table.empty or not set(SCHEMA.names) - _NOT_IN_OLD_FILES <= set(table.columns):
         raise ComparisonError(f"{path} is not a stored comparison")
     if table["comparison_schema"].max() > VERSION:
         raise ComparisonError(f"{path} was written by a newer embedlab; upgrade to read it")

@@ -52,6 +52,9 @@ def _keyed(run: pd.DataFrame) -> dict[Key, Row]:
     rows: list[Any] = run.astype(object).where(run.notna(), None).to_dict("records")
     for row in rows:
         row.update(label=row["run_id"], time_s=row.get("time_median_s"))
+        row.update(embedlab_commit=row.get("commit"), subject=row.get("commit_subject"))
+        if row.get("plugin_commit"):
+            row.update(commit=row["plugin_commit"], subject=row["plugin_commit_subject"])
         if not row.get("origin"):  # a released run that was read with plain pandas
             row.update(columns(released.role(row["suite"], row["impl"])))
     return {(row["case"], row["impl"]): row for row in rows}

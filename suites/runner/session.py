@@ -56,7 +56,7 @@ def run(
         say(f"Resuming {journal.path}: {len(journal.done)} of {len(tasks)} cases are done.")
     else:
         _refuse_if_nothing_fits(tasks, chosen)
-        run_id, commit = results.new_run_id(started := datetime.now(UTC)), provenance.commit()
+        run_id, commit = results.new_run_id(started := datetime.now(UTC)), provenance.commit(config.plugin)
         notes = resume.notes(config) | {"fingerprints": fingerprints}
         journal = Journal(Path(config.out) / f"{run_id}.parquet", notes, results.to_table([]))
     if kernels:

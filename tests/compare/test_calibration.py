@@ -21,6 +21,7 @@ class ScriptedSide:
     bias: float
     response: float
     planted: float | None = None
+    notes = ()
     source = Source("", None, None)
     settings = Settings("cpu", 1, "retained", "smoke")
 
@@ -47,7 +48,7 @@ class ScriptedSide:
 def test_verdicts_are_counted(bias, response, alarms, caught, monkeypatch):
     sides = [ScriptedSide("base", 1, response), ScriptedSide("head", bias, response)]
     monkeypatch.setattr(calibration, "set_up", lambda *_, **__: nullcontext(sides))
-    text, passed = calibration.calibrate(CompareConfig(calibrate=2), lambda text: None)
+    text, passed = calibration.calibrate(CompareConfig(calibrate=2, device="cpu"), lambda text: None)
     assert f"{alarms} of 2 comparisons failed" in text
     assert text.count(f"caught in {caught} of 8 cases") == 2
     assert passed == (alarms == 0 and caught == 8)

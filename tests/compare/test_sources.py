@@ -1,5 +1,6 @@
 import pytest
 
+from suites.compare import main
 from suites.comparison.sources import KERNELS, export
 from suites.model.errors import ComparisonError
 from tests.compare.helpers import commit, git
@@ -40,11 +41,33 @@ def test_export_leaves_the_checkout_alone(repo, tmp_path):
 
 @pytest.mark.parametrize(
     ("ref", "cause"),
-    [("nope", "unknown ref"), ("--all", "unknown ref"), ("", "unknown ref"), ("empty", "has no")],
+    [("nope", "unknown ref"), ("--all", "unknown ref"), ("", "unknown ref")],
 )
 def test_bad_refs(repo, tmp_path, ref, cause):
     with pytest.raises(ComparisonError, match=cause):
         export(repo, ref, tmp_path / "side")
+
+
+def test_a_whole_export_has_submodules_and_what_an_archive_would_leave_out(repo, tmp_path):
+    inner = repo / "inner"
+    inner.mkdir()
+    git(inner, "init")
+    (repo / ".gitattributes").write_text("README export-ignore\n")
+    for version in ("old", "new"):
+        (inner / "helper.py").write_text(version)
+        commit(inner, version)
+        commit(repo, version)
+    for ref, version in (("old", "old"), (None, "new")):
+        root = export(repo, ref, tmp_path / version, whole=True).root
+        assert (root / "inner/helper.py").read_text() == version
+        assert (root / "README").is_file()
+
+
+@pytest.mark.parametrize(("head", "cause"), [("two", "empty has no kernels"), ("empty", "with --plugin")])
+def test_commits_with_nothing_to_compare_do_not_pass(repo, head, cause, monkeypatch, capsys):
+    monkeypatch.chdir(repo)
+    assert main(["empty", head, "--device=cpu"]) == 2
+    assert cause in capsys.readouterr().err
 
 
 def test_shallow_clone_names_the_fix(repo, tmp_path):
