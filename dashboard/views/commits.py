@@ -15,7 +15,7 @@ from dashboard.filters import Filters
 from dashboard.views import history
 from dashboard.views.common import Record, View, other_run, records, report_skipped
 from suites.model.errors import ComparisonError
-from suites.results.comparisons import list_comparisons, read_comparison, summary
+from suites.results.comparisons import completed, list_comparisons, read_comparison, summary, unsettled
 from suites.results.unpaired import compare_runs
 
 _MOST_LANES = 30
@@ -77,14 +77,15 @@ def show_stored(page: Canvas, folder: Path, filters: Filters) -> None:
         return
     path = paths[page.choose("comparison", "Comparison", {name: name for name in paths})]
     try:
-        table = read_comparison(path)
+        table = completed(read_comparison(path))
     except ComparisonError as error:
         report_skipped(page, [str(error).replace(str(path), path.name)])
         return
-    first = table.iloc[0].fillna("unknown")
+    first = table.iloc[0].fillna({"base_subject": "", "head_subject": ""}).fillna("unknown")
     sides = [
         f"{first[f'{side}_label']} ({first[f'{side}_commit'][:9]}), "
         f"{first[f'{side}_device_name']}, torch {first[f'{side}_torch_version']}"
+        + (first[f"{side}_subject"] and f", “{first[f'{side}_subject']}”")
         for side in ("base", "head")
     ]
     _verdicts(page, filters, table, *sides)
@@ -125,11 +126,18 @@ def _verdicts(page: Canvas, filters: Filters, table: pd.DataFrame, base: str, he
                 for row in regressions
             ],
         )
+    if large := records(unsettled(table)[:_MOST_LANES]):
+        page.heading("Large changes that are still inconclusive")
+        for row in large:
+            page.note(f"{row['impl']} on {row['case']} measured {row['ratio'] - 1:+.0%}.")
+            if command := words.plain(row["command"]):
+                page.command(command)
     page.rows("Comparison", table, _COLUMNS)
 
 
 def _what(row: Record) -> str:
-    return ", ".join(["slower"] * (row["verdict"] == "slower") + list(row["gates"]))
+    failed = ["slower"] * (row["verdict"] == "slower") + list(row["gates"])
+    return ", ".join(name + " (accepted)" * (name in row["accepted"]) for name in failed)
 
 
 def _lane(row: Record) -> Lane:

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from suites.cli import arguments, outputs
-from suites.cli.arguments import positive_float, positive_int
+from suites.cli.arguments import non_negative_float, positive_float, positive_int
 from suites.cli.terminal import note, say
 from suites.model.config import ALLOCATORS, CompareConfig
 from suites.model.errors import ComparisonError, UsageError
-from suites.results import unpaired
+from suites.results import commands, unpaired
+from suites.results.acceptance import NAMES, Acceptance, accept
 from suites.results.comparisons import has_evidence
 
 
@@ -46,10 +47,12 @@ def _compare(config: CompareConfig) -> int:
     if stored and (config.two_installs or config.plugin or config.workload_flags()):
         raise ComparisonError("stored runs take only the filters --suite, -k, --impl and --dtype")
     outputs.check(config, parquet=not config.calibrate)
+    accepted = [Acceptance.parse(text, f"--accept {text}") for text in config.accept]
 
     if stored:
         base, head = (unpaired.read_filtered(path, config) for path in stored)
-        table = unpaired.compare_runs(base, head, config.threshold)
+        table = accept(unpaired.compare_runs(base, head, config.threshold, config.peak_tolerance), accepted)
+        table = table.assign(rerun=commands.compare([*stored, *config.flags()]))
     else:
         from suites.comparison import calibration, live  # these import torch
 
@@ -58,7 +61,7 @@ def _compare(config: CompareConfig) -> int:
             print(text, end="")
             outputs.write_markdown(config, text)
             return 0 if passed else 1
-        table = live.compare(config, say, note)
+        table = live.compare(config, accepted, say, note)
     outputs.publish(config, table)
     if not has_evidence(table):
         raise ComparisonError("no case ran on both sides")
@@ -73,7 +76,13 @@ def _parser(prog: str) -> ArgumentParser:
     add("--base-python", metavar="PYTHON", help="the base's interpreter, and its torch (default: this one)")
     add("--head-python", metavar="PYTHON", help="the head's")
     smallest = f"the smallest slowdown that counts, as 5%% or 0.05 (default: {usual.threshold})"
-    add("--threshold", type=_share, metavar="SHARE", help=smallest)
+    add("--threshold", type=positive_share, metavar="SHARE", help=smallest)
+    growth = f"how far the peak may grow (default: {usual.peak_tolerance})"
+    add("--peak-tolerance", type=share, metavar="SHARE", help=growth)
+    intended = (
+        f"let an intended change pass, in rows whose 'CASE IMPL' contains TEXT; gates: {', '.join(NAMES)}"
+    )
+    add("--accept", type=_acceptance, action="append", metavar="GATE[,GATE][:TEXT]", help=intended)
     trials = "measure this machine's false alarms and sensitivity, on N trials of each (default: %(const)s)"
     add("--calibrate", type=positive_int, nargs="?", const=40, metavar="N", help=trials)
 
@@ -92,9 +101,22 @@ def _parser(prog: str) -> ArgumentParser:
     return parser
 
 
-def _share(text: str) -> float:
+def share(text: str) -> float:
     if text.endswith("%"):
-        return positive_float(text[:-1]) / 100
-    if (share := positive_float(text)) >= 1:
-        raise ArgumentTypeError(f"{text} is ambiguous: write {share:g}% or {100 * share:g}%")
-    return share
+        return non_negative_float(text[:-1]) / 100
+    if (value := non_negative_float(text)) >= 1:
+        raise ArgumentTypeError(f"{text} is ambiguous: write {value:g}% or {100 * value:g}%")
+    return value
+
+
+def positive_share(text: str) -> float:
+    positive_float(text.removesuffix("%"))
+    return share(text)
+
+
+def _acceptance(text: str) -> str:
+    try:
+        Acceptance.parse(text, "--accept")
+    except ValueError as error:
+        raise ArgumentTypeError(str(error)) from None
+    return text

@@ -10,7 +10,8 @@ import pandas as pd
 
 from suites import devices
 from suites.catalog import control, selection
-from suites.comparison import listing
+from suites.comparison import listing, sources, trailers
+from suites.comparison.load import Load
 from suites.comparison.pairs import Contest, time_in_pairs
 from suites.comparison.sides import Side, device_of, set_up
 from suites.engine.plan import Offer, Plan, describe
@@ -19,6 +20,8 @@ from suites.model.cases import Task
 from suites.model.config import CompareConfig, Say
 from suites.model.errors import ComparisonError
 from suites.model.measurement import BASELINE, Row, columns
+from suites.results import commands
+from suites.results.acceptance import Acceptance, accept
 from suites.results.comparisons import Key, tabulate
 from suites.results.verdicts import Timing
 
@@ -27,7 +30,7 @@ Rows = dict[Key, Row]
 _SHARED_ROOM = 0.8  # of a device's memory, for both sides' tensors; contexts and scratch take the rest
 
 
-def compare(config: CompareConfig, say: Say, progress: Say) -> pd.DataFrame:
+def compare(config: CompareConfig, accepted: list[Acceptance], say: Say, progress: Say) -> pd.DataFrame:
     device = device_of(config)
     if not config.plugin:  # the harness alone decides, so a mistake in the flags shows at once
         plans = [describe(selection.select(config, device.type, device.memory_bytes, say), device)] * 2
@@ -41,7 +44,30 @@ def compare(config: CompareConfig, say: Say, progress: Say) -> pd.DataFrame:
         kernels = any(plan.only("ours").tasks for plan in plans)
         sides = [replace(side, settings=replace(side.settings, kernels=kernels)) for side in sides]
         checked = [check(side, plan, progress) for side, plan in zip(sides, plans, strict=True)]
-        return judge(config, sides, plans[1], checked, listing.changes(sides, config), progress)
+        table = judge(config, sides, plans[1], checked, listing.changes(sides, config), progress)
+    table = _with_commands(table, config)
+    return (
+        accept(table, accepted)
+        if config.base is None
+        else trailers.apply(table, sources.repository(), accepted)
+    )
+
+
+def _with_commands(table: pd.DataFrame, config: CompareConfig) -> pd.DataFrame:
+    """By commit, since a name such as HEAD moves. One row alone gets the whole budget and error rate."""
+    given = {"base": config.base, "head": config.head}
+    refs = [table[f"{side}_commit"].iloc[0][: commands.SHORT] for side, ref in given.items() if ref]
+    rerun, shared = (
+        commands.compare([*refs, *config.flags()]),
+        config.flags("suite", "keywords", "impl", "peers"),
+    )
+    alone = [
+        None
+        if row["suite"] == control.NAME
+        else commands.compare([*refs, *commands.one_row(dict(row)), *shared])
+        for _, row in table.iterrows()
+    ]
+    return table.assign(rerun=rerun, command=alone)
 
 
 def _plans(config: CompareConfig, sides: Sequence[Side], say: Say, progress: Say) -> list[Plan]:
@@ -110,6 +136,7 @@ def judge(
         for impl in task.impls
         if (key := (task.case.id, impl)) in base and base[key]["status"] == head[key]["status"] == "ok"
     }
+    load = Load()
     time_in_pairs(sides, list(contests.values()), config.threshold, config.budget, progress)
 
     timings = {}
@@ -125,10 +152,14 @@ def judge(
     if apart := sum(contest.apart for contest in contests.values()):
         why = "admits one process at a time" if device.exclusive else "does not hold both"
         notes.append(f"In {apart} of {len(contests)} rows one side ran after the other: {device.name} {why}.")
+    if drifting := sum(contest.drifts for contest in contests.values()):
+        notes.append(
+            f"In {drifting} of {len(contests)} rows the ratio drifts as the calls go on; see their reasons."
+        )
     if others or device.other_processes(0):
         notes.append("Caution: another process had the GPU open. Rerun alone.")
-    notes += [*dict.fromkeys(note for side in sides for note in side.notes), *changes.notes]
-    table = tabulate(base, head, timings, "paired", config.threshold, notes)
+    notes += [*load.cautions(), *dict.fromkeys(note for side in sides for note in side.notes), *changes.notes]
+    table = tabulate(base, head, timings, "paired", config.threshold, notes, True, config.peak_tolerance)
     for side in sides:
         source = side.source
         about = {"label": source.label, "commit": source.commit, "subject": source.subject}

@@ -21,6 +21,7 @@ from suites.results.verdicts import LOOKS, Timing, judge
 TURN_S = 0.0001  # short, so that both sides meet the same moment of a machine's drifting speed
 SHARE_S = 0.005  # of turns, for each process of a pair
 FEWEST_TURNS, MOST_TURNS = 8, 64
+DRIFT = 0.05  # between the two halves of a pair's turns
 
 
 @dataclass
@@ -32,6 +33,8 @@ class Contest:
     apart: bool = False  # the sides cannot be on the device together, so one follows the other
     log_ratios: list[float] = field(default_factory=list)  # one for each pair
     seconds: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))  # by side, then pair
+    log_drifts: list[float] = field(default_factory=list)  # a pair's late log ratio less its early one
+    drifts: bool = False
     cost_s: float = 0.0
     timing: Timing = field(default_factory=lambda: Timing("inconclusive", "not timed"))
     failure: tuple[int, Failed] | None = None  # the side that failed while it was timed, and how
@@ -65,10 +68,21 @@ def time_in_pairs(
             undecided = [contest for contest in undecided if not contest.failure]
             pairs += 1
         for contest in undecided:
-            contest.timing = judge(contest.log_ratios, len(contests), threshold)
+            _decide(contest, len(contests), threshold)
         undecided = [contest for contest in undecided if contest.timing.verdict == "inconclusive"]
         if not undecided:
             return
+
+
+def _decide(contest: Contest, cases: int, threshold: float) -> None:
+    contest.timing, drift = (
+        judge(contest.log_ratios, cases, threshold),
+        judge(contest.log_drifts, cases, DRIFT),
+    )
+    contest.drifts = drift.verdict in ("slower", "faster")
+    if contest.drifts and drift.ratio:
+        remark = f"the ratio drifts by {drift.ratio - 1:+.0%} from a process's early calls to its late ones"
+        contest.timing = contest.timing.adding(remark)
 
 
 def _affordable(undecided: list[Contest], pair_s: float) -> list[Contest]:
@@ -96,6 +110,8 @@ def _run_pair(sides: Sequence[Side], contests: Sequence[Contest]) -> None:
             base, head = pair.times[0], pair.times[1]
             ratios = [math.log(h / b) for b, h in zip(base, head, strict=True)]
             pair.contest.log_ratios.append(float(trim_mean(ratios, 0.25)))  # no interrupted turn moves that
+            half = len(ratios) // 2
+            pair.contest.log_drifts.append(median(ratios[half:]) - median(ratios[:half]))
             for kept, taken in zip(pair.contest.seconds, (base, head), strict=True):
                 kept.append(median(taken))
 

@@ -19,7 +19,7 @@ from suites.catalog.problem import Inputs
 from suites.devices import Sample, host
 from suites.engine import bits, examine, floor, imports, plan
 from suites.engine.process import HEARTBEAT
-from suites.engine.timing import time_trials
+from suites.engine.timing import time_trials, warm_up
 from suites.engine.trial import Trial, make_batches
 from suites.model.cases import BATCHES, Task
 from suites.model.config import Selection, Settings
@@ -126,7 +126,7 @@ class Worker:
 
         return self._each(task, once)
 
-    def prepare(self, task: Task, planted: float | None) -> float:
+    def prepare(self, task: Task, planted: float | None) -> float | None:
         """Warm the task's one implementation up for `turn`. Returns a rough time per call."""
         host.pin(self._cores)
         self._open(task)
@@ -134,7 +134,12 @@ class Worker:
         if planted is not None:
             self.device.slow_down(trial, planted)
         gc.disable()
-        return min(self.turn(1) for _ in range(BATCHES))
+
+        def call() -> Sample:
+            self._blame_on(trial.impl)
+            return self.device.sample(trial, 1, watched=False)
+
+        return warm_up(call)
 
     def turn(self, calls: int) -> float:
         """Seconds per call."""

@@ -11,6 +11,7 @@ ALLOCATORS = ("retained", "system")
 DEFAULT_THRESHOLD = 0.03
 _COLUMN_FLAGS = ("index_column", "bag_column", "weight_column")
 TRACE_FLAGS = ("trace", "table", *_COLUMN_FLAGS, "remap", "trace_dtype", "list_separator")
+DEFAULT_PEAK_TOLERANCE = 0.01
 SHAPE_FLAGS = ("rows", "dim", "lookups", "bag_size", "zipf")
 
 
@@ -90,6 +91,8 @@ class CompareConfig(Selection):
     base_python: str | None = None
     head_python: str | None = None
     threshold: float = DEFAULT_THRESHOLD
+    peak_tolerance: float = DEFAULT_PEAK_TOLERANCE
+    accept: Sequence[str] = ()
     calibrate: int | None = None
     threads: int = 1
     allocator: str = "retained"
@@ -102,6 +105,16 @@ class CompareConfig(Selection):
     @property
     def two_installs(self) -> bool:
         return bool(self.base_python or self.head_python)
+
+    def flags(self, *without: str) -> list[str]:
+        """Those that were given, less the sides, the outputs and `without`."""
+        left_out = ("base", "head", "out", "markdown", "benchmark_json", *without)
+        words = []
+        for name, given in self.given().items():
+            for value in () if name in left_out else given if isinstance(given, list | tuple) else [given]:
+                shown = f"{100 * value:g}%" if name in ("threshold", "peak_tolerance") else value
+                words += [f"-k{value}"] if name == "keywords" and value else as_flags({name: shown})
+        return words
 
 
 @dataclass(frozen=True)

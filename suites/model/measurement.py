@@ -100,6 +100,7 @@ class Times:
     contended_samples: int | None
     throttled_samples: int | None
     throttle_reasons: str | None
+    drift: float | None  # the late samples over the early ones, where they clearly differ
 
 
 @dataclass

@@ -10,17 +10,20 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from suites.model.config import DEFAULT_PEAK_TOLERANCE
 from suites.model.errors import ComparisonError
 from suites.model.measurement import Row
 from suites.results.files import list_files, write_atomically
 from suites.results.gates import bits_remark, failed_gates, status_text
 from suites.results.verdicts import Timing
+from suites.results.words import count
 
 Key = tuple[str, str]  # case, impl
 
 VERSION = 1
 FOLDER = "comparisons"
 VERDICTS = ("slower", "faster", "inconclusive", "new", "removed", "same")
+LARGE = 0.1  # an inconclusive change is named if it is past this and the threshold
 
 _SIDE = {
     "label": pa.string(),
@@ -55,11 +58,15 @@ SCHEMA = pa.schema(
         "pairs": pa.int64(),
         "gates": pa.list_(pa.string()),
         "regression": pa.bool_(),
+        "accepted": pa.list_(pa.string()),
+        "command": pa.string(),
+        "rerun": pa.string(),
         **{f"{side}_{name}": kind for side in ("base", "head") for name, kind in _SIDE.items()},
     }
 )
 _OF_A_WHOLE_SIDE = ("label", "commit", "subject", "embedlab_commit", "device_name", "torch_version")
 _NOT_IN_OLD_FILES = {f"{side}_{name}" for side in ("base", "head") for name in ("subject", "embedlab_commit")}
+_NOT_IN_OLD_FILES |= {"accepted", "command", "rerun"}
 
 
 def tabulate(
@@ -70,6 +77,7 @@ def tabulate(
     threshold: float,
     notes: Sequence[str],
     like_for_like: bool = True,
+    peak_tolerance: float = DEFAULT_PEAK_TOLERANCE,
 ) -> pd.DataFrame:
     """Join two sides' rows. `timings` covers the cases that are `ok` on both."""
     now = datetime.now(UTC)
@@ -85,15 +93,17 @@ def tabulate(
         first = next(iter(rows.values()), {})
         common |= {f"{side}_{name}": first.get(name) for name in _OF_A_WHOLE_SIDE}
     joined = [
-        common | _join(base.get(key), head.get(key), timings.get(key), like_for_like)
+        common | _join(base.get(key), head.get(key), timings.get(key), like_for_like, peak_tolerance)
         for key in {**head, **base}
     ]
     joined.sort(key=lambda row: (not row["regression"], VERDICTS.index(row["verdict"])))
     return pa.Table.from_pylist(joined, SCHEMA).to_pandas()
 
 
-def _join(base: Row | None, head: Row | None, timing: Timing | None, like_for_like: bool) -> dict[str, Any]:
-    gates = failed_gates(base, head, like_for_like) if base and head else {}
+def _join(
+    base: Row | None, head: Row | None, timing: Timing | None, like_for_like: bool, peak_tolerance: float
+) -> dict[str, Any]:
+    gates = failed_gates(base, head, like_for_like, peak_tolerance) if base and head else {}
     remarks = list(gates.values())
     if base and head and timing and not gates and (remark := bits_remark(base, head)):
         remarks.append(remark)
@@ -108,6 +118,7 @@ def _join(base: Row | None, head: Row | None, timing: Timing | None, like_for_li
         "ratio_high": timing.high,
         "pairs": timing.pairs,
         "gates": list(gates),
+        "accepted": [],
         "regression": bool(gates) or timing.verdict == "slower",
     }
     for side, values in (("base", base), ("head", head)):
@@ -133,20 +144,58 @@ def _untimed(base: Row | None, head: Row | None, gated: bool) -> Timing:
 def has_evidence(table: pd.DataFrame) -> bool:
     """False if nothing ran on both sides, which must not pass for "no regression"."""
     both = (table["base_status"] == "ok") & (table["head_status"] == "ok")
-    return bool(both.any() or table["regression"].any())
+    return bool(both.any() or table["gates"].map(len).any())
+
+
+def completed(table: pd.DataFrame) -> pd.DataFrame:
+    """With the columns that an older file lacks."""
+    lacking: dict[str, Any] = dict.fromkeys(_NOT_IN_OLD_FILES - set(table.columns))
+    if "accepted" in lacking:
+        lacking["accepted"] = [[]] * len(table)
+    return table.assign(**lacking)
+
+
+def unsettled(table: pd.DataFrame) -> pd.DataFrame:
+    """The large changes that are still inconclusive, the slowest first."""
+    limit, ratio = 1 + table["threshold"].clip(lower=LARGE), table["ratio"]
+    large = (table["verdict"] == "inconclusive") & ((ratio > limit) | (ratio < 1 / limit))
+    return table[large].sort_values("ratio", ascending=False)
 
 
 def summary(table: pd.DataFrame) -> str:
-    """The outcome in one sentence of plain text."""
-    regressions = int(table["regression"].sum())
-    counts = table["verdict"].value_counts()
-    times = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
-    outcome = {0: "No regression", 1: "1 regression"}.get(regressions, f"{regressions} regressions")
+    """The outcome in plain text. A row counts as compared if it has a time verdict or failed a gate."""
+    table = completed(table)
     if not has_evidence(table):
-        return f"No case ran on both sides: {times}."
-    gates = table["gates"].explode().dropna().value_counts()
-    failed = "; gates failed: " + ", ".join(f"{n} {gate}" for gate, n in gates.items()) if len(gates) else ""
-    return f"{outcome} among {len(table)} compared: {times}{failed}."
+        return f"No case ran on both sides: {_counted(table['verdict'])}."
+    gated, one_sided = table["gates"].map(len) > 0, table["verdict"].isin(["new", "removed"])
+    timed = table["ratio"].notna() & ~one_sided
+    ran = (table["base_status"] == "ok") & (table["head_status"] == "ok")
+    rest, withheld = ~timed & ~gated, ran & ~timed & ~gated & ~one_sided
+
+    if rest.all():
+        sentences = ["No time was compared, and no gate failed"]
+    else:
+        regressions, verdicts = int(table["regression"].sum()), table.loc[timed, "verdict"]
+        none = "No regression shown" if (verdicts == "inconclusive").any() else "No regression"
+        none = "No unaccepted regression" if table["accepted"].map(len).any() else none
+        details = [_counted(verdicts)] * bool(timed.any())
+        for title, column in (("gates failed", "gates"), ("accepted", "accepted")):
+            if len(names := table[column].explode().dropna()):
+                details.append(f"{title}: {_counted(names)}")
+        outcome = count(regressions, "regression") if regressions else none
+        sentences = [f"{outcome} among {(~rest).sum()} compared: {'; '.join(details)}"]
+    if large := len(unsettled(table)):
+        sentences.append(f"Still inconclusive: {count(large, 'large change')}")
+    if rest.any():
+        why = table["verdict"].where(one_sided, "ok on neither side").mask(withheld, "with the time withheld")
+        sentences.append(f"Not compared: {_counted(why[rest])}")
+    return ". ".join(sentences) + "."
+
+
+def _counted(names: pd.Series) -> str:
+    counts = names.value_counts()
+    order = dict.fromkeys([*VERDICTS, *counts.index])
+    return ", ".join(f"{counts[name]} {name}" for name in order if name in counts)
 
 
 def write_comparison(table: pd.DataFrame, out: Path) -> Path:

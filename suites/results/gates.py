@@ -1,11 +1,16 @@
 """Regressions that need no statistics: failures, peak bytes, determinism, bits and accuracy."""
 
+from suites.model.config import DEFAULT_PEAK_TOLERANCE
 from suites.model.measurement import Row
 
+GATES = ("fails", "peak", "determinism", "bits", "accuracy")
 ACCURACY_FACTOR = 2
+_SMALL_PEAK = 100_000  # bytes; a smaller peak gets this one's tolerance, or one scalar would fail it
 
 
-def failed_gates(base: Row, head: Row, like_for_like: bool) -> dict[str, str]:
+def failed_gates(
+    base: Row, head: Row, like_for_like: bool, peak_tolerance: float = DEFAULT_PEAK_TOLERANCE
+) -> dict[str, str]:
     """Each gate that `head` fails, with what happened. Missing values are None.
 
     Without `like_for_like` (the same hardware and threads), only what we promise everywhere is gated.
@@ -23,7 +28,7 @@ def failed_gates(base: Row, head: Row, like_for_like: bool) -> dict[str, str]:
     gates: dict[str, str] = {}
     if not _same_inputs(base, head):
         return gates
-    if like_for_like and _known(base, head, "peak_bytes") and head["peak_bytes"] > base["peak_bytes"]:
+    if like_for_like and _peak_grew(base, head, peak_tolerance):
         gates["peak"] = f"peak grew from {base['peak_bytes']:,.0f} to {head['peak_bytes']:,.0f} bytes"
     # Atomic adds repeat their bits only by luck, so gating on them would be noise.
     if head["sum_order"] == "atomic" or not (like_for_like or head["sum_order"] == "fixed"):
@@ -54,6 +59,12 @@ def status_text(row: Row) -> str:
 
 def _known(base: Row, head: Row, column: str) -> bool:
     return base.get(column) is not None and head.get(column) is not None
+
+
+def _peak_grew(base: Row, head: Row, tolerance: float) -> bool:
+    if not _known(base, head, "peak_bytes"):
+        return False
+    return head["peak_bytes"] - base["peak_bytes"] > tolerance * max(base["peak_bytes"], _SMALL_PEAK)
 
 
 def _same_inputs(base: Row, head: Row) -> bool:

@@ -6,8 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from suites.model.errors import UsageError
 from suites.model.measurement import BASELINE
+from suites.results import steadiness
 from suites.results.files import read_table, write
 
 if TYPE_CHECKING:
@@ -51,9 +54,19 @@ def speedups(rows: "pd.DataFrame", baseline: str = BASELINE) -> "pd.Series":
 
 def cautions(rows: "pd.DataFrame") -> Iterator[str]:
     timed = rows[rows["status"] == "ok"]
-    samples = timed["samples_s"].map(len, na_action="ignore").astype(float)
-    if busy := int((timed["contended_samples"] > samples / 2).sum()):
+    if busy := int(steadiness.is_busy(timed).sum()):
         yield f"Caution: {busy} of {len(timed)} rows were timed on a busy machine. Rerun when it is idle."
+    if scattered := int(steadiness.scatters(timed).sum()):
+        yield (
+            f"In {scattered} of {len(timed)} rows the slow samples took over {steadiness.SCATTER} times as "
+            "long as the quick ones, so those times are rough."
+        )
+    if len(drifting := timed[steadiness.drifts(timed)]):
+        worst = drifting.iloc[np.abs(np.log(drifting["drift"].to_numpy(float))).argmax()]
+        yield (
+            f"In {len(drifting)} of {len(timed)} rows the time drifted while it was sampled, most for "
+            f"{worst['impl']} on {worst['case']}: by {worst['drift'] - 1:+.0%}. See the drift column."
+        )
     if shared := int((timed["other_processes"] > 0).sum()):
         yield f"Caution: another process had the GPU open during {shared} of {len(timed)} rows. Rerun alone."
     if throttled := int((timed["throttled_samples"] > 0).sum()):

@@ -1,14 +1,17 @@
 """Compare two stored runs."""
 
+from itertools import compress
 from typing import Any
 
 import pandas as pd
 
-from suites.model.config import DEFAULT_THRESHOLD, Selection
+from suites.model.config import DEFAULT_PEAK_TOLERANCE, DEFAULT_THRESHOLD, Selection
 from suites.model.errors import ComparisonError
 from suites.model.measurement import Row, columns
-from suites.results import files, released
+from suites.results import commands, files, released, steadiness
 from suites.results.comparisons import Key, tabulate
+from suites.results.runs import cautions
+from suites.results.schema import COLUMNS
 from suites.results.verdicts import Timing, classify
 
 # A run's interval cannot see its own process's bias, which reaches 13% on a shared machine.
@@ -25,7 +28,10 @@ def read_filtered(path: str, asked: Selection) -> pd.DataFrame:
 
 
 def compare_runs(
-    base: pd.DataFrame, head: pd.DataFrame, threshold: float = DEFAULT_THRESHOLD
+    base: pd.DataFrame,
+    head: pd.DataFrame,
+    threshold: float = DEFAULT_THRESHOLD,
+    peak_tolerance: float = DEFAULT_PEAK_TOLERANCE,
 ) -> pd.DataFrame:
     """The comparison table of two runs, each given as its rows."""
     before, after = _keyed(base), _keyed(head)
@@ -43,7 +49,35 @@ def compare_runs(
     ]
     if causes := sorted({cause for found in withheld.values() for cause in found}):
         notes.append(f"Time verdicts are withheld: {'; '.join(causes)}. Digests still compare.")
-    return tabulate(before, after, timings, "stored", threshold, notes, not any(unlike.values()))
+    for side, keyed in (("base", before), ("head", after)):
+        rows = pd.DataFrame(list(keyed.values()), columns=list(COLUMNS))
+        notes += [f"The {side}'s run: {caution}" for caution in cautions(rows)]
+        for flagged, remark in (
+            (steadiness.is_busy, f"the {side} was timed on a busy machine"),
+            (steadiness.scatters, f"the {side}'s samples scatter"),
+            (steadiness.drifts, f"the {side}'s samples drift"),
+        ):
+            for key in timings.keys() & compress(keyed, flagged(rows)):
+                timings[key] = timings[key].adding(remark)
+    like_for_like = not any(unlike.values())
+    table = tabulate(before, after, timings, "stored", threshold, notes, like_for_like, peak_tolerance)
+    keys = zip(table["case"], table["impl"], strict=True)
+    return table.assign(
+        command=pd.Series([_paired(before.get(k), after.get(k)) for k in keys], dtype="str").mask(
+            lambda c: c == ""
+        )
+    )
+
+
+def _paired(base: Row | None, head: Row | None) -> str:
+    """The command that compares this row of the runs' commits, if two commits hold what was measured."""
+    if not (base and head) or _differences(base, head, "torch_version"):
+        return ""
+    prefix = {"ours": "", "plugin": "plugin_"}.get(head["origin"])
+    if prefix is None or base.get(f"{prefix}dirty") or head.get(f"{prefix}dirty"):
+        return ""
+    old, new = (row.get("plugin_commit" if prefix else "embedlab_commit") for row in (base, head))
+    return commands.between(old, new, head) if old and new and old != new else ""
 
 
 def _keyed(run: pd.DataFrame) -> dict[Key, Row]:

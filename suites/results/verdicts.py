@@ -35,9 +35,9 @@ def classify(ratio: float, low: float, high: float, threshold: float, pairs: int
     limit = 1 + threshold
     percent = f"{100 * threshold:g}%"
     if low > 1 and ratio > limit:
-        verdict, reason = "slower", f"takes {ratio - 1:.1%} longer, and the interval excludes no change"
+        verdict, reason = "slower", f"takes {ratio - 1:.1%} longer, and the whole interval is above 1"
     elif high < 1 and ratio < 1 / limit:
-        verdict, reason = "faster", f"takes {1 - ratio:.1%} less time, and the interval excludes no change"
+        verdict, reason = "faster", f"takes {1 - ratio:.1%} less time, and the whole interval is below 1"
     elif 1 / limit <= low and high <= limit:
         verdict, reason = "same", f"the whole interval is within {percent}"
     else:

@@ -1,6 +1,7 @@
 """The command on stored runs, and its exit codes."""
 
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +33,10 @@ def runs(tmp_path, monkeypatch):
         ("--suite embedding", 0),
         ("-k /b", 0),
         ("-k /a --impl embedlab", 1),
+        ("--accept slower", 0),
+        ("--accept peak,slower:gather/a", 0),
+        ("--accept slower:embedding", 1),
+        ("--accept bits", 1),
     ],
 )
 def test_filters_and_threshold(flags, code):
@@ -79,6 +84,30 @@ def test_could_not_compare(arguments, cause, capsys):
 def test_bad_threshold(threshold):
     with pytest.raises(SystemExit, match="2"):
         main(["base.parquet", "slow.parquet", f"--threshold={threshold}"])
+
+
+@pytest.mark.parametrize("given", ["", "speed", "slower:", "slower,:gather", ":gather"])
+def test_bad_acceptance(given):
+    with pytest.raises(SystemExit, match="2"):
+        main(["base.parquet", "slow.parquet", f"--accept={given}"])
+
+
+def test_an_accepted_change_is_shown_and_excuses_nothing_else():
+    store.write("head.parquet", [row("gather/a", digest="new", peak_bytes=8192), row("embedding/b")])
+    command = [
+        "base.parquet",
+        "head.parquet",
+        "--markdown=pr.md",
+        "--accept=bits:/a embedlab",
+        "--accept=fails",
+    ]
+    assert main(command) == 1
+    assert main([*command, "--peak-tolerance=5%", "-k", "a"]) == 0
+    text = Path("pr.md").read_text()
+    assert "No unaccepted regression" in text and "BITS (accepted)" in text.partition("<details>")[0]
+    assert "Nothing that failed matches --accept fails" in text
+    rerun = shlex.split(text.splitlines()[-2])
+    assert main([*rerun[3:], "--markdown=again.md"]) == 0 and Path("again.md").read_text() == text
 
 
 def test_a_bug_is_not_a_regression(monkeypatch):

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from suites.comparison import load
 from suites.comparison.pairs import Contest, time_in_pairs
 from suites.devices import cpu
 from suites.model.cases import Case, Workload
@@ -28,7 +29,7 @@ class ScriptedSide:
     start = wait_until_ready = close = lambda self: None
 
     def send(self, method, task, planted):
-        self.name = task.case.workload.name
+        self.name, self.turns = task.case.workload.name, 0
 
     def receive(self):
         if self.head and self.name == "dies" and self.pairs == 3:
@@ -40,6 +41,9 @@ class ScriptedSide:
             return None
         self.calls[self.name] += calls
         factor = {"slower": 1.1, "faster": 0.8, "noisy": np.exp(np.sin(self.pairs))}.get(self.name, 1)
+        if self.name == "warming":
+            self.turns += 1
+            factor = 1.3 if self.turns < 20 else 1
         return factor if self.head else 1
 
 
@@ -64,6 +68,25 @@ def test_only_undecided_cases_get_more_pairs_and_turns_are_equal(apart):
     assert contests["slower"].timing.ratio == pytest.approx(1.1)
     assert base.pairs == head.pairs == LOOKS[-1]
     assert all(head.calls[name] == base.calls[name] > 0 for name in contests)
+
+
+def test_a_ratio_that_drifts_within_each_process_is_flagged():
+    contests = run(["warming", "slower", "noisy"])[1]
+    assert [name for name, contest in contests.items() if contest.drifts] == ["warming"]
+    assert "drifts by -23%" in contests["warming"].timing.reason
+
+
+@pytest.mark.parametrize(("busy_s", "caution"), [(11, None), (19, "took 45% of its cores")])
+def test_a_machine_is_busy_only_with_the_work_of_others(busy_s, caution, monkeypatch):
+    now = SimpleNamespace(clock=0, busy=0, own=0)
+    command = SimpleNamespace(children=lambda recursive: [], cpu_times=lambda: (1, 0, now.own, 0))
+    monkeypatch.setattr(load, "time", SimpleNamespace(monotonic=lambda: now.clock))
+    monkeypatch.setattr(load.host, "allowed_cores", lambda: {0, 1})
+    monkeypatch.setattr(load.psutil, "Process", lambda: command)
+    monkeypatch.setattr(load.psutil, "cpu_times", lambda percpu: [SimpleNamespace(user=now.busy / 2)] * 8)
+    watch = load.Load()
+    now.clock, now.busy, now.own = 10, busy_s, 10
+    assert [caution in text for text in watch.cautions()] == [True] * bool(caution)
 
 
 def test_the_budget_stops_at_a_planned_look():

@@ -139,6 +139,27 @@ def test_every_way_to_import_the_repository_leads_to_the_sides_commit(repo):
     assert "git has no such file on this side" in output
 
 
+def test_a_slowdown_in_what_an_unchanged_plug_in_imports_can_be_accepted(repo):
+    write(repo / "bench/entry.py", PLUGIN.format(name="mine", first="import library; library.work()"))
+    for name, body in (("before", "pass"), ("after", "time.sleep(0.005)")):
+        write(repo / "library.py", f"import time\ndef work(): {body}")
+        commit(repo, name)
+    git(
+        repo,
+        "commit",
+        "--allow-empty",
+        "-m",
+        "Explain",
+        "-m",
+        "Embedlab-Accept: slower:forward\nEmbedlab-Accept: x",
+    )
+    code, output, table = compare(repo, "before", "--plugin=bench/entry.py")
+    assert (code, table["verdict"]["mine"], list(table["accepted"]["mine"])) == (0, "slower", ["slower"]), (
+        output
+    )
+    assert "accepts nothing" in output
+
+
 def test_a_run_records_the_plug_ins_commit_beside_ours(repo, tmp_path):
     write(repo / "results/earlier.parquet", "")
     found = provenance.commit([str(tmp_path / "nowhere.py"), str(repo / "mine.py")])

@@ -24,6 +24,19 @@ def test_names_stay_text():
     assert ODD in terminal.getvalue()
 
 
+def test_markdown_has_times_subjects_and_the_command_that_settles_a_large_change():
+    case, stored = "gather/```\n# x", "python -m suites.run --preset=full --peers -k other --threads=2"
+    base = row(case, commit="a" * 40, commit_subject="Before")
+    head = row(case, time=1.15e-3, commit="b" * 40, commit_subject="After", command=stored)
+    text = report.markdown(compare_runs(run(base), run(head)))
+    assert all(part in text for part in ("| 1 ms | 1.15 ms |", '"Before"', '"After"', "measured +15%"))
+    (block,) = (token.content for token in MarkdownIt().parse(text) if token.type == "fence")
+    assert block == (
+        f"python -m suites.compare {'a' * 12} {'b' * 12} --suite=gather -k 'gather/``` # x' "
+        "--impl=embedlab --preset=full --threads=2\n"
+    )
+
+
 def test_long_markdown_fits_a_comment_and_keeps_the_regression():
     rows = [row(f"gather/{number}") for number in range(2000)]
     text = report.markdown(compare_runs(run(*rows), run(*rows[:-1], row("gather/1999", time=1))))

@@ -16,7 +16,8 @@ def compare(base, head, **options):
     ("change", "gates"),
     [
         ({}, []),
-        ({"peak_bytes": 4097}, ["peak"]),
+        ({"peak_bytes": 4097}, []),
+        ({"peak_bytes": 5097}, ["peak"]),
         ({"peak_bytes": 64}, []),
         ({"peak_bytes": None}, []),
         ({"deterministic": False, "digest": "bb"}, ["determinism"]),
@@ -76,6 +77,55 @@ def test_new_and_removed_cases_are_listed():
     verdicts = dict(zip(table["case"], table["verdict"], strict=True))
     assert verdicts == {"gather/old": "removed", "gather/fixed": "new", "gather/added": "new"}
     assert summary(table) == "No case ran on both sides: 2 new, 1 removed."
+
+
+@pytest.mark.parametrize(
+    ("peak", "tolerance", "fails"),
+    [(101, 0.01, False), (102, 0.01, True), (102, 0.05, False), (100.000001, 0, True)],
+)
+def test_the_peak_may_grow_by_its_tolerance(peak, tolerance, fails):
+    base, head = row(peak_bytes=10**8), row(peak_bytes=round(peak * 10**6))
+    assert compare(base, head, peak_tolerance=tolerance).regression == fails
+
+
+def test_only_what_was_compared_is_counted():
+    broken = row("gather/broken", status="crashed")
+    base = run(row("gather/a"), row("gather/b"), row("gather/inputs"), row("gather/old"), broken)
+    head = run(
+        row("gather/a"),
+        row("gather/b", time=1.12e-3),
+        row("gather/inputs", input_digest="x"),
+        row("gather/added"),
+        broken,
+    )
+    first, large, rest = summary(compare_runs(base, head)).split(". ")
+    assert first == "No regression shown among 2 compared: 2 inconclusive"
+    assert large == "Still inconclusive: 1 large change"
+    assert set(rest.removeprefix("Not compared: ")[:-1].split(", ")) == {
+        "1 new",
+        "1 removed",
+        "1 with the time withheld",
+        "1 ok on neither side",
+    }
+    assert summary(compare_runs(run(row()), run(row(**GPU)))).startswith("No time was compared")
+
+
+@pytest.mark.parametrize(
+    ("change", "note", "remark"),
+    [
+        ({"contended_samples": 3}, "1 of 1 rows were timed on a busy machine", "busy machine"),
+        ({"samples_s": [1, 1, 1, 6, 1, 1, 5, 1]}, "those times are rough", "samples scatter"),
+        ({"drift": 0.77}, "by -23%", "samples drift"),
+        ({"samples_s": [1] * 7 + [6], "contended_samples": 1}, None, None),
+    ],
+)
+def test_a_stored_runs_cautions_are_kept(change, note, remark):
+    result = compare(row(), row(samples_s=[1] * 8) | change)
+    if note:
+        assert result.notes[1].startswith("The head's run") and note in result.notes[1]
+        assert remark in result.reason
+    else:
+        assert len(result.notes) == 1 and ";" not in result.reason
 
 
 def test_runs_are_never_pooled():

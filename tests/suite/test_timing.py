@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from suites.devices import Sample
+from suites.engine import timing
 from suites.engine.floor import add_floor
 from suites.engine.timing import MAX_ROUNDS, MIN_ROUNDS, median_interval, time_trials
 from suites.model.measurement import Bandwidth, Measurement
@@ -23,6 +24,11 @@ class Entrant:
     @property
     def impl(self):
         return SimpleNamespace(name=self.name)
+
+
+@pytest.fixture(autouse=True)
+def only_made_up_time(monkeypatch):
+    monkeypatch.setattr(timing, "perf_counter", lambda: 0)
 
 
 def race(turn, names="ab"):
@@ -56,6 +62,35 @@ def test_turns_are_equal_and_in_random_order():
 
 def test_a_fast_op_is_called_many_times_a_sample():
     assert race(lambda *_: Sample(1e-5, 1e-5))["a"]["calls_per_sample"] == 100
+
+
+@pytest.mark.parametrize(("seconds", "cold_calls"), [(1e-3, 40), (1e-4, 40), (1e-5, 300)])
+def test_a_slow_start_is_warmed_away(seconds, cold_calls):
+    made = count()
+
+    def turn(_, calls):
+        taken = np.mean([seconds * (1.3 if next(made) < cold_calls else 1) for _ in range(calls)])
+        return Sample(taken, taken)
+
+    row = race(turn, "a")["a"]
+    assert row["time_high_s"] == pytest.approx(seconds) and row["drift"] is None
+
+
+def test_a_slow_op_is_not_warmed_for_long():
+    made = count(1)
+    timing.warm_up(lambda: next(made) and Sample(0.06, 0.06))
+    assert next(made) == 3
+
+
+def test_drift_is_flagged_and_noise_is_not():
+    ticks = count()
+    assert race(lambda *_: Sample(1 + next(ticks) / 50, 1), "a")["a"]["drift"] > 2
+    noise = np.random.default_rng(0).lognormal(0, 0.1, (500, 40))
+    assert sum(timing.drift(samples) is not None for samples in noise.tolist()) <= 3
+    cooling = noise**0.3 * np.where(np.arange(40) < 20, 1.3, 1)
+    assert np.median([timing.drift(samples) for samples in cooling.tolist()]) == pytest.approx(
+        1 / 1.3, abs=0.01
+    )
 
 
 def test_throttled_samples_are_dropped():
