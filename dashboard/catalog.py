@@ -8,18 +8,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
-import pyarrow as pa
 
 from dashboard import words
 from suites import results
+from suites.model.config import HistoryConfig
+from suites.results import history as steps
 from suites.results.ranking import enrich
 
 REFERENCE = "reference"
 _FACTS = (
     *("started_at", "commit", "commit_subject", "commit_time", "dirty", "preset", "workload_source"),
     *("device", "device_name", "hardware_fingerprint", "torch_version", "threads", "allocator"),
+    *("plugin_commit", "plugin_commit_subject", "plugin_commit_time", "plugin_dirty"),
 )
-_HISTORY = ("case", "impl", "status", "time_median_s", "time_low_s", "time_high_s", "input_digest")
 _SCANNING = threading.Lock()  # a second scan waits for the first one's cache
 
 
@@ -54,7 +55,7 @@ class Run:
     @property
     def order(self) -> tuple[datetime, datetime]:
         """By commit first, since old commits are often run after new ones."""
-        return self.facts["commit_time"] or self.started, self.started
+        return self._of_the_commit("commit_time") or self.started, self.started
 
     @property
     def on_gpu(self) -> bool:
@@ -62,7 +63,17 @@ class Run:
 
     @property
     def commit(self) -> str:
-        return (self.facts["commit"] or "no commit")[:9] + ("+" if self.facts["dirty"] else "")
+        return (self._of_the_commit("commit") or "no commit")[:9] + (
+            "+" if self._of_the_commit("dirty") else ""
+        )
+
+    @property
+    def subject(self) -> str | None:
+        return self._of_the_commit("commit_subject")
+
+    def _of_the_commit(self, name: str) -> Any:
+        """A run of a plug-in goes by the commit of the plug-in's repository."""
+        return self.facts[f"plugin_{name}" if self.facts["plugin_commit"] else name]
 
     @property
     def workload(self) -> str:
@@ -70,10 +81,13 @@ class Run:
         return self.facts["preset" if self.facts["workload_source"] == "preset" else "workload"] or "run"
 
     @property
+    def machine(self) -> tuple[Any, ...]:
+        return tuple(self.facts[name] for name in steps.MACHINE)
+
+    @property
     def setting(self) -> tuple[Any, ...]:
         """Times are comparable between runs that agree on this."""
-        names = ("device_name", "hardware_fingerprint", "threads", "allocator", "torch_version")
-        return tuple(self.facts[name] for name in names)
+        return *self.machine, self.facts["torch_version"]
 
     @property
     def hardware(self) -> str:
@@ -138,14 +152,11 @@ def _rows(stamp: Stamp) -> pd.DataFrame:
 
 
 @lru_cache(maxsize=2)
-def history(runs: tuple[Run, ...]) -> tuple[pa.Table, list[str]]:
-    """The times of many runs, with each one's position in `runs`, and the files that could not be read."""
-    tables, skipped = [], []
-    for position, run in enumerate(runs):
-        try:
-            table = results.read_table(run.path, _HISTORY)
-        except results.StoreError as error:
-            skipped.append(f"{run.path.name}: {error.reason}")
-        else:
-            tables.append(table.append_column("position", pa.repeat(position, table.num_rows)))
-    return pa.concat_tables(tables), skipped
+def history(runs: tuple[Run, ...]) -> tuple[pd.DataFrame, steps.History, list[str]]:
+    """The rows, whose `file` is a place in `runs`, their steps, and the files that could not be read."""
+    rows, skipped = steps.read(run.path for run in runs)
+    return (
+        rows,
+        steps.find(rows, HistoryConfig()),
+        [f"{error.path.name}: {error.reason}" for error in skipped],
+    )

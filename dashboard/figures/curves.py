@@ -1,6 +1,6 @@
 """One measure against another, by implementation: sweeps, scatter plots and histories."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -25,6 +25,7 @@ class Plot:
     title: str = ""
     ticks: Mapping[float, str] = field(default_factory=dict)  # replace the x axis's own
     rules: Mapping[str, float] = field(default_factory=dict)  # an x to mark, by implementation
+    marks: Sequence[tuple[float, str | None]] = ()  # events: an x, and whose it is, if anyone's
     steps: bool = False  # each y holds until the next x
 
 
@@ -53,6 +54,11 @@ def draw(*plots: Plot) -> Figure:
                 _series(axes, str(impl), points)
         for impl, x in plot.rules.items():
             axes.axvline(x, color=palette.colour(impl), linestyle=":")
+        for x, whose in plot.marks:
+            colour = palette.colour(whose) if whose else palette.NEUTRAL
+            axes.axvline(
+                x, color=colour, linestyle="--" if whose else "-", linewidth=1, zorder=1 + bool(whose)
+            )
     parts.legend(figure, [parts.key_of(impl) for impl in impls])
     return figure
 

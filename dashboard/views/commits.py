@@ -57,7 +57,7 @@ def _two_runs(page: Canvas, view: View) -> None:
     labels = {key: run.label for key, run in others.items()}
     base = others[page.choose("base", "Base (the head is the run on show)", labels, likeliest.key)]
     if (before := other_run(page, base)) is not None:
-        sides = [f"{run.label}, “{run.facts['commit_subject'] or 'no subject'}”" for run in (base, head)]
+        sides = [f"{run.label}, “{run.subject or 'no subject'}”" for run in (base, head)]
         _verdicts(page, view.filters, compare_runs(before, head.rows()), *sides)
 
 

@@ -51,6 +51,7 @@ def markdown(table: pd.DataFrame) -> str:
     room = MARKDOWN_LIMIT - sum(len(part.encode()) for part in (*parts, *ending))
     shown: list[str] = []
     folded: list[str] = []
+    row: Any
     for row in table.itertuples():  # most important first
         line = _markdown_line([_escape(cell) for cell in _cells(row)])
         room -= len(line.encode()) + 1

@@ -67,7 +67,7 @@ def _with_commands(table: pd.DataFrame, config: CompareConfig) -> pd.DataFrame:
         else commands.compare([*refs, *commands.one_row(dict(row)), *shared])
         for _, row in table.iterrows()
     ]
-    return table.assign(rerun=rerun, command=alone)
+    return table.assign(rerun=rerun, command=pd.Series(alone, table.index))
 
 
 def _plans(config: CompareConfig, sides: Sequence[Side], say: Say, progress: Say) -> list[Plan]:
@@ -142,8 +142,8 @@ def judge(
     timings = {}
     for key, contest in contests.items():
         if contest.failure:
-            side, failure = contest.failure
-            rows[side][key].update(status=failure.status, reason=failure.reason)
+            index, failure = contest.failure
+            rows[index][key].update(status=failure.status, reason=failure.reason)
         else:
             base[key]["time_s"], head[key]["time_s"] = map(median, contest.seconds)
             timings[key] = _beside_control(contest, list(contests.values()))

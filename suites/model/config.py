@@ -118,6 +118,14 @@ class CompareConfig(Selection):
 
 
 @dataclass(frozen=True)
+class HistoryConfig(Selection):
+    folder: Path = Path(RunConfig.out)
+    threshold: float = 0.05
+    peak_tolerance: float = DEFAULT_PEAK_TOLERANCE
+    recent: int = 5
+
+
+@dataclass(frozen=True)
 class Snapshot:
     """One side's copy of a repository, which stands in for the checkout."""
 

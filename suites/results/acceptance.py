@@ -45,7 +45,7 @@ def accept(table: pd.DataFrame, acceptances: Sequence[Acceptance]) -> pd.DataFra
         f"Accepted by {each.origin}." if each in used else f"Nothing that failed matches {each.origin}."
         for each in acceptances
     ]
-    table = with_notes(table.assign(accepted=accepted, regression=regressions), notes)
+    table = with_notes(table.assign(accepted=pd.Series(accepted, table.index), regression=regressions), notes)
     return table.sort_values("regression", ascending=False, kind="stable", ignore_index=True)
 
 

@@ -2,10 +2,10 @@ import pandas as pd
 import pytest
 
 from dashboard import report
-from suites import profiling, store
+from suites import history, profiling, store
 from suites.comparison import compare_runs
 from suites.results.comparisons import write_comparison
-from tests.dashboard.helpers import BACKWARD, figures_in, markup_of, ops, row, shown, write
+from tests.dashboard.helpers import BACKWARD, figures_in, markup_of, ops, row, shown, text_of, write
 
 ANSWERS = [
     ({"page": "time"}, "embedlab-index-add is the fastest at embedding backward: 5× stock's speed"),
@@ -98,6 +98,20 @@ def test_unlike_runs_are_not_pooled(visit, tmp_path, change):
     assert "Left out: 1 run on other hardware" in shown(app)
     assert app.dataframe[0].value["time (ms)"].tolist() == [1]
     assert "Time verdicts are withheld" in shown(visit(tmp_path, page="commits"))
+
+
+def test_history_gives_the_commands_answer_and_a_torch_upgrade_cuts_no_line(visit, tmp_path, capsys):
+    for day in range(8):
+        rows = [row("torch", 4), row("embedlab", 1 if day < 5 else 1.5), row("embedlab", suite="gather")]
+        write(tmp_path, f"run{day}", rows, day=day, torch_version="2.11" if day < 2 else "2.14")
+    assert history.main([str(tmp_path)]) == 1
+    summary, _, _, where, command, *_ = capsys.readouterr().out.splitlines()
+    assert report.main([str(tmp_path), "--out", str(tmp_path / "r.html")]) == 0
+    app = visit(tmp_path, page="commits", commits="History")
+    for text in (shown(app), text_of((tmp_path / "r.html").read_text(encoding="utf-8"))):
+        for part in (summary, where, command, "takes 50% longer", "Over 8 runs", "from 2.11 to 2.14"):
+            assert part.strip() in text
+    assert "No step found" in shown(visit(tmp_path, page="commits", commits="History", suite="gather"))
 
 
 def test_cpu_against_gpu(visit, tmp_path):

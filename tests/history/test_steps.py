@@ -1,0 +1,222 @@
+"""Histories with known steps. The method was not tuned on the seeds from 1000 up."""
+
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from suites import store
+from suites.cli import compare
+from suites.history import main
+from suites.model.config import HistoryConfig
+from suites.results import history
+from tests.history.simulation import commit, invent, score, write
+
+RUNS, CASES = 40, 6
+STOCK, OURS = 0, 1  # the lines of the first case
+CASE = "gather/0"
+
+
+def lines(origin="ours"):
+    roles = (("torch", "stock"), ("mine", origin))
+    return [
+        {"suite": "gather", "case": f"gather/{n}", "impl": impl, "origin": origin, "sum_order": "unstated"}
+        for n in range(CASES)
+        for impl, origin in roles
+    ]
+
+
+@pytest.fixture
+def seconds():
+    return 1e-3 * np.random.default_rng(1000).lognormal(0, 0.015, (RUNS, 2 * CASES))
+
+
+def change(rows, start, stop=RUNS, *, whole_run=False, **values):
+    chosen = rows["run_id"].between(f"run-{start:04d}", f"run-{stop - 1:04d}")
+    for name, value in values.items():
+        rows.loc[chosen & (whole_run | (rows["case"] == CASE) & (rows["impl"] == "mine")), name] = value
+    return rows
+
+
+def found(rows):
+    answer = history.find(rows, HistoryConfig())
+    return [(answer.label(s), s.measure, s.row["impl"], int(s.first["commit"][:4])) for s in answer.steps]
+
+
+def test_planted_steps_in_the_default_preset_are_found_and_few_others():
+    share, false = score(range(1000, 1008), steps=40)
+    assert share >= 0.9 and false <= 1
+
+
+@pytest.mark.parametrize("slowed", [slice(None), slice(0, 2)], ids=["every case", "one case"])
+def test_a_slower_machine_is_no_step(seconds, slowed):
+    seconds[20:, slowed] *= 1.3
+    assert found(invent(lines(), seconds)) == []
+
+
+@pytest.mark.parametrize("run", [0, 17, RUNS - 1])
+def test_one_odd_run_is_no_step(seconds, run):
+    seconds[run, OURS] *= 3
+    assert found(invent(lines(), seconds)) == []
+
+
+def test_a_commit_that_slows_every_case_is_not_taken_for_the_machine(seconds):
+    seconds[37:, OURS::2] *= 1.2
+    assert found(invent(lines(), seconds)) == [("regression", "time", "mine", 37)] * CASES
+
+
+def test_a_step_that_was_undone_is_no_regression(seconds):
+    seconds[35:38, OURS] *= 1.3
+    assert found(invent(lines(), seconds)) == [
+        ("undone since", "time", "mine", 35),
+        ("improvement", "time", "mine", 38),
+    ]
+
+
+@pytest.mark.parametrize("faster", [slice(0, 1), slice(0, None, 2)], ids=["one case", "every case"])
+def test_an_upgrade_that_speeds_stock_is_no_regression_and_cuts_no_line(seconds, faster):
+    seconds[20:, faster] *= 0.7
+    seconds[30:, OURS] *= 1.2
+    steps = found(change(invent(lines(), seconds), 20, whole_run=True, torch_version="2.14"))
+    assert [step for step in steps if step[2] == "mine"] == [("older regression", "time", "mine", 30)]
+    assert (("improvement", "time", "torch", 20) in steps) == (faster.stop == 1)
+
+
+def test_a_step_at_an_upgrade_is_marked(seconds):
+    seconds[20:, OURS] *= 1.2
+    rows = change(invent(lines(), seconds), 20, whole_run=True, torch_version="2.14")
+    (step,) = history.find(rows, HistoryConfig()).steps
+    assert step.upgrades == ["torch went from 2.11 to 2.14"] and step.ratio == pytest.approx(1.2, abs=0.02)
+
+
+def test_a_step_between_runs_of_one_commit_blames_no_commit(seconds):
+    seconds[37:, OURS] *= 1.3
+    rows = change(invent(lines(), seconds), 30, whole_run=True, commit=commit(30))
+    assert found(rows) == [("worse, by no commit", "time", "mine", 30)]
+
+
+def test_without_stock_a_step_says_so(seconds):
+    seconds[20:, OURS] *= 1.3
+    (step,) = history.find(invent(lines()[1::2], seconds[:, 1::2]), HistoryConfig()).steps
+    assert "no stock row" in step.change
+
+
+@pytest.mark.parametrize("other", [{"input_digest": "new"}, {"threads": 8}, {"dirty": True}])
+def test_unlike_rows_are_not_joined(seconds, other):
+    seconds[20:, OURS] *= 2
+    rows = change(invent(lines(), seconds), 20, whole_run=True, digest="new", **other)
+    assert found(rows) == []
+
+
+@pytest.mark.parametrize(
+    ("values", "measure"),
+    [
+        ({"status": "crashed"}, "status"),
+        ({"peak_bytes": 1_020_000}, "peak"),
+        ({"digest": "new"}, "bits"),
+        ({"deterministic": False, "digest": "new"}, "determinism"),
+        ({"peak_bytes": 1_000_001}, None),
+        ({"status": "skipped"}, None),
+        ({"sum_order": "atomic", "digest": "new"}, None),
+    ],
+)
+def test_what_has_no_noise_shows_in_one_run(seconds, values, measure):
+    lasting, passing = (
+        found(change(invent(lines(), seconds), *span, **values)) for span in ((39,), (38, 39))
+    )
+    assert lasting == [("regression", measure, "mine", 39)] * bool(measure)
+    assert [step[0] for step in passing] == ["undone since", "improvement"] * bool(measure)
+
+
+def test_a_machine_that_no_longer_runs_stops_alarming(seconds):
+    rows = change(change(invent(lines(), seconds), 29, 30, status="wrong"), 30, whole_run=True, threads=8)
+    assert found(rows) == [("older regression", "status", "mine", 29)]
+
+
+def test_a_crash_in_between_hides_no_change_of_bits(seconds):
+    rows = change(change(invent(lines(), seconds), 36, 38, status="crashed"), 38, digest="new")
+    step = history.find(rows, HistoryConfig()).steps[0]
+    assert (step.measure, step.commits) == ("bits", "0035ccccc..0038ccccc")
+
+
+def test_a_plug_in_follows_its_own_repository_in_commit_order(seconds):
+    seconds[37:, OURS] *= 1.3
+    rows = invent(lines("plugin"), seconds)
+    theirs = {f"plugin_{name}": rows[name] for name in ("commit", "commit_subject", "commit_time", "dirty")}
+    backwards = rows["started_at"].to_numpy()[::-1]  # old commits were run last
+    rows = rows.assign(**theirs, commit=None, commit_time=None, started_at=backwards)
+    assert found(rows) == [("regression", "time", "mine", 37)]
+    assert not any("Left out" in note for note in history.find(rows, HistoryConfig()).notes)
+
+
+@pytest.fixture
+def folder(seconds, tmp_path):
+    seconds[36:, OURS] *= 1.3
+    seconds[37:, 3] *= 1.6
+    seconds[10:, 5] *= 2
+    rerun = "python -m suites.run --preset=full --suite=gather -k x '--plugin=my file.py' --threads=2"
+    rows = invent(lines(), seconds).assign(command=rerun)
+    write(change(rows, 37, 38, whole_run=True, commit_subject="Tidy \x1b[2J\nup"), tmp_path)
+    (tmp_path / "cut.parquet").write_bytes(b"PAR1")
+    return tmp_path
+
+
+def test_the_command_names_the_worst_first_with_a_command_that_parses(folder, capsys):
+    assert main([str(folder)]) == 1
+    printed, errors = capsys.readouterr()
+    summary, *steps, _ = printed.split("\n\n")
+    assert summary == "2 recent regressions among 3 steps in 40 runs."
+    assert [step.split()[3 + step.startswith("older")] for step in steps] == [
+        "gather/1",
+        "gather/0",
+        "gather/2",
+    ]
+    _, where, command = steps[0].splitlines()
+    assert where == '  in 0036ccccc..0037ccccc, first seen at 0037ccccc "Tidy  [2J up"'
+    given = vars(compare._parser("").parse_args(shlex.split(command)[3:]))
+    assert given == {
+        **{"base": commit(36)[:12], "head": commit(37)[:12], "suite": ["gather"], "keywords": ["gather/1"]},
+        **{"impl": ["mine"], "preset": "full", "plugin": ["my file.py"], "threads": 2},
+    }
+    assert "cut.parquet" in errors
+
+
+@pytest.mark.parametrize(
+    ("flags", "code"),
+    [
+        ("--recent 2", 0),
+        ("--recent 3", 1),
+        ("-k /2", 0),
+        ("-k /2 --recent 30", 1),
+        ("--impl mine", 1),
+        ("--threshold 70%", 0),
+        ("-k typo", 2),
+    ],
+)
+def test_exit_codes(folder, flags, code):
+    assert main([str(folder), *flags.split()]) == code
+
+
+def test_too_little_to_say(seconds, tmp_path, capsys):
+    assert main([str(tmp_path / "absent")]) == 2
+    write(invent(lines(), seconds[:1]).assign(dirty=True), tmp_path)
+    assert main([str(tmp_path)]) == 2
+    write(invent(lines(), seconds[:1]), tmp_path)
+    store.write(
+        tmp_path / "bare.parquet", [dict.fromkeys(("run_id", "suite", "case", "impl", "status"), "x")]
+    )
+    assert main([str(tmp_path)]) == 0
+    printed, errors = capsys.readouterr()
+    assert "no history yet" in printed and "the rows of 1 run whose code no commit holds" in printed
+    assert "holds no runs" in errors and "measured committed code" in errors
+
+
+def test_released_runs_need_no_torch():
+    root = Path(__file__).parents[2]
+    program = "import sys; sys.modules['torch'] = None; from suites.history import main; sys.exit(main())"
+    command = [sys.executable, "-c", program, root / "tests/released/c985020/run"]
+    assert subprocess.run(command, env=os.environ | {"PYTHONPATH": str(root)}).returncode == 0
