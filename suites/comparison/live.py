@@ -46,21 +46,17 @@ def compare(config: CompareConfig, accepted: list[Acceptance], say: Say, progres
         checked = [check(side, plan, progress) for side, plan in zip(sides, plans, strict=True)]
         table = judge(config, sides, plans[1], checked, listing.changes(sides, config), progress)
     table = _with_commands(table, config)
-    return (
-        accept(table, accepted)
-        if config.base is None
-        else trailers.apply(table, sources.repository(), accepted)
-    )
+    if config.base is None:
+        return accept(table, accepted)
+    return trailers.apply(table, sources.repository(), accepted)
 
 
 def _with_commands(table: pd.DataFrame, config: CompareConfig) -> pd.DataFrame:
     """By commit, since a name such as HEAD moves. One row alone gets the whole budget and error rate."""
     given = {"base": config.base, "head": config.head}
     refs = [table[f"{side}_commit"].iloc[0][: commands.SHORT] for side, ref in given.items() if ref]
-    rerun, shared = (
-        commands.compare([*refs, *config.flags()]),
-        config.flags("suite", "keywords", "impl", "peers"),
-    )
+    rerun = commands.compare([*refs, *config.flags()])
+    shared = config.flags("suite", "keywords", "impl", "peers")
     alone = [
         None
         if row["suite"] == control.NAME

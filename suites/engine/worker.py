@@ -5,7 +5,7 @@ import mmap
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from importlib import import_module
 from itertools import count
 from multiprocessing.connection import Connection
@@ -56,7 +56,7 @@ class Worker:
         self._batches: list[Inputs] = []
         self._trial: Trial | None = None
         self._padding: list[object] = []
-        self._cores = host.allowed_cores()
+        self._cores, self._started_in = host.allowed_cores(), Path.cwd()
         torch.set_num_threads(settings.threads)
         self.device.open()
         self._load_code()
@@ -70,7 +70,8 @@ class Worker:
         return str(torch.__version__)
 
     def offer(self, asked: Selection) -> plan.Offer:
-        return plan.offer(asked, self.device)
+        with chdir(self._started_in):  # both sides read the same --trace, not their copies'
+            return plan.offer(asked, self.device)
 
     def survey(self) -> tuple[int, Bandwidth]:
         """The device's free bytes and its bandwidth."""

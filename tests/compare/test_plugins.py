@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from suites.comparison import list_comparisons, read_comparison
@@ -153,7 +154,9 @@ def test_a_slowdown_in_what_an_unchanged_plug_in_imports_can_be_accepted(repo):
         "-m",
         "Embedlab-Accept: slower:forward\nEmbedlab-Accept: x",
     )
-    code, output, table = compare(repo, "before", "--plugin=bench/entry.py")
+    np.save(repo.parent / "ids.npy", np.arange(64))  # which no side's copy has beside it
+    trace = ["--trace=../ids.npy", "--dim=8", "-k/forward/float32/int64"]
+    code, output, table = compare(repo, "before", "--plugin=bench/entry.py", *trace)
     assert (code, table["verdict"]["mine"], list(table["accepted"]["mine"])) == (0, "slower", ["slower"]), (
         output
     )
