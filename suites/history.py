@@ -1,7 +1,8 @@
 """python -m suites.history"""
 
-from suites.cli.history import main
-from suites.cli.main import exit_with
+from suites.cli.main import start
 
 if __name__ == "__main__":
-    exit_with(main)
+    start("history")
+else:
+    from suites.cli.history import main as main

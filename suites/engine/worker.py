@@ -195,7 +195,7 @@ class Worker:
             kernels.load(self.device.type)
         if self.settings.snapshot:
             imports.redirect(self.settings.snapshot)
-        plugins.load(self.settings.plugins)
+        plugins.load(self.settings.plugins, may_move=True)
 
     def _shift_heap(self) -> None:
         """Move the next allocations, so that a lucky alignment belongs to one process and not to a side."""

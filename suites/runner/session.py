@@ -105,6 +105,10 @@ def _fingerprint(tasks: Sequence[Task]) -> str:
 
 def _refuse_if_nothing_fits(tasks: Sequence[Task], chosen: Sequence[Device]) -> None:
     device = max(chosen, key=lambda device: device.capacity())
-    smallest = min((task.case for task in tasks), key=lambda case: capacity.device_bytes(case, device))
+    cases = [task.case for task in tasks]
+    if cases[0].workload.source != "preset":  # a study that cuts the user's shape down does not stand for it
+        whole = max(case.workload.lookups for case in cases)
+        cases = [case for case in cases if case.workload.lookups == whole]
+    smallest = min(cases, key=lambda case: capacity.device_bytes(case, device))
     if reason := capacity.refusal(smallest, device, device.capacity(), host.available_bytes()):
         raise UsageError(f"{smallest.workload.name} cannot fit in memory: {reason}. Choose a smaller shape.")

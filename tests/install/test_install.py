@@ -139,7 +139,7 @@ def test_the_console_command_is_not_shadowed_by_the_users_files(python, tmp_path
     for name in ("dashboard", "suites"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s own file')")
     command = python.with_name("embedlab")
-    for name in ("run", "compare", "dashboard", "doctor"):
+    for name in ("run", "compare", "history", "dashboard", "doctor"):
         assert call(command, name, "--help", cwd=tmp_path).startswith(f"usage: embedlab {name}")
     case = ["--preset=smoke", "--device=cpu", "-k", "gather/small/layout=rows/forward", "--impl=torch"]
     assert "Next:    embedlab dashboard results" in call(command, "run", *case, cwd=tmp_path)

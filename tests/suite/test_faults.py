@@ -159,7 +159,8 @@ def test_an_unwritable_out_fails_before_any_measurement(tmp_path, capsys, out):
 
 
 @pytest.mark.usefixtures("no_workers")
-def test_a_shape_that_cannot_fit_is_refused(tmp_path, capsys):
-    assert main([*SMALL, f"--rows={10**12}", "--dim=4096", "--out", str(tmp_path)]) == 2
+@pytest.mark.parametrize("shape", [[f"--rows={10**12}", "--dim=4096"], [f"--lookups={10**12}"]])
+def test_a_shape_that_cannot_fit_is_refused(tmp_path, capsys, shape):
+    assert main([*SMALL, *shape, "--out", str(tmp_path)]) == 2
     assert "cannot fit in memory" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())

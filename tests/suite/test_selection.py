@@ -84,3 +84,8 @@ def test_a_custom_shape_replaces_the_workloads():
 
 def test_a_table_too_tall_for_int32_gets_no_int32_case():
     assert {task.case.index_dtype for task in plan("--suite=embedding", f"--rows={2**31}")} == {"int64"}
+
+
+def test_a_workload_that_a_study_cuts_down_gets_a_name_of_its_own():
+    sizes = {(task.case.workload.name, task.case.workload.lookups) for task in plan("--lookups=5000")}
+    assert sizes == {("custom-100000x64-n5000", 5000), ("custom-100000x64-n5000-cut167", 167)}

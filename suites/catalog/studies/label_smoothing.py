@@ -34,7 +34,10 @@ def _loss_workload(request: Request) -> Workload:
     large = request.preset == "full" or (request.device_type == "cuda" and request.preset != "smoke")
     if load := request.workload:
         most = PUBLISHED_TOKENS * PUBLISHED_WORDS if large else _MOST_LOGITS
-        return replace(load, lookups=min(load.lookups, max(most // load.rows, 1)))
+        tokens = max(most // load.rows, 1)
+        return (
+            load if load.lookups <= tokens else replace(load, name=f"{load.name}-cut{tokens}", lookups=tokens)
+        )
     tokens, words = (PUBLISHED_TOKENS, PUBLISHED_WORDS) if large else (500, PUBLISHED_WORDS)
     if request.preset == "smoke":
         tokens, words = 100, 2_000

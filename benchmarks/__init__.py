@@ -1,0 +1,1 @@
+"""Speed checks. As a regular package, it is not hidden by an installed one of the same name."""
