@@ -178,6 +178,10 @@ def test_a_subscript_keeps_stocks_layout(order, dim):
             torch.testing.assert_close(source[(slice(None),) * dim + (index,)], want, check_stride=True)
 
 
+def windows():
+    return torch.arange(6.0).unfold(0, 3, 1)
+
+
 X, I = values(4, 3), tensor([1, 1, 0])  # noqa: E741
 LEFT_TO_STOCK = [
     ("index", "mask", lambda: X[X > 0]),
@@ -189,6 +193,11 @@ LEFT_TO_STOCK = [
     ("index_add", "not floating", lambda: I.index_add(0, I, I)),
     ("scatter_add", "not floating", lambda: I.scatter_add(0, I, I)),
     ("index_select", "no dimensions", lambda: X[0, 0].index_select(0, I[2:])),
+    ("index_add", "shares memory", lambda: windows().index_add_(0, I[2:], X[:1])),
+    ("scatter_add", "shares memory", lambda: windows().scatter_add_(0, I[None], X[:1])),
+    ("index_put", "shares memory", lambda: windows().index_put_((I[2:],), X[:1], accumulate=True)),
+    ("index_select", "shares memory", lambda: torch.index_select(X, 0, tensor([2, 0, 1, 3]), out=windows())),
+    ("embedding_renorm", "shares memory", lambda: torch.embedding_renorm_(windows(), I, 0.1, 2.0)),
     ("embedding_renorm", "negative", lambda: torch.embedding_renorm_(X.clone(), -I, 0.1, 2.0)),
 ]
 
@@ -201,6 +210,27 @@ def test_what_goes_to_stock_is_counted_once_with_its_reason(op, reason, call):
     ((name, calls),) = embedlab.coverage().items()
     ((why, count),) = calls.reasons.items()
     assert (name, calls.ours, calls.stock, count) == (op, 0, 1, 1) and reason in why
+
+
+def test_our_own_add_refuses_overlapping_windows():
+    out = windows()
+    with pytest.raises(RuntimeError, match="single memory location"):
+        embedlab.index_add(out, 0, I, X[:3], out=out)
+    assert out.equal(windows())
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda t: t[1:, ::2, 0], lambda t: t.diagonal(0, 0, 2), lambda t: t.flatten().unfold(0, 3, 3)[::2]],
+)
+def test_views_that_do_not_overlap_are_served(view):
+    want, got = values(5, 5, 5), values(5, 5, 5)
+    terms = torch.ones(3, view(want).size(1))
+    view(want).index_add_(0, I, terms)
+    with embedlab.enabled():
+        view(got).index_add_(0, I, terms)
+    assert served() == {"index_add": 1}
+    torch.testing.assert_close(got, want)
 
 
 @pytest.mark.parametrize("bad", [4, -5, -1])

@@ -1,5 +1,4 @@
 // The elementwise gather, its transpose, and the transpose added into existing values, for any rank.
-#include <ATen/MemoryOverlap.h>
 #include <ATen/WrapDimUtils.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/complex.h>
@@ -222,8 +221,8 @@ Tensor gather(const Tensor& source, int64_t dim, const Tensor& index, int64_t fl
 
 void add_at_(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
              int64_t flags) {
-  TORCH_CHECK(at::has_internal_overlap(base) != at::MemOverlap::Yes,
-              "more than one element of out refers to a single memory location: clone it first");
+  TORCH_CHECK(!may_overlap_itself(base),
+              "more than one element of out may refer to a single memory location: clone it first");
   TORCH_CHECK(!base.is_inference() || c10::InferenceMode::is_enabled(),
               "Inplace update to inference tensor outside InferenceMode is not allowed: clone out first");
   const at::AutoDispatchBelowADInplaceOrView guard;

@@ -74,4 +74,18 @@ struct MemoryOrder {
   }
 };
 
+// Whether two elements may lie at one address. torch's own check sees only zero strides, and so misses the
+// windows of `unfold`. No slice, transpose or diagonal of a dense tensor counts.
+inline bool may_overlap_itself(const Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense() || tensor.numel() == 0) return false;
+  const MemoryOrder order(tensor);
+  int64_t reach = 0;
+  for (int64_t place = tensor.dim() - 1; place >= 0; --place) {
+    const int64_t size = tensor.size(order.axes[place]), stride = tensor.stride(order.axes[place]);
+    if (size > 1 && stride <= reach) return true;
+    reach += (size - 1) * stride;
+  }
+  return false;
+}
+
 }  // namespace embedlab

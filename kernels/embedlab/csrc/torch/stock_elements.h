@@ -10,6 +10,7 @@
 #include <ATen/ops/index_meta_dispatch.h>
 #include <ATen/ops/index_select.h>
 
+#include "torch/folded.h"
 #include "torch/outcome.h"
 #include "torch/primitives.h"
 
@@ -155,8 +156,7 @@ inline bool overlap(const Tensor& a, const Tensor& b) {
 
 inline Reason check_sums(const Tensor& self, const Tensor& index, const Tensor& source, bool in_place) {
   if (!can_sum(self)) return Reason::dtype;
-  const bool shared = in_place && (at::has_internal_overlap(self) == at::MemOverlap::Yes ||
-                                   overlap(self, source) || overlap(self, index));
+  const bool shared = in_place && (may_overlap_itself(self) || overlap(self, source) || overlap(self, index));
   return shared ? Reason::overlap : Reason::none;
 }
 
@@ -228,7 +228,7 @@ Outcome with_out(Arguments args) {
   const auto shares = [&](const c10::IValue& input) {
     return input.isTensor() && input.toTensor().defined() && out.is_alias_of(input.toTensor());
   };
-  bool shared = at::has_internal_overlap(out) == at::MemOverlap::Yes;
+  bool shared = may_overlap_itself(out);
   for (const c10::IValue& input : inputs)
     shared |= input.isList() ? std::ranges::any_of(input.toListRef(), shares) : shares(input);
   if (shared) return Reason::overlap;

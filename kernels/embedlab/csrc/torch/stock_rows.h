@@ -1,9 +1,9 @@
 // Stock's embedding and embedding_bag ops, in terms of our primitives.
 #pragma once
 
-#include <ATen/MemoryOverlap.h>
 #include <ATen/ops/cat.h>
 
+#include "torch/folded.h"
 #include "torch/outcome.h"
 #include "torch/primitives.h"
 
@@ -39,7 +39,7 @@ inline Outcome embedding_renorm(Arguments args) {
   const Tensor &weight = args[0].toTensor(), &indices = args[1].toTensor();
   if (weight.dim() != 2 || !can_index(indices, weight)) return Reason::unusual;
   if (!is_floating(weight)) return Reason::dtype;
-  if (at::has_internal_overlap(weight) == at::MemOverlap::Yes) return Reason::overlap;
+  if (may_overlap_itself(weight)) return Reason::overlap;
   // Stock wraps these, and leaves it to the lookup that follows to refuse them.
   if (indices.is_cpu() && lowest_index(indices) < 0) return Reason::negative;
   primitive::renorm_(weight, indices, {}, args[2].toDouble(), args[3].toDouble(), 0);
@@ -93,6 +93,7 @@ struct BagLayout {
 };
 
 // Stock's backward may follow, so the last three results are those of stock's forward on this device.
+// Only a sum's bag sizes, which no backward reads, stay zero on a GPU too.
 inline Outcome embedding_bag(Arguments args) {
   const Tensor& weight = args[0].toTensor();
   const BagLayout layout(args[1], args[2], weight);
