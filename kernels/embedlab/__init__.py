@@ -1,7 +1,8 @@
 """Deterministic kernels for torch's lookups: under stock's own ops, or as drop-in functions and modules."""
 
-from embedlab import probe, toolchain
+from embedlab import optim, probe, toolchain
 from embedlab._native import load
+from embedlab.collection import EmbeddingBagCollection
 from embedlab.functional import embedding, embedding_bag, gather
 from embedlab.indexing import index_add, index_select, scatter_add
 from embedlab.modules import Embedding, EmbeddingBag, convert, revert
@@ -12,6 +13,7 @@ __all__ = [
     "BuildError",
     "Embedding",
     "EmbeddingBag",
+    "EmbeddingBagCollection",
     "convert",
     "coverage",
     "disable",
@@ -23,6 +25,7 @@ __all__ = [
     "index_add",
     "index_select",
     "load",
+    "optim",
     "probe",
     "revert",
     "scatter_add",

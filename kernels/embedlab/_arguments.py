@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from embedlab._flags import ATOMIC, COALESCE, SPARSE
+from embedlab._flags import ACCUMULATE, ATOMIC, COALESCE, SPARSE
 
 _INDEX_DTYPES = torch.int32, torch.int64
 
@@ -108,16 +108,22 @@ def switch(value: object, name: str) -> bool:
     return bool(value)
 
 
-def gradient_flags(algorithm: str, sparse: bool, coalesce: bool, sparse_name: str = "sparse") -> int:
+def gradient_flags(
+    algorithm: str, sparse: bool, coalesce: bool, accumulate: bool, sparse_name: str = "sparse"
+) -> int:
     """The flags that choose the gradient's algorithm and layout."""
     if algorithm not in ("sorted", "index_add"):
         raise ValueError(f"algorithm has to be 'sorted' or 'index_add', not {algorithm!r}")
     flags = (ATOMIC if algorithm == "index_add" else 0) | (SPARSE if switch(sparse, sparse_name) else 0)
-    if not switch(coalesce, "coalesce"):
-        return flags
-    if flags != SPARSE:
-        raise ValueError(f"coalesce=True needs {sparse_name}=True and algorithm='sorted'")
-    return SPARSE | COALESCE
+    if switch(coalesce, "coalesce"):
+        if flags != SPARSE:
+            raise ValueError(f"coalesce=True needs {sparse_name}=True and algorithm='sorted'")
+        flags |= COALESCE
+    if switch(accumulate, "accumulate"):
+        if flags:
+            raise ValueError(f"accumulate=True needs {sparse_name}=False and algorithm='sorted'")
+        flags |= ACCUMULATE
+    return flags
 
 
 def padding_row(padding_idx: int, weight: Tensor, error: type[Exception]) -> int:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.library import register_fake
 
-from embedlab._flags import ARGMAX, BAGS, LAST_OFFSET, SPARSE
+from embedlab._flags import ARGMAX, BAGS, LAST_OFFSET, SOURCES, SPARSE
 
 
 def _rule(name: str) -> Callable[[Callable[..., Any]], Any]:
@@ -30,6 +30,10 @@ def _rule(name: str) -> Callable[[Callable[..., Any]], Any]:
 
 def _bags(indices: Tensor, offsets: Tensor | None, flags: int) -> int:
     return indices.size(0) if offsets is None else offsets.size(0) - (1 if flags & LAST_OFFSET else 0)
+
+
+def _row_dtype(rows: int) -> torch.dtype:
+    return torch.int64 if rows > torch.iinfo(torch.int32).max else torch.int32
 
 
 def _dense_only(flags: int) -> None:
@@ -57,8 +61,8 @@ def _pool_max(
     table: Tensor, indices: Tensor, offsets: Tensor | None, clip: Tensor | None, padding: int, flags: int
 ) -> tuple[Tensor, Tensor]:
     bags, (rows, cols) = _bags(indices, offsets, flags), table.shape
-    dtype = torch.int64 if rows > torch.iinfo(torch.int32).max else torch.int32
-    return table.new_empty((bags, cols)), table.new_empty((bags if flags & ARGMAX else 0, cols), dtype=dtype)
+    argmax = table.new_empty((bags if flags & ARGMAX else 0, cols), dtype=_row_dtype(rows))
+    return table.new_empty((bags, cols)), argmax
 
 
 @_rule("spread")
@@ -96,6 +100,17 @@ _rule("add_at_")(_in_place)
 @_rule("add_at")
 def _add_at(base: Tensor, *_: object) -> Tensor:
     return base.new_empty(base.shape)
+
+
+@_rule("interleave")
+def _interleave(
+    starts: Tensor, indices: Tensor, offsets: Tensor, rows: int, flags: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    return (
+        starts.new_empty(indices.shape, dtype=_row_dtype(rows)),
+        starts.new_empty(offsets.size(0) - 1, dtype=offsets.dtype),
+        starts.new_empty(indices.shape if flags & SOURCES else 0),
+    )
 
 
 @_rule("gather")

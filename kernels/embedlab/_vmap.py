@@ -28,7 +28,7 @@ def _loop(op: Callable[..., Any], info: Any, dims: Dims, *args: Any) -> tuple[An
     results = [op(*sample) for sample in _samples(info.batch_size, dims, args)]
     if isinstance(results[0], Tensor):
         return torch.stack(results), 0
-    return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0, 0)
+    return tuple(torch.stack(parts) for parts in zip(*results, strict=True)), (0,) * len(results[0])
 
 
 def _empty_batch(op: Callable[..., Any], dims: Dims, args: Sequence[Any]) -> tuple[Any, Any]:
@@ -37,7 +37,7 @@ def _empty_batch(op: Callable[..., Any], dims: Dims, args: Sequence[Any]) -> tup
     result = op(*zeros)
     if isinstance(result, Tensor):
         return result[None][:0], 0
-    return tuple(part[None][:0] for part in result), (0, 0)
+    return tuple(part[None][:0] for part in result), (0,) * len(result)
 
 
 def _dense(flags: int) -> int:
@@ -110,5 +110,5 @@ def _renorm(info: Any, dims: Dims, *args: Any) -> tuple[None, None]:
     return None, None
 
 
-for _name in ("pool_max", "dot", "clip_factors"):
+for _name in ("pool_max", "dot", "clip_factors", "interleave"):
     register_vmap(f"embedlab::{_name}", functools.partial(_loop, getattr(_ops, _name)))

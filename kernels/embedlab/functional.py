@@ -2,6 +2,7 @@
 
 `algorithm` picks the dense gradient's kernel: "sorted" is deterministic, "index_add" adds atomically.
 `coalesce=True` makes a sparse gradient coalesced, with the dense gradient's bits.
+`accumulate=True` adds only the touched rows into a dense `.grad` that is already there.
 `inplace=False` applies `max_norm` to the rows as they are read, and leaves the table alone.
 """
 
@@ -30,6 +31,7 @@ def embedding(
     *,
     algorithm: str = "sorted",
     coalesce: bool = False,
+    accumulate: bool = False,
     inplace: bool = True,
 ) -> Tensor:
     """The rows of `weight` that `input` names, as `torch.nn.functional.embedding`."""
@@ -40,7 +42,7 @@ def embedding(
     arguments.check_tensor(weight, "weight")
     if weight.dim() != 2:
         raise RuntimeError(f"'weight' must be 2-D, but has {weight.dim()} dimensions")
-    flags = READ_PADDING | arguments.gradient_flags(algorithm, sparse, coalesce)
+    flags = READ_PADDING | arguments.gradient_flags(algorithm, sparse, coalesce, accumulate)
     if arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
         flags |= GRAD_FREQUENCY
     padding = -1 if padding_idx is None else arguments.padding_row(padding_idx, weight, AssertionError)
@@ -69,6 +71,7 @@ def embedding_bag(
     *,
     algorithm: str = "sorted",
     coalesce: bool = False,
+    accumulate: bool = False,
     inplace: bool = True,
 ) -> Tensor:
     """The sum, mean or maximum of each bag of rows, as `torch.nn.functional.embedding_bag`."""
@@ -85,7 +88,7 @@ def embedding_bag(
         raise ValueError(f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}")
     arguments.check_bags(input, offsets)
     input, offsets = arguments.promoted(input, offsets)
-    flags = BAGS | arguments.gradient_flags(algorithm, sparse, coalesce)
+    flags = BAGS | arguments.gradient_flags(algorithm, sparse, coalesce, accumulate)
     if arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
         flags |= GRAD_FREQUENCY
     if arguments.switch(include_last_offset, "include_last_offset") and offsets is not None:
@@ -118,13 +121,14 @@ def gather(
     out: Tensor | None = None,
     algorithm: str = "sorted",
     coalesce: bool = False,
+    accumulate: bool = False,
 ) -> Tensor:
     """The elements of `input` that `index` names along `dim`, as `torch.gather`."""
     arguments.check_tensor(input, "input")
     arguments.check_tensor(index, "index")
     if out is not None:
         arguments.check_tensor(out, "out")
-    flags = arguments.gradient_flags(algorithm, sparse_grad, coalesce, "sparse_grad")
+    flags = arguments.gradient_flags(algorithm, sparse_grad, coalesce, accumulate, "sparse_grad")
     load_for(input)
     result = _call(_ops.gather.default, input, arguments.integer(dim, "dim"), index, flags)
     return arguments.into_out("gather", result, out)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from embedlab import _arguments, _tools, functional
 
 Model = TypeVar("Model", bound=nn.Module)
-_EXTRAS = "algorithm", "coalesce", "inplace"
+_EXTRAS = "algorithm", "coalesce", "accumulate", "inplace"
 
 
 class _Extras(nn.Module):
@@ -18,6 +18,7 @@ class _Extras(nn.Module):
     sparse: bool
     algorithm = "sorted"
     coalesce = False
+    accumulate = False
     inplace = True
 
     def __init__(
@@ -25,11 +26,12 @@ class _Extras(nn.Module):
         *args: Any,
         algorithm: str = "sorted",
         coalesce: bool = False,
+        accumulate: bool = False,
         inplace: bool = True,
         **kwargs: Any,
     ) -> None:
         super().__init__(*args, **kwargs)
-        self._configure(algorithm, coalesce, inplace)
+        self._configure(algorithm, coalesce, accumulate, inplace)
 
     @classmethod
     def from_pretrained(
@@ -37,20 +39,18 @@ class _Extras(nn.Module):
         *args: Any,
         algorithm: str = "sorted",
         coalesce: bool = False,
+        accumulate: bool = False,
         inplace: bool = True,
         **kwargs: Any,
     ) -> Self:
         module = super().from_pretrained(*args, **kwargs)  # type: ignore[misc]
-        module._configure(algorithm, coalesce, inplace)
+        module._configure(algorithm, coalesce, accumulate, inplace)
         return module
 
-    def _configure(self, algorithm: str, coalesce: bool, inplace: bool) -> None:
-        _arguments.gradient_flags(algorithm, self.sparse, coalesce)
-        self.algorithm, self.coalesce, self.inplace = (
-            algorithm,
-            coalesce,
-            _arguments.switch(inplace, "inplace"),
-        )
+    def _configure(self, algorithm: str, coalesce: bool, accumulate: bool, inplace: bool) -> None:
+        _arguments.gradient_flags(algorithm, self.sparse, coalesce, accumulate)
+        self.inplace = _arguments.switch(inplace, "inplace")
+        self.algorithm, self.coalesce, self.accumulate = algorithm, coalesce, accumulate
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise NotImplementedError(f"TorchScript cannot compile embedlab's modules. {_tools.WAY_OUT}")
@@ -88,6 +88,7 @@ class Embedding(_Extras, nn.Embedding):  # type: ignore[misc]
             self.sparse,
             algorithm=self.algorithm,
             coalesce=self.coalesce,
+            accumulate=self.accumulate,
             inplace=self.inplace,
         )
 
@@ -114,6 +115,7 @@ class EmbeddingBag(_Extras, nn.EmbeddingBag):  # type: ignore[misc]
             self.padding_idx,
             algorithm=self.algorithm,
             coalesce=self.coalesce,
+            accumulate=self.accumulate,
             inplace=self.inplace,
         )
 
@@ -122,23 +124,31 @@ _REPLACEMENTS = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
 
 
 def convert(
-    model: Model, *, algorithm: str = "sorted", coalesce: bool = False, inplace: bool = True
+    model: Model,
+    *,
+    algorithm: str = "sorted",
+    coalesce: bool = False,
+    accumulate: bool = False,
+    inplace: bool = True,
 ) -> Model:
     """Switch every `nn.Embedding` and `nn.EmbeddingBag` in `model` to embedlab's kernels, and return `model`.
 
     Each module stays the same object, so parameters, tied weights, hooks and optimizers carry over.
-    `coalesce` applies to the sparse modules. A subclass, or a module whose `forward` was replaced, may
-    compute something else, so it is left alone, with a warning.
+    `coalesce` applies to the sparse modules, and `accumulate` to the others. A subclass, or a module whose
+    `forward` was replaced, may compute something else, so it is left alone, with a warning.
     """
     _check_model(model)
-    _arguments.gradient_flags(algorithm, True, coalesce)
+    _arguments.gradient_flags(algorithm, True, coalesce, False)
+    _arguments.gradient_flags(algorithm, False, False, accumulate)
     _arguments.switch(inplace, "inplace")
     left = []
     for name, module in model.named_modules():
         if type(module) in _REPLACEMENTS and "forward" not in vars(module):
             module.__class__ = _REPLACEMENTS[type(module)]
         if isinstance(module, _Extras):
-            module._configure(algorithm, coalesce and module.sparse, inplace)
+            module._configure(
+                algorithm, coalesce and module.sparse, accumulate and not module.sparse, inplace
+            )
         elif isinstance(module, nn.Embedding | nn.EmbeddingBag):
             left.append(f"{name or 'the model'} ({type(module).__name__})")
     if left:

@@ -34,6 +34,9 @@ class Call:
     forward: Callable[[], Tensor]
     wrt: Results | None = None  # its own parameters, in place of the inputs' `wrt`
     finish: Callable[[Results], Results] | None = None  # puts results in stock's layout, off the clock
+    rewind: Callable[[], object] | None = (
+        None  # restores its state before a check; timed calls go on training
+    )
 
 
 @dataclass(frozen=True)

@@ -63,6 +63,7 @@ class Suite(ABC):
     kind = "op"  # or "study", whose rows end in a finding and stay out of the rankings of ops
     dtypes: Sequence[str] = tuple(DTYPE_BYTES)  # those that --dtype may ask for
     phases: Mapping[str, Phase] = STANDARD
+    many_tables = False  # whether it takes a workload of several tables
 
     @abstractmethod
     def cases(self, request: Request) -> Iterable[Case]: ...
@@ -104,7 +105,7 @@ class Suite(ABC):
 SUITES: dict[str, Suite] = {}
 IMPLEMENTATIONS: dict[str, dict[str, Implementation]] = {}  # by suite, then name
 # A plug-in written before these were built in may use their names. It then takes their place, once.
-_LATER_SUITES = {"index_select", "index_add", "scatter_add", "graph_network"}
+_LATER_SUITES = {"index_select", "index_add", "scatter_add", "graph_network", "training_step"}
 _LATER_IMPLEMENTATIONS = {("embedding", "torch-indexing")}
 
 S = TypeVar("S", bound=type[Suite])

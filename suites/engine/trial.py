@@ -43,8 +43,8 @@ class Trial:
         self.mutates, self.reset = self.inputs.reset is not None, self.inputs.reset or (lambda: None)
         self.coalesces = impl.sparse and self.case.options.get("sparse") == "coalesced"
         with self.context():
-            finishes, self.works = zip(*map(self._prepare, batches), strict=True)
-        self._finish, turns = finishes[0], cycle(self.works)
+            calls, self.works = zip(*map(self._prepare, batches), strict=True)
+        self._finish, self._rewind, turns = calls[0].finish, calls[0].rewind, cycle(self.works)
         self.run: Callable[[], Any] = lambda: next(turns)()  # the timed work, on the next batch
 
     def synchronize(self) -> None:
@@ -55,19 +55,21 @@ class Trial:
         self.beat()
         with self.context():
             self.reset()
+            if self._rewind:
+                self._rewind()
             result = self.works[0]()
         self.synchronize()
         self.beat()
         results = tuple(result) if isinstance(result, tuple | list) else (result,)
         return self._finish(results) if self._finish else results
 
-    def _prepare(self, inputs: Inputs) -> tuple[Callable[[Results], Results] | None, Callable[[], Any]]:
+    def _prepare(self, inputs: Inputs) -> tuple[Call, Callable[[], Any]]:
         self.beat()
         function, phase = self.impl.function, SUITES[self.case.suite].phases[self.case.phase]
         call = function(inputs) if self.impl.setup else Call(partial(function, *inputs.args, **inputs.kwargs))
         call = replace(call, wrt=inputs.wrt) if call.wrt is None else call
         grad = _coalesced_grad if self.coalesces else torch.autograd.grad
-        return call.finish, phase.prepare(call, inputs, grad)
+        return call, phase.prepare(call, inputs, grad)
 
 
 def _coalesced_grad(*args: Any, **kwargs: Any) -> Results:

@@ -38,6 +38,14 @@ EXPERTS = 64
 ROUTING = Workload("routing", 4_096, 1_024, 4_096 * 8)
 SMALL_ROUTING = Workload("small-routing", 128, 24, 128 * 4)
 
+# The tables of the Criteo Kaggle set, by their distinct values.
+_CRITEO_ROWS = (
+    *(1_460, 583, 10_131_227, 2_202_608, 305, 24, 12_517, 633, 3, 93_145, 5_683, 8_351_593, 3_194),
+    *(27, 14_992, 5_461_306, 10, 5_652, 2_173, 4, 7_046_547, 18, 15, 286_181, 105, 142_572),
+)
+TOKENS = Workload("tokens", 32_000, 512, 2_048, zipf=1.05, bag_size=1, calls=8)
+SMALL_TOKENS = replace(TOKENS, name="small-tokens", rows=2_000, dim=48, lookups=128, calls=3)
+
 _LARGE_GPU_BYTES = 22e9  # a 24 GB card holds the large table, two gradients and the workers' contexts
 
 
@@ -58,6 +66,25 @@ def tables(device_type: str, device_bytes: int | None = None) -> list[Workload]:
     large = recsys(device_type, device_bytes)
     loads = [TINY, GPT2, TOKEN_TYPE, NARROW, NARROW_UNIFORM, large, ragged(large)]
     return [*loads, LLM] if device_type == "cuda" else loads
+
+
+def criteo(name: str, most_rows: int, dim: int, batch: int, bag_size: int) -> Workload:
+    sizes = (min(rows, most_rows) for rows in _CRITEO_ROWS)
+    each = [Workload(name, rows, dim, batch * bag_size, zipf=1.05, bag_size=bag_size) for rows in sizes]
+    return Workload.of_tables(name, each)
+
+
+def training_steps(preset: str, device_type: str) -> list[tuple[Workload, str]]:
+    """Workloads, each with an optimizer. A GPU takes batches eight times as large."""
+    if preset == "smoke":
+        return [(SMALL, "adagrad"), (criteo("small-criteo", 500, 8, 32, 2), "sgd"), (SMALL_TOKENS, "sgd")]
+    scale, suffix = (1, "") if device_type == "cpu" else (8, "-large-batch")
+    one_hot = criteo(f"criteo-one-hot{suffix}", 300_000, 16, 2_048 * scale, 1)
+    multi_hot = criteo(f"criteo-multi-hot{suffix}", 300_000, 32, 2_048 * scale, 8)
+    single = recsys("cpu")
+    single = replace(single, name=f"{single.name}{suffix}", lookups=single.lookups * scale)
+    listed = [(one_hot, "sgd"), (multi_hot, "adagrad"), (single, "adagrad"), (single, "sgd"), (TOKENS, "sgd")]
+    return listed + ([(one_hot, "adagrad"), (multi_hot, "sgd")] if preset == "full" else [])
 
 
 def recsys_ragged(device_type: str) -> Workload:

@@ -17,17 +17,21 @@ Lazy = Callable[[], Callable[..., Tensor]]  # gives an op when asked, which may 
 
 def op(name: str, **extras: Any) -> Callable[..., Tensor]:
     """`embedlab.<name>` with some keywords fixed."""
-    return partial(_public(name), **extras)
+    return partial(public(name), **extras)
 
 
-def _public(name: str) -> Any:
-    if not hasattr(package := import_module("embedlab"), name):  # a comparison's side may be older
+def package() -> Any:
+    return import_module("embedlab")
+
+
+def public(name: str) -> Any:
+    if not hasattr(package(), name):  # a comparison's side may be older
         raise Unsupported(f"this version of embedlab has no {name}")
-    return getattr(package, name)
+    return getattr(package(), name)
 
 
 def _enabled() -> AbstractContextManager[None]:
-    return _public("enabled")()
+    return public("enabled")()
 
 
 def register_enabled(suite: str, function: Callable[..., Tensor], **promises: Any) -> None:
@@ -43,7 +47,7 @@ def register_enabled(suite: str, function: Callable[..., Tensor], **promises: An
         **promises,
     )
     def bind(inputs: Inputs) -> Call:
-        _public("load")(inputs.args[0].device.type)  # so that a failed build is reported as one
+        public("load")(inputs.args[0].device.type)  # so that a failed build is reported as one
         return Call(partial(function, *inputs.args, **inputs.kwargs))
 
 

@@ -1,7 +1,9 @@
-"""FBGEMM's table-batched embedding bags, in the variant that returns a dense gradient."""
+"""FBGEMM's table-batched embedding bags: with a dense gradient for the ops, and fused for a training step."""
 
 import warnings
+from collections.abc import Sequence
 from functools import partial
+from types import ModuleType
 from weakref import WeakValueDictionary
 
 import torch
@@ -10,6 +12,8 @@ from torch import Tensor, nn
 from suites.catalog.peers import enter, refuse_extras, require
 from suites.catalog.problem import Call, Inputs, Results
 from suites.catalog.registry import Skipped, Unsupported
+from suites.catalog.studies import training_step
+from suites.model.cases import Case
 
 _PRECISIONS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
 _USAGE = "DenseTableBatchedEmbeddingBagsCodegen(...)"
@@ -17,7 +21,8 @@ _WIDEST_ON_A_GPU = 2_048
 _modules: WeakValueDictionary[tuple, nn.Module] = WeakValueDictionary()  # one serves a case's batches
 
 
-def _module(weight: Tensor, pooling: str) -> nn.Module:
+def _library(weight: Tensor) -> ModuleType:
+    """FBGEMM's training ops, if they take such a table."""
     if weight.is_cuda and (weight.shape[1] % 4 or weight.shape[1] > _WIDEST_ON_A_GPU):
         raise Unsupported(f"FBGEMM needs a width that is a multiple of 4, up to {_WIDEST_ON_A_GPU:,}")
     package = "fbgemm-gpu" if weight.is_cuda else "fbgemm-gpu-cpu"
@@ -28,6 +33,11 @@ def _module(weight: Tensor, pooling: str) -> nn.Module:
         raise Unsupported(f"FBGEMM has no {weight.dtype} tables on this device")
     # Its op is differentiable, but registered in a way that torch warns about.
     warnings.filterwarnings("ignore", "fbgemm::.*an autograd kernel was not registered")
+    return tbe
+
+
+def _module(weight: Tensor, pooling: str) -> nn.Module:
+    tbe = _library(weight)
     key = (weight.data_ptr(), weight.shape, weight.dtype, weight.requires_grad, pooling)
     if (module := _modules.get(key)) is None:
         precision = tbe.SparseType[_PRECISIONS[weight.dtype]]
@@ -72,3 +82,41 @@ def embedding_bag(inputs: Inputs) -> Call:
     mode, sample_weights = options.pop("mode"), options.pop("per_sample_weights", None)
     refuse_extras("FBGEMM", inputs.case, ["max bags"] if mode == "max" else options)
     return _call(inputs, mode.upper(), inputs.args[2], sample_weights)
+
+
+def _fused(case: Case, start: Sequence[Tensor]) -> training_step.Learner:
+    tbe, *_ = map(_library, start)
+    if start[0].dtype != torch.float32:
+        raise Unsupported("FBGEMM's fused step is raced in float32, where it does not round at random")
+    on_cpu, adagrad = start[0].is_cpu, case.options["optimizer"] == "adagrad"
+    place = (
+        tbe.EmbeddingLocation["HOST" if on_cpu else "DEVICE"],
+        tbe.ComputeDevice["CPU" if on_cpu else "CUDA"],
+    )
+    if any(table.size(1) % 4 for table in start):
+        raise Unsupported("FBGEMM's fused modules need widths that are multiples of 4")
+    module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
+        [(*table.shape, *place) for table in start],
+        optimizer=tbe.OptimType["EXACT_ADAGRAD" if adagrad else "EXACT_SGD"],
+        learning_rate=training_step.LEARNING_RATE,
+        eps=training_step.EPS,
+        pooling_mode=tbe.PoolingMode.SUM,
+        device=start[0].device,
+    )
+    tables = [own.copy_(table) for own, table in zip(module.split_embedding_weights(), start, strict=True)]
+    accumulators = [state[0] for state in module.split_optimizer_states()] if adagrad else []
+    return training_step.Learner(
+        lambda call: partial(module, *training_step.table_after_table(call)),
+        lambda: None,  # its backward has done that
+        tables,
+        [accumulator.fill_(training_step.ACCUMULATOR) for accumulator in accumulators],
+    )
+
+
+# It updates in every backward, so it cannot accumulate.
+enter(
+    "fbgemm",
+    "training_step",
+    when=lambda case: case.workload.calls == 1,
+    usage="SplitTableBatchedEmbeddingBagsCodegen(...)",
+)(partial(training_step.train, build=_fused))

@@ -95,6 +95,16 @@ class Backend {
   // names are neither read nor written. On the CPU nothing is written unless all indices are valid.
   virtual void scatter_add(Host&, const Cube& terms, const Picks&, const Addend& into) const = 0;
 
+  // Whether the indices strictly ascend, as a coalesced gradient's do. If so, they are valid. May
+  // synchronise.
+  virtual bool ascends(Host&, const Entries&) const = 0;
+  // Applies grad[i] to the row of entry i. No row comes twice, and `grad.col_stride` is 1. On the CPU nothing
+  // is written unless all indices are valid.
+  virtual void update(Host&, const Matrix& grad, const Entries&, const Update&) const = 0;
+
+  // Checks each index against its own table, and reorders the bags. Their offsets end with the entry count.
+  virtual void interleave(Host&, const Entries&, const Bags&, const Tables&, const Interleaved&) const = 0;
+
  protected:
   ~Backend() = default;
 };

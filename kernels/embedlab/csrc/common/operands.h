@@ -90,6 +90,30 @@ struct Addend {
   double alpha;  // multiplies each finished sum
 };
 
+enum class Rule : int { sgd, adagrad, adam };
+
+// One step of an optimizer. common/updates.h has its arithmetic.
+struct Update {
+  Rule rule;
+  // The table, and then the rule's state: contiguous columns in the gradient's dtype, and no shared memory.
+  Matrix arrays[3];
+  double step_size, eps, beta1, beta2;
+  bool maximize;
+};
+
+// Tables that are stacked into one. Their bags come table after table, `batch` for each.
+struct Tables {
+  const int64_t* starts;  // each table's first row, and then the number of all rows
+  int64_t count, batch;
+};
+
+// The same bags sample after sample.
+struct Interleaved {
+  MutableIndices rows;     // of the stacked table
+  MutableIndices offsets;  // one for each bag, as wide as the given ones
+  int64_t* sources;        // where each entry was before; may be null
+};
+
 struct NormLimit {
   double max_norm, p;
 };

@@ -29,6 +29,20 @@ EMBEDLAB_INLINE int bits_for(int64_t count) {
   return bits;
 }
 
+// Correctly rounded operations on one value. The CPU's vectors have the same ones.
+template <class A>
+struct ScalarMath {
+  static EMBEDLAB_INLINE A splat(A x) { return x; }
+  static EMBEDLAB_INLINE A fma(A a, A b, A c) {
+    if constexpr (std::is_same_v<A, double>) return ::fma(a, b, c);
+    else return ::fmaf(a, b, c);
+  }
+  static EMBEDLAB_INLINE A sqrt(A x) {
+    if constexpr (std::is_same_v<A, double>) return ::sqrt(x);
+    else return ::sqrtf(x);
+  }
+};
+
 // The weight of entry i in a pooled or atomic sum. A weight of 1 gives the bits of a plain addition.
 template <class T>
 EMBEDLAB_INLINE Acc<T> term_weight(const Entries& entries, int64_t i) {
@@ -45,8 +59,7 @@ EMBEDLAB_INLINE Acc<T> clipped(Acc<T> value, Acc<T> factor) {
 // Adding into an existing value is one more step, between the finished sum and its rounding.
 template <class T>
 EMBEDLAB_INLINE T added(T old, Acc<T> sum, Acc<T> alpha) {
-  if constexpr (std::is_same_v<T, double>) return ::fma(alpha, sum, old);
-  else return narrow<T>(::fmaf(alpha, sum, widen(old)));
+  return narrow<T>(ScalarMath<Acc<T>>::fma(alpha, sum, widen(old)));
 }
 
 // Folds one element into a lane of a p-norm. Lanes start at norm_identity.

@@ -25,6 +25,9 @@ class Kernels final : public Backend {
   void scatter_coalesced(Host&, const Cube&, const Picks&) const override;
   void scatter_atomic(Host&, const Cube&, const Picks&, void*) const override;
   void scatter_add(Host&, const Cube&, const Picks&, const Addend&) const override;
+  bool ascends(Host&, const Entries&) const override;
+  void update(Host&, const Matrix&, const Entries&, const Update&) const override;
+  void interleave(Host&, const Entries&, const Bags&, const Tables&, const Interleaved&) const override;
 };
 
 }  // namespace embedlab::cpu

@@ -93,6 +93,17 @@ struct Simd {
 #endif
   }
 
+  static EMBEDLAB_INLINE Value sqrt(Value x) {
+#ifdef EMBEDLAB_AVX2
+    if constexpr (kWidth == 8) return _mm256_sqrt_ps(x);
+    else return _mm256_sqrt_pd(x);
+#else
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < kWidth; ++k) x[k] = std::sqrt(x[k]);
+    return x;
+#endif
+  }
+
   static EMBEDLAB_INLINE Value load(const T* from) {
     if constexpr (sizeof(T) > 2) {
       return read<Value>(from);
@@ -133,12 +144,10 @@ struct Simd {
 
 // The same interface one column at a time, for rows narrower than a vector.
 template <class T>
-struct Scalar {
+struct Scalar : ScalarMath<Acc<T>> {
   static constexpr int kWidth = 1;
   using Value = Acc<T>;
 
-  static EMBEDLAB_INLINE Value splat(Value x) { return x; }
-  static EMBEDLAB_INLINE Value fma(Value a, Value b, Value c) { return std::fma(a, b, c); }
   static EMBEDLAB_INLINE Value load(const T* from) { return widen(*from); }
   static EMBEDLAB_INLINE void store(T* to, Value value, bool = false) { *to = narrow<T>(value); }
 };

@@ -2,12 +2,14 @@
 // launcher.
 #include "cuda/atomic.cuh"
 #include "cuda/copy.cuh"
+#include "cuda/interleave.cuh"
 #include "cuda/lanes.cuh"
 #include "cuda/pool.cuh"
 #include "cuda/pool_max.cuh"
 #include "cuda/scatter.cuh"
 #include "cuda/spread.cuh"
 #include "cuda/tally.cuh"
+#include "cuda/update.cuh"
 
 namespace embedlab::gpu {
 namespace {
@@ -87,6 +89,17 @@ class CudaBackend final : public Backend {
 
   void scatter_add(Host& host, const Cube& terms, const Picks& picks, const Addend& into) const override {
     if (picks.outer * picks.count * picks.inner > 0) gpu::scatter(host, terms, picks, nullptr, into);
+  }
+
+  bool ascends(Host& host, const Entries& entries) const override { return gpu::ascends(host, entries); }
+
+  void update(Host& host, const Matrix& grad, const Entries& entries, const Update& update) const override {
+    gpu::update(host, grad, entries, update);
+  }
+
+  void interleave(Host& host, const Entries& entries, const Bags& bags, const Tables& tables,
+                  const Interleaved& out) const override {
+    gpu::interleave(host, entries, bags, tables, out);
   }
 };
 

@@ -27,7 +27,7 @@ int multiprocessor_count();
 
 void zero_bytes(void* data, int64_t bytes);
 
-// Waits for the stream, so only the coalesced paths call it.
+// Waits for the stream, so only the paths of sparse gradients call it.
 uint32_t read_back(const uint32_t* value);
 
 // Stable, on the low `bits` of each key. Key is uint32_t or uint64_t.

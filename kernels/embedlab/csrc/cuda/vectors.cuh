@@ -108,15 +108,18 @@ EMBEDLAB_DEVICE const T* column_start(const Matrix& m, int64_t vector) {
   return static_cast<const T*>(m.data) + (N == 1 ? vector * m.col_stride : vector * N);
 }
 
-// Calls `body(T{}, n)` with the storage type and the elements per access: 16 bytes, 8 bytes or one element.
+// Calls `body(n)` with the elements per access: 16 bytes, 8 bytes or one element.
+template <class T, class Body>
+void with_width(int bytes, Body&& body) {
+  if (bytes == 16) body(std::integral_constant<int, 16 / sizeof(T)>{});
+  else if (bytes == 8) body(std::integral_constant<int, 8 / sizeof(T)>{});
+  else body(std::integral_constant<int, 1>{});
+}
+
+// Calls `body(T{}, n)` with the storage type too.
 template <class Body>
 void with_vector(Dtype dtype, int bytes, Body&& body) {
-  with_dtype(dtype, [&](auto zero) {
-    constexpr int kSize = sizeof zero;
-    if (bytes == 16) body(zero, std::integral_constant<int, 16 / kSize>{});
-    else if (bytes == 8) body(zero, std::integral_constant<int, 8 / kSize>{});
-    else body(zero, std::integral_constant<int, 1>{});
-  });
+  with_dtype(dtype, [&](auto zero) { with_width<decltype(zero)>(bytes, [&](auto n) { body(zero, n); }); });
 }
 
 }  // namespace embedlab::gpu

@@ -110,7 +110,7 @@ std::tuple<Tensor, Tensor> pool_max(const Tensor& table, const Tensor& indices, 
     return op::pool_max(table, indices, offsets, clip, padding, needs_argmax ? flags | kArgmax : flags);
   });
   if (!needs_argmax) return {out, argmax};
-  const int64_t as_gather = (flags & kAtomic) | kSkipEmpty;
+  const int64_t as_gather = (flags & (kAtomic | kAccumulate)) | kSkipEmpty;
   const Slots inputs{table, Tensor(), argmax};
   record(out, Primitive::gather, inputs, 0, as_gather);
   set_tangent(out, inputs, [&](const Tensor& a, const Tensor&, const Tensor&) {
@@ -130,6 +130,8 @@ TORCH_LIBRARY_IMPL(embedlab, Autograd, library) {
   library.impl("add_at_", torch::CppFunction::makeFallthrough());
   library.impl("clip_factors", torch::CppFunction::makeFallthrough());
   library.impl("renorm_", torch::CppFunction::makeFallthrough());
+  for (const char* name : {"ascends", "update_", "interleave"})
+    library.impl(name, torch::CppFunction::makeFallthrough());
 }
 
 }  // namespace

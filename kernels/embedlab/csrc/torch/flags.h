@@ -15,10 +15,12 @@ enum Flag : int64_t {
   kSparse = 1 << 6,         // the table's or source's gradient is sparse
   kCoalesce = 1 << 7,
   kAtomic = 1 << 8,
-  kSkipEmpty = 1 << 9,   // an index of -1 names nothing
-  kArgmax = 1 << 10,     // pool_max also returns the winning rows
-  kSlices = 1 << 11,     // the index names whole slices, and a bad one is worded as index_select words it
-  kSubscript = 1 << 12,  // the same, worded as x[index] words it
+  kSkipEmpty = 1 << 9,    // an index of -1 names nothing
+  kArgmax = 1 << 10,      // pool_max also returns the winning rows
+  kSlices = 1 << 11,      // the index names whole slices, and a bad one is worded as index_select words it
+  kSubscript = 1 << 12,   // the same, worded as x[index] words it
+  kAccumulate = 1 << 13,  // a gradient that only joins a dense `.grad` may come as its touched rows
+  kSources = 1 << 14,     // interleave also returns where each entry was before
 };
 
 }  // namespace embedlab

@@ -1,4 +1,5 @@
-// The one autograd Node behind every primitive. All use of torch's internal graph API is in this file.
+// The one autograd Node behind every primitive. Only this file and accumulation.h use torch's internal graph
+// API.
 #pragma once
 
 #include <torch/csrc/autograd/function.h>
@@ -6,6 +7,7 @@
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
 
+#include "torch/accumulation.h"
 #include "torch/derivatives.h"
 
 namespace embedlab {
@@ -34,7 +36,13 @@ class Backward final : public torch::autograd::Node {
 
   variable_list apply(variable_list&& upstream) override {
     std::lock_guard<std::mutex> lock(mutex_);
-    auto [first, second] = backward(settings_, unpack(), upstream[0], wanted());
+    const Slots saved = unpack();
+    Settings settings = settings_;
+    settings.flags &= ~kAccumulate;
+    if (settings_.flags & kAccumulate && upstream[0].defined() &&
+        may_send_touched_rows(*this, upstream[0], saved[kIndices]))
+      settings.flags |= kSparse | kCoalesce;
+    auto [first, second] = backward(settings, saved, upstream[0], wanted());
     return {std::move(first), std::move(second)};
   }
 

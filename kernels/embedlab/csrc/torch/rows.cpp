@@ -5,121 +5,13 @@
 #include <c10/core/InferenceMode.h>
 #include <torch/library.h>
 
+#include "torch/lookups.h"
 #include "torch/primitives.h"
 
 namespace embedlab::primitive {
 namespace {
 
 Call::Op op_of(int64_t flags) { return flags & kBags ? Call::Op::embedding_bag : Call::Op::embedding; }
-
-at::ScalarType accumulation_dtype(at::ScalarType dtype) {
-  return dtype == at::kDouble ? at::kDouble : at::kFloat;
-}
-
-Matrix matrix_of(const Tensor& tensor) {
-  return {const_cast<void*>(tensor.const_data_ptr()),
-          dtype_of(tensor),
-          int(tensor.element_size()),
-          tensor.size(0),
-          tensor.size(1),
-          tensor.stride(0),
-          tensor.size(1) > 1 ? tensor.stride(1) : 1};
-}
-
-Matrix table_of(const Tensor& table) {
-  TORCH_CHECK(table.dim() == 2, "'weight' must be 2-D, but has ", table.dim(), " dimensions");
-  return matrix_of(table);
-}
-
-// The entries and bags of a call, with the tensors behind them kept alive.
-class Lookups {
- public:
-  Entries entries{};
-  Bags bags{};
-  Tensor indices;
-
-  Lookups(Call& call, const Tensor& given, const OptionalTensor& offsets, int64_t rows, int64_t padding,
-          int64_t flags)
-      : call_(call), pooled_(flags & kBags) {
-    entries = {integers(given, "input (the indices)", indices), given.numel(), rows, padding};
-    TORCH_CHECK(padding == -1 || (padding >= 0 && padding < rows),
-                "padding_idx must be within num_embeddings");
-    bags.mean = flags & kMean;
-    if (present(offsets)) {
-      TORCH_CHECK(pooled_ && given.dim() == 1 && offsets->dim() == 1,
-                  "input and offsets have to be 1D Tensors");
-      bags.offsets = integers(*offsets, "offsets", offsets_);
-      bags.offset_count = offsets->numel();
-      bags.count = bags.offset_count - (flags & kLastOffset ? 1 : 0);
-      TORCH_CHECK(bags.count >= 0, "include_last_offset: number of offsets should be at least 1");
-      TORCH_CHECK(bags.count > 0 || entries.count == 0, "offsets start no bag, but input has ", entries.count,
-                  " indices");
-    } else {
-      TORCH_CHECK(!pooled_ || given.dim() == 2, "input has to be a 2D Tensor when offsets is None");
-      bags.count = pooled_ ? given.size(0) : entries.count;
-      bags.size = pooled_ ? given.size(1) : 1;
-    }
-  }
-
-  // Both setters take one value for each entry.
-  void set_weights(const OptionalTensor& weights, at::ScalarType dtype) {
-    if (!present(weights)) return;
-    TORCH_CHECK(pooled_ && !bags.mean, "per_sample_weights is only supported for mode='sum'");
-    entries.weights = per_entry(*weights, "per_sample_weights", dtype, weights_);
-  }
-  void set_clip(const OptionalTensor& clip, at::ScalarType dtype) {
-    if (present(clip)) entries.clip = per_entry(*clip, "clip", accumulation_dtype(dtype), clip_);
-  }
-
-  void count_frequencies() {
-    int64_t* counts = call_.scratch_array<int64_t>(entries.count);
-    call_->count_frequencies(call_, entries, counts);
-    entries.frequencies = counts;
-  }
-
-  at::DimVector output_shape(int64_t cols) const {
-    at::DimVector shape = pooled_ ? at::DimVector{bags.count} : at::DimVector(indices.sizes());
-    shape.push_back(cols);
-    return shape;
-  }
-
-  // An upstream gradient as one row for each bag, with contiguous columns.
-  Matrix gradient(const Tensor& grad) {
-    check_floating(grad, "grad");
-    call_.check_operand(grad, "grad");
-    TORCH_CHECK(grad.dim() > 0 && grad.sizes() == at::IntArrayRef(output_shape(grad.size(-1))),
-                "grad has shape ", grad.sizes(), ", which is not the output's");
-    grad_ = grad.dim() == 2 ? grad : grad.reshape({bags.count, grad.size(-1)});
-    if (grad_.numel() > 0 && grad_.size(1) > 1 && grad_.stride(1) != 1) {
-      // The gradient of a sum is one value expanded, and needs only one real row.
-      grad_ = grad_.stride(0) == 0 ? grad_[0].contiguous().expand_as(grad_) : grad_.contiguous();
-    }
-    return matrix_of(grad_);
-  }
-
- private:
-  Indices integers(const Tensor& tensor, const char* name, Tensor& keep) {
-    const at::ScalarType dtype = tensor.scalar_type();
-    TORCH_CHECK(dtype == at::kLong || dtype == at::kInt, "Expected tensor for argument ", name,
-                " to have one of the following scalar types: Long, Int; but got ", dtype);
-    call_.check_operand(tensor, name);
-    keep = tensor.contiguous();
-    return {keep.const_data_ptr(), dtype == at::kLong};
-  }
-
-  const void* per_entry(const Tensor& tensor, const char* name, at::ScalarType dtype, Tensor& keep) {
-    TORCH_CHECK(tensor.scalar_type() == dtype && tensor.sizes() == indices.sizes(), name, " must have dtype ",
-                dtype, " and shape ", indices.sizes(), ", but has ", tensor.scalar_type(), " and ",
-                tensor.sizes());
-    call_.check_operand(tensor, name);
-    keep = tensor.contiguous();
-    return keep.const_data_ptr();
-  }
-
-  Call& call_;
-  bool pooled_;
-  Tensor offsets_, weights_, clip_, grad_;
-};
 
 // Stock's sparse layout: one entry for each lookup that is not padding, in lookup order.
 std::pair<Tensor, Tensor> spread_uncoalesced(Call& call, Lookups& lookups, const Tensor& grad,

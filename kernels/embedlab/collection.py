@@ -1,0 +1,167 @@
+"""Many tables of one width, stacked into one and looked up in one call."""
+
+from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate, pairwise
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from embedlab import _arguments as arguments
+from embedlab import _tools, functional
+from embedlab._flags import SOURCES
+from embedlab._native import load_for
+from embedlab.modules import EmbeddingBag
+
+_PER_TABLE = {"padding_idx": None, "max_norm": None, "scale_grad_by_freq": False}  # and their defaults
+
+
+class EmbeddingBagCollection(EmbeddingBag):
+    """One bag for each of several tables, with the bits of separate `EmbeddingBag`s.
+
+    `weight` holds the tables one after the other, and `starts` each one's first row. It is an `EmbeddingBag`
+    because DDP expects a sparse gradient from no other kind of module.
+    """
+
+    starts: Tensor
+
+    def __init__(
+        self,
+        rows: Sequence[int],
+        dim: int,
+        mode: str = "mean",
+        sparse: bool = False,
+        *,
+        algorithm: str = "sorted",
+        coalesce: bool = False,
+        accumulate: bool = False,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+        _weight: Tensor | None = None,
+    ) -> None:
+        if not isinstance(rows, Iterable):
+            raise TypeError(f"argument 'rows' must list the tables' sizes, not be {type(rows).__name__}")
+        sizes, dim = tuple(arguments.integer(size, "rows") for size in rows), arguments.integer(dim, "dim")
+        if not sizes or min(*sizes, dim) < 0:
+            raise ValueError(
+                f"rows must list one or more tables, and no size may be negative: {sizes} x {dim}"
+            )
+        arguments.check_mode(mode, False, sparse)
+        extras = {"algorithm": algorithm, "coalesce": coalesce, "accumulate": accumulate}
+        super().__init__(
+            sum(sizes), dim, mode=mode, sparse=sparse, _weight=_weight, device=device, dtype=dtype, **extras
+        )
+        self.rows = sizes
+        self.register_buffer("starts", self._starts())
+
+    def forward(  # type: ignore[override]
+        self, indices: Tensor, offsets: Tensor, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """`indices` come table after table, and `offsets` has tables x batch + 1 values, as in FBGEMM.
+
+        The result is batch x (tables x dim).
+        """
+        extras = {"algorithm": self.algorithm, "coalesce": self.coalesce, "accumulate": self.accumulate}
+        tables = self.weight, self.starts
+        return embedding_bags(indices, *tables, offsets, per_sample_weights, self.mode, self.sparse, **extras)
+
+    @classmethod
+    def from_bags(cls, bags: Iterable[nn.EmbeddingBag], **options: Any) -> Self:
+        """A copy of their tables, with their mode and sparsity unless `options` give others."""
+        bags = list(bags)
+        if not bags:
+            raise ValueError("from_bags needs at least one bag")
+        for number, bag in enumerate(bags):
+            if not isinstance(bag, nn.EmbeddingBag) or isinstance(bag, EmbeddingBagCollection):
+                raise TypeError(f"bag {number} must be torch.nn.EmbeddingBag, not {type(bag).__name__}")
+            if extra := [name for name, unset in _PER_TABLE.items() if getattr(bag, name) != unset]:
+                raise ValueError(f"bag {number} has {extra[0]}, which a collection does not take")
+            for (name, first), own in zip(_traits(bags[0]).items(), _traits(bag).values(), strict=True):
+                if own != first and name not in options.keys() & {"mode", "sparse"}:
+                    raise ValueError(f"bag {number} has {name} {own}, but bag 0 has {first}")
+        if len({id(bag.weight) for bag in bags}) < len(bags):
+            raise ValueError("two of the bags share their table, which a collection would untie")
+        weight = torch.cat([bag.weight.detach() for bag in bags])
+        weight = weight.to(options.get("device"), options.get("dtype"))
+        options = {"mode": bags[0].mode, "sparse": bags[0].sparse, **options}
+        collection = cls([len(bag.weight) for bag in bags], weight.size(1), _weight=weight, **options)
+        return collection.requires_grad_(bags[0].weight.requires_grad)
+
+    @classmethod
+    def from_pretrained(cls, *args: Any, **kwargs: Any) -> Self:
+        raise TypeError("a collection is built from its tables with EmbeddingBagCollection.from_bags(bags)")
+
+    def to_bags(self) -> list[nn.EmbeddingBag]:
+        """A copy of each table, in stock's module."""
+        options = {"freeze": not self.weight.requires_grad, "mode": self.mode, "sparse": self.sparse}
+        return [nn.EmbeddingBag.from_pretrained(table.detach().clone(), **options) for table in self.tables()]
+
+    def tables(self) -> tuple[Tensor, ...]:
+        """Each table, as a view of `weight`."""
+        return self.weight.split(self.rows)
+
+    def extra_repr(self) -> str:
+        return f"{list(self.rows)}, {super().extra_repr().partition(', ')[2]}"
+
+    def _starts(self) -> Tensor:
+        return torch.tensor([0, *accumulate(self.rows)], device=self.weight.device)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse)
+        self.starts = self._starts()  # which `to_empty` would leave as rubbish
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        # Tables of other sizes can add up to as many rows, and stock would load them.
+        saved = state_dict.get(f"{prefix}starts")
+        if isinstance(saved, Tensor) and not saved.is_meta:
+            sizes = tuple(stop - start for start, stop in pairwise(saved.tolist()))
+            if sizes != self.rows:
+                errors = args[-1]
+                errors.append(
+                    f"{prefix}weight holds tables of {sizes} rows, but this model's have {self.rows}"
+                )
+                return
+        super()._load_from_state_dict(state_dict, prefix, *args)
+        if self.starts.device != self.weight.device:  # a weight that was assigned alone
+            self.starts = self._starts()
+
+
+@_tools.public
+def embedding_bags(
+    indices: Tensor,
+    weight: Tensor,
+    starts: Tensor,
+    offsets: Tensor,
+    weights: Tensor | None,
+    mode: str,
+    sparse: bool,
+    **extras: Any,
+) -> Tensor:
+    """Sample after sample, the bags are ordinary ones of the stacked table, and in the output's order."""
+    for name, tensor in (("indices", indices), ("offsets", offsets), ("weight", weight)):
+        arguments.check_tensor(tensor, name)
+    if indices.dim() != 1 or offsets.dim() != 1:
+        raise ValueError(f"indices and offsets must be 1-D, not {indices.dim()}-D and {offsets.dim()}-D")
+    tables, bags = starts.size(0) - 1, offsets.size(0) - 1
+    if bags < 0 or bags % tables:
+        raise ValueError(
+            f"offsets must hold tables x batch + 1 values, but there are {bags + 1} for {tables} tables"
+        )
+    if weights is not None:
+        arguments.check_sample_weights(weights, indices, weight, mode)
+    load_for(weight)
+    rows, offsets, sources = torch.ops.embedlab.interleave.default(
+        starts, indices, offsets, weight.size(0), 0 if weights is None else SOURCES
+    )
+    weights = None if weights is None else functional.gather(weights, 0, sources)
+    pooled = functional.embedding_bag(
+        rows, weight, offsets, mode=mode, sparse=sparse, per_sample_weights=weights, **extras
+    )
+    return pooled.view(bags // tables, tables * weight.size(1))
+
+
+def _traits(bag: nn.EmbeddingBag) -> dict[str, object]:
+    """What the tables of a collection have in common."""
+    of_weight = {name: getattr(bag.weight, name) for name in ("dtype", "device", "requires_grad")}
+    return {"width": bag.weight.size(1), "mode": bag.mode, "sparse": bag.sparse, **of_weight}

@@ -1,0 +1,86 @@
+// The primitives of a training step beyond its lookups: many tables as one, and an optimizer's update.
+#include <c10/core/InferenceMode.h>
+#include <torch/library.h>
+
+#include "torch/folded.h"
+#include "torch/lookups.h"
+
+namespace embedlab::primitive {
+namespace {
+
+// Gives the rows of the stacked table, their offsets and, if asked, each entry's former position.
+std::tuple<Tensor, Tensor, Tensor> interleave(const Tensor& starts, const Tensor& indices,
+                                              const Tensor& offsets, int64_t rows, int64_t flags) {
+  Call call(starts, Call::Op::embedding_bag);
+  const int64_t tables = starts.numel() - 1;
+  TORCH_CHECK(tables > 0 && starts.scalar_type() == at::kLong && starts.is_contiguous(),
+              "the tables' starts must be two or more contiguous int64");
+  const Lookups lookups(call, indices, offsets, rows, -1, kBags | kLastOffset);
+  const int64_t bags = lookups.bags.count, count = lookups.entries.count;
+  TORCH_CHECK(bags % tables == 0, "offsets must hold tables x batch + 1 values");
+  const bool wide = rows > INT32_MAX, with_sources = flags & kSources;
+  Tensor stacked = call.empty({count}, wide ? at::kLong : at::kInt);
+  Tensor reordered = call.empty({bags}, offsets.scalar_type());
+  Tensor sources = call.empty({with_sources ? count : 0}, at::kLong);
+  call->interleave(call, lookups.entries, lookups.bags,
+                   {starts.const_data_ptr<int64_t>(), tables, bags / tables},
+                   {{stacked.data_ptr(), wide},
+                    {reordered.data_ptr(), lookups.bags.offsets.wide},
+                    with_sources ? sources.data_ptr<int64_t>() : nullptr});
+  return {std::move(stacked), std::move(reordered), std::move(sources)};
+}
+
+bool ascends(const Tensor& keys, int64_t rows) {
+  Call call(keys, Call::Op::embedding);
+  const Lookups lookups(call, keys, std::nullopt, rows, -1, 0);
+  return call->ascends(call, lookups.entries);
+}
+
+// `arrays` is the table, and then as much state as its rule has. `keys` must ascend.
+void update_(at::TensorList arrays, const Tensor& keys, const Tensor& values, double step_size, double eps,
+             double beta1, double beta2, bool maximize) {
+  TORCH_CHECK(!arrays.empty() && arrays.size() <= 3, "an update takes a table and at most two states");
+  const Tensor& table = arrays[0];
+  Call call(table, Call::Op::embedding);
+  Lookups lookups(call, keys, std::nullopt, table_of(table).rows, -1, 0);
+  const Matrix grad = lookups.gradient(values);
+  const Rule rule = arrays.size() == 1 ? Rule::sgd : arrays.size() == 2 ? Rule::adagrad : Rule::adam;
+  Update update{rule, {}, step_size, eps, beta1, beta2, maximize};
+  for (size_t a = 0; a < arrays.size(); ++a) {
+    const Tensor& array = arrays[a];
+    call.check_operand(array, "the optimizer's state");
+    update.arrays[a] = table_of(array);
+    TORCH_CHECK(array.sizes() == table.sizes() && array.size(1) == grad.cols &&
+                    array.scalar_type() == values.scalar_type(),
+                "a table, its gradient and its optimizer's state must have one shape and dtype");
+    TORCH_CHECK(update.arrays[a].col_stride == 1 && !may_overlap_itself(array),
+                "an update needs contiguous columns, and rows that share no memory");
+    TORCH_CHECK(!array.is_inference() || c10::InferenceMode::is_enabled(),
+                "an inference tensor cannot be updated in place: clone it");
+    update.arrays[a].data = array.mutable_data_ptr();  // gives a copy-on-write tensor its own memory
+  }
+  call->update(call, grad, lookups.entries, update);
+  for (const Tensor& array : arrays) array.unsafeGetTensorImpl()->bump_version();
+}
+
+void register_kernels(torch::Library& library) {
+  library.impl("interleave", interleave);
+  library.impl("ascends", ascends);
+  library.impl("update_", update_);
+}
+
+TORCH_LIBRARY_FRAGMENT(embedlab, library) {
+  library.set_python_module("embedlab._fake");
+  library.def(
+      "interleave(Tensor starts, Tensor indices, Tensor offsets, int rows, int flags) "
+      "-> (Tensor, Tensor, Tensor)");
+  library.def("ascends(Tensor keys, int rows) -> bool");
+  library.def(
+      "update_(Tensor(a!)[] arrays, Tensor keys, Tensor values, float step_size, float eps, float beta1, "
+      "float beta2, bool maximize) -> ()");
+}
+TORCH_LIBRARY_IMPL(embedlab, CPU, library) { register_kernels(library); }
+TORCH_LIBRARY_IMPL(embedlab, CUDA, library) { register_kernels(library); }
+
+}  // namespace
+}  // namespace embedlab::primitive

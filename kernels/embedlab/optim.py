@@ -1,0 +1,175 @@
+"""Stock's optimizers, with a table's sparse gradient applied in one pass over the rows that it touches.
+
+They take stock's arguments and state dicts. Whatever has no kernel here goes through stock's own `step`.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from embedlab._flags import COALESCE, SPARSE
+from embedlab._native import load_for
+
+__all__ = ["SGD", "Adagrad", "SparseAdam"]
+
+Group = dict[str, Any]
+
+_ops = torch.ops.embedlab
+_DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
+
+
+class _Coefficients(NamedTuple):
+    step_size: float
+    eps: float = 0.0
+    beta1: float = 0.0
+    beta2: float = 0.0
+
+
+class _RowWise(torch.optim.Optimizer):
+    """Comes before a stock optimizer among the bases."""
+
+    _STATE: ClassVar[tuple[str, ...]] = ()  # the names of its table-shaped state
+    _NO_KERNEL: ClassVar[tuple[str, ...]] = ()  # options that leave a group to stock when they are set
+
+    def _advance(self, group: Group, table: Tensor) -> _Coefficients:
+        """Start the table's state if it has none, and count one more step."""
+        raise NotImplementedError
+
+    @torch._disable_dynamo
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """One step, as stock's. Every gradient of ours is checked before anything is written."""
+        loss = None
+        if closure is not None:
+            with torch.enable_grad():
+                loss = closure()
+        with torch.no_grad():
+            ours = {
+                table: (group, *_summed(table))
+                for group in self.param_groups
+                for table in group["params"]
+                if self._has_kernel(group, table)
+            }
+        with self._without(ours):
+            if any(table.grad is not None for group in self.param_groups for table in group["params"]):
+                self._stock_step()
+        for table, (group, rows, sums) in ours.items():
+            coefficients = self._advance(group, table)
+            arrays = [table, *(self.state[table][name] for name in self._STATE)]
+            _ops.update_.default(arrays, rows, sums, *coefficients, bool(group.get("maximize")))
+        return loss
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """As stock's, but state of another shape than its parameter is refused, and nothing is loaded."""
+        with self.register_load_state_dict_pre_hook(_check_shapes):  # last, after any that adapt the state
+            super().load_state_dict(state_dict)
+
+    def _has_kernel(self, group: Group, table: Tensor) -> bool:
+        grad = table.grad
+        if grad is None or not grad.is_sparse or grad.sparse_dim() != 1 or table.dtype not in _DTYPES:
+            return False
+        # GradScaler leaves the unscaling to a fused optimizer, and so to stock's kernel.
+        if any(group.get(option) for option in self._NO_KERNEL) or self.defaults.get("fused"):
+            return False
+        state = self.state.get(table, {})
+        arrays = [table, *(state[name] for name in self._STATE if name in state)]
+        if shapes := [tuple(array.shape) for array in arrays if array.shape != table.shape]:
+            raise ValueError(
+                f"a table of shape {tuple(table.shape)} has optimizer state of shape {shapes[0]}"
+            )
+        return all(_is_plain(array) and array.dtype == grad.dtype for array in arrays)
+
+    @contextmanager
+    def _without(self, tables: dict[Tensor, Any]) -> Iterator[None]:
+        whole = [group["params"] for group in self.param_groups]
+        try:
+            for group in self.param_groups:
+                group["params"] = [table for table in group["params"] if table not in tables]
+            yield
+        finally:
+            for group, params in zip(self.param_groups, whole, strict=True):
+                group["params"] = params
+
+    def _stock_step(self) -> None:
+        step: Any = super().step
+        # Once a stock optimizer has been built, its class's `step` runs the hooks, which ours has done.
+        step.__wrapped__(self) if getattr(step, "hooked", False) else step()
+
+
+class SGD(_RowWise, torch.optim.SGD):
+    """`torch.optim.SGD`. Momentum and weight decay reach every row, so they take stock's path."""
+
+    _NO_KERNEL = "momentum", "weight_decay", "differentiable", "fused"
+
+    def _advance(self, group: Group, table: Tensor) -> _Coefficients:
+        return _Coefficients(float(group["lr"]))
+
+
+class Adagrad(_RowWise, torch.optim.Adagrad):
+    """`torch.optim.Adagrad`."""
+
+    _STATE = ("sum",)
+    _NO_KERNEL = "weight_decay", "differentiable", "fused"
+
+    def _advance(self, group: Group, table: Tensor) -> _Coefficients:
+        if not (state := self.state[table]):  # its group was added later
+            start = self.defaults["initial_accumulator_value"]
+            state.update(step=torch.tensor(0.0, device="cpu"), sum=torch.full_like(table, start))
+        state["step"] += 1
+        return _Coefficients(
+            float(group["lr"]) / (1 + (float(state["step"]) - 1) * group["lr_decay"]), group["eps"]
+        )
+
+
+class SparseAdam(_RowWise, torch.optim.SparseAdam):
+    """`torch.optim.SparseAdam`."""
+
+    _STATE = "exp_avg", "exp_avg_sq"
+
+    def _advance(self, group: Group, table: Tensor) -> _Coefficients:
+        if not (state := self.state[table]):
+            state.update(step=0, exp_avg=torch.zeros_like(table), exp_avg_sq=torch.zeros_like(table))
+        state["step"] += 1
+        step, (beta1, beta2) = int(state["step"]), map(float, group["betas"])
+        step_size = float(group["lr"]) * math.sqrt(1 - beta2**step) / (1 - beta1**step)
+        return _Coefficients(step_size, group["eps"], beta1, beta2)
+
+
+def _is_plain(array: Tensor) -> bool:
+    """Whether it is a table of separate rows with contiguous columns, on a device that we have kernels for."""
+    if type(array) not in (Tensor, nn.Parameter) or array.layout != torch.strided or array.dim() != 2:
+        return False
+    return (array.is_cpu or array.is_cuda) and array.stride(1) == 1 and array.stride(0) >= array.size(1)
+
+
+def _summed(table: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows of its sparse gradient, and the sum for each."""
+    grad = table.grad
+    assert grad is not None
+    load_for(table)
+    rows, terms = grad._indices()[0], grad._values()
+    # torch drops the coalesced flag when it stores a `.grad`, so only the rows themselves can tell.
+    if _ops.ascends.default(rows, len(table)):
+        return rows, terms
+    sums = _ops.spread.default(terms, None, rows, None, len(table), -1, SPARSE | COALESCE)
+    return sums._indices()[0], sums._values()
+
+
+def _check_shapes(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
+    # Stock itself refuses groups of other sizes.
+    for group, saved in zip(optimizer.param_groups, state_dict["param_groups"], strict=False):
+        for param, key in zip(group["params"], saved["params"], strict=False):
+            state = state_dict["state"].get(key, {})
+            if state and (missing := [name for name in optimizer._STATE if name not in state]):  # type: ignore[attr-defined]
+                raise ValueError(
+                    f"the state of parameter {key} has no {missing[0]!r}: it is another optimizer's"
+                )
+            for name, value in state.items():
+                if name != "step" and isinstance(value, Tensor) and value.shape != param.shape:
+                    raise ValueError(
+                        f"the state dict's {name!r} for parameter {key} has shape {tuple(value.shape)}, "
+                        f"but the parameter has shape {tuple(param.shape)}"
+                    )
