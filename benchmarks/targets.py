@@ -34,6 +34,7 @@ EMBEDDING = f"suite == 'embedding' and {PLAIN}"
 GRAPH = "workload == 'graph'"
 ROW_SUMS = "suite == 'index_select' and phase == 'backward'"
 ADDS = "suite in ('index_add', 'scatter_add') and phase == 'forward'"
+BAG_STEPS = "suite == 'training_step' and calls == 1"
 TARGETS = {
     "cpu": [
         Target("embedding backward, over stock", f"{EMBEDDING} and phase == 'backward'", "stock", 3),
@@ -53,6 +54,10 @@ TARGETS = {
         Target("the same, over `x[idx]`'s backward", f"{GRAPH} and {ROW_SUMS}", "indexing", 5),
         Target("graph `index_add` and `scatter_add`", f"{GRAPH} and {ADDS}", "stock", 2.5),
         Target("a graph network's step", f"{GRAPH} and suite == 'graph_network'", "stock", 3),
+        Target("a training step, over FBGEMM's fused one", BAG_STEPS, "fused", 2),
+        Target("the same: worst", BAG_STEPS, "fused", 1.4, min),
+        Target("the same, over stock's sparse step", BAG_STEPS, "stock", 4),
+        Target("8 micro-batches into a token table", "suite == 'training_step' and calls > 1", "stock", 5),
         Target("5 lookups, forward plus backward: worst", "phase == 'step' and is_op", "stock", 1, min),
         Target("over 100 us, over the best peer: worst", "ours > 1e-4", "peer", 0.95, min),
         Target("over 64 MB, share of the floor's speed: worst", "floor_bytes > 64e6", "floor_s", 0.8, min),
@@ -85,6 +90,7 @@ TARGETS = {
             min,
         ),
         Target("over 256 MB, share of copy bandwidth: worst", "floor_bytes > 256e6", "copy", 0.8, min),
+        Target("a training step, over FBGEMM's fused one", BAG_STEPS, "fused", 1.5),
     ],
 }
 
@@ -110,7 +116,13 @@ def scaled_seconds(ours: pd.DataFrame) -> pd.Series:
 
 def races(rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each case: our seconds, and those of whatever we are measured against."""
-    rows = rows[((rows.suite_kind == "op") | (rows.suite == "graph_network")) & (rows.status == "ok")]
+    judged = (rows.suite_kind == "op") | rows.suite.isin(["graph_network", "training_step"])
+    # A step without accumulation is judged with sparse gradients, and FBGEMM's is of that kind.
+    sparse_step = (rows.suite == "training_step") & (rows.calls == 1)
+    rows = rows.assign(
+        sparse=rows["sparse"].mask(sparse_step, "applied"),
+        sparse_gradient=rows.sparse_gradient | (sparse_step & (rows.origin == "peer")),
+    )[judged & (rows.status == "ok")]
     rows = ranking.like_for_like(ranking.enrich(rows))
     ours = ranking.sorted_kernels(rows).set_index("case")
     duels = ranking.duels(rows).set_index("case")
@@ -125,6 +137,7 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
         peer=duels.time_median_s_rival,
         peer_name=duels.impl_rival,
         deterministic=fastest(rows.impl == "torch-deterministic"),
+        fused=fastest(rows.impl == "fbgemm"),
         indexing=fastest(rows.impl == "torch-indexing"),
         is_op=ours.suite_kind == "op",
         atomic=fastest(stock | (rows.sum_order == "atomic")),

@@ -13,6 +13,7 @@ from embedlab._flags import SOURCES
 from embedlab._native import load_for
 from embedlab.modules import EmbeddingBag
 
+_OPTIONS = "mode", "sparse", "algorithm", "coalesce", "accumulate"
 _PER_TABLE = {"padding_idx": None, "max_norm": None, "scale_grad_by_freq": False}  # and their defaults
 
 
@@ -61,9 +62,8 @@ class EmbeddingBagCollection(EmbeddingBag):
 
         The result is batch x (tables x dim).
         """
-        extras = {"algorithm": self.algorithm, "coalesce": self.coalesce, "accumulate": self.accumulate}
-        tables = self.weight, self.starts
-        return embedding_bags(indices, *tables, offsets, per_sample_weights, self.mode, self.sparse, **extras)
+        options = {name: getattr(self, name) for name in _OPTIONS}
+        return embedding_bags(indices, self.weight, self.starts, offsets, per_sample_weights, **options)
 
     @classmethod
     def from_bags(cls, bags: Iterable[nn.EmbeddingBag], **options: Any) -> Self:
@@ -93,7 +93,11 @@ class EmbeddingBagCollection(EmbeddingBag):
 
     def to_bags(self) -> list[nn.EmbeddingBag]:
         """A copy of each table, in stock's module."""
-        options = {"freeze": not self.weight.requires_grad, "mode": self.mode, "sparse": self.sparse}
+        options: dict[str, Any] = {
+            "freeze": not self.weight.requires_grad,
+            "mode": self.mode,
+            "sparse": self.sparse,
+        }
         return [nn.EmbeddingBag.from_pretrained(table.detach().clone(), **options) for table in self.tables()]
 
     def tables(self) -> tuple[Tensor, ...]:
@@ -134,9 +138,7 @@ def embedding_bags(
     starts: Tensor,
     offsets: Tensor,
     weights: Tensor | None,
-    mode: str,
-    sparse: bool,
-    **extras: Any,
+    **options: Any,
 ) -> Tensor:
     """Sample after sample, the bags are ordinary ones of the stacked table, and in the output's order."""
     for name, tensor in (("indices", indices), ("offsets", offsets), ("weight", weight)):
@@ -149,15 +151,13 @@ def embedding_bags(
             f"offsets must hold tables x batch + 1 values, but there are {bags + 1} for {tables} tables"
         )
     if weights is not None:
-        arguments.check_sample_weights(weights, indices, weight, mode)
+        arguments.check_sample_weights(weights, indices, weight, options["mode"])
     load_for(weight)
     rows, offsets, sources = torch.ops.embedlab.interleave.default(
         starts, indices, offsets, weight.size(0), 0 if weights is None else SOURCES
     )
     weights = None if weights is None else functional.gather(weights, 0, sources)
-    pooled = functional.embedding_bag(
-        rows, weight, offsets, mode=mode, sparse=sparse, per_sample_weights=weights, **extras
-    )
+    pooled = functional.embedding_bag(rows, weight, offsets, per_sample_weights=weights, **options)
     return pooled.view(bags // tables, tables * weight.size(1))
 
 

@@ -139,7 +139,7 @@ class SparseAdam(_RowWise, torch.optim.SparseAdam):
 
 
 def _is_plain(array: Tensor) -> bool:
-    """Whether it is a table of separate rows with contiguous columns, on a device that we have kernels for."""
+    """Whether it is a table of separate rows with contiguous columns, on a CPU or a GPU."""
     if type(array) not in (Tensor, nn.Parameter) or array.layout != torch.strided or array.dim() != 2:
         return False
     return (array.is_cpu or array.is_cuda) and array.stride(1) == 1 and array.stride(0) >= array.size(1)

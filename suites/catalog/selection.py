@@ -34,6 +34,12 @@ def ours(task: Task) -> tuple[str, ...]:
 
 def _cases(asked: Selection, request: Request) -> Iterator[Case]:
     for suite in (registry.SUITES[name] for name in registry.SUITES if name in (asked.suite or [name])):
+        if request.workload and request.workload.tables and not suite.many_tables:
+            if asked.suite:
+                raise UsageError(
+                    f"--table all is for training_step; {suite.name} takes one table, as in --table 0"
+                )
+            continue
         for listed in suite.cases(request):
             for dtype in [d for d in asked.dtype if d in suite.dtypes] if asked.dtype else [listed.dtype]:
                 yield replace(listed, dtype=dtype)

@@ -37,7 +37,7 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--trace", metavar="FILE", help=f"indices from {formats}")
     bare = f"of bare tokens: {', '.join(traces.DTYPES)} (default: uint16 for a .bin that does not say)"
     add("--trace-dtype", type=str.lower, choices=traces.DTYPES, metavar="TYPE", help=bare)
-    add("--table", help="which table of a recording or a dlrm_datasets file")
+    add("--table", help="which table of a recording or a dlrm_datasets file; all: a training step on all")
     add("--index-column", metavar="COLUMN", help="the ids; in text, N: makes a bag of the cells from N on")
     add("--list-separator", type=_separator, metavar="TEXT", help="split each cell of ids here into a bag")
     add("--bag-column", metavar="COLUMN", help="rows with the same value here form a bag")

@@ -89,8 +89,11 @@ def steps(load: Workload) -> Iterator[list[tuple[Lookups, ...]]]:
 
 
 def lookups(load: Workload, seed: str = "indices") -> Iterator[Lookups]:
-    """One table's batches: successive windows of its trace, or fresh draws without end."""
+    """One table's batches: its own, successive windows of its trace, or fresh draws without end."""
     count, trace = load.lookups, load.trace
+    if load.batches:
+        yield from load.batches
+        return
     if trace is None:
         offsets = _offsets(load)
         for batch in range(2**31):

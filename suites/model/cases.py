@@ -1,7 +1,7 @@
 """What is measured, as plain picklable values."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -42,6 +42,7 @@ class Workload:
     source: str = "preset"  # or the user's "shape" or "trace"
     tables: tuple["Workload", ...] = ()  # where there are several, each with its own shape and indices
     calls: int = 1  # successive batches that make one step, as under gradient accumulation
+    batches: tuple[Lookups, ...] = ()  # in place of a trace, where each call's own bounds matter
 
     @classmethod
     def of_tables(cls, name: str, tables: Sequence["Workload"], calls: int = 1) -> "Workload":
@@ -49,6 +50,14 @@ class Workload:
         rows, lookups = sum(table.rows for table in tables), sum(table.lookups for table in tables)
         dim, source = max(table.dim for table in tables), tables[0].source
         return cls(name, rows, dim, lookups, source=source, tables=tuple(tables), calls=calls)
+
+    def data(self) -> list[Lookups]:
+        """All of the user's indices that it holds."""
+        own = [*([self.trace] if self.trace else []), *self.batches]
+        return own + [lookups for table in self.tables for lookups in table.data()]
+
+    def without_data(self) -> "Workload":
+        return replace(self, trace=None, batches=(), tables=tuple(t.without_data() for t in self.tables))
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+ALL_TABLES = "all"
+
 
 @dataclass(frozen=True)
 class Source:

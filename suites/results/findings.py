@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from suites.model.measurement import BASELINE
-from suites.results import words
+from suites.results import training, words
 from suites.results.ranking import geomean
 
 Parts = Iterator[Any]  # a study yields its answer, and then its figures
@@ -70,10 +70,6 @@ def _sparse_pairs(rows: pd.DataFrame) -> pd.DataFrame:
     return _joined(rows[~sparse], rows[sparse], ["case", "origin"])
 
 
-def _span(values: pd.Series, show: Callable[[float], str] = words.times) -> str:
-    return " to ".join(dict.fromkeys(map(show, (values.min(), values.max()))))
-
-
 def _cost(seconds: float, peak: float) -> str:
     return words.seconds(seconds) + ("" if pd.isna(peak) else f" and {words.size(peak)}")
 
@@ -83,12 +79,12 @@ def _gradient_penalty(rows: pd.DataFrame) -> Parts:
     if (pairs := _joined(rows[sorted_], rows[~sorted_], ["case"])).empty:
         return
     rival = pairs.groupby("impl_other")["ratio"].agg(geomean).idxmax()
-    price = _span(pairs.loc[pairs["impl_other"] == rival, "ratio"])
+    price = words.span(pairs.loc[pairs["impl_other"] == rival, "ratio"])
     yield f"With {pairs['impl'].iloc[0]} the step takes {price} as long as with {rival}, its fastest rival."
-    yield "Lookups on the hottest row", _span(rows["hottest_share"], words.percent)
+    yield "Lookups on the hottest row", words.span(rows["hottest_share"], words.percent)
     for impl, own in rows.groupby("impl", sort=False):
         spread = max(words.spread_of(samples) for samples in own["samples_s"])
-        facts = f"{_span(own['time_median_s'], words.seconds)}, spread at most {words.percent(spread)}"
+        facts = f"{words.span(own['time_median_s'], words.seconds)}, spread at most {words.percent(spread)}"
         if own["distinct_results"].count():
             facts += f", at most {words.count(int(own['distinct_results'].max()), 'distinct result')}"
         yield str(impl), facts
@@ -108,7 +104,7 @@ def _label_smoothing(rows: pd.DataFrame) -> Parts:
         yield f"Sparse beats dense in {wins} of {words.count(len(points), 'comparison')}."
     for (op, impl), own in points.groupby(["op", "impl"]):
         paying = own.loc[own["speedup"] > 1, "share_touched"]
-        tried = _span(own["share_touched"], words.percent)
+        tried = words.span(own["share_touched"], words.percent)
         if share := crossover(own):
             where = f"below about {words.percent(float(f'{share:.2g}'))} touched"
         elif 0 < len(paying) < len(own):
@@ -124,12 +120,12 @@ def _index_width(rows: pd.DataFrame) -> Parts:
         return
     largest = pairs.sort_values("index_bytes").iloc[-1]
     before, after = words.size(largest["index_bytes"]), words.size(largest["index_bytes_other"])
-    speed = _span(pairs["ratio"])
+    speed = words.span(pairs["ratio"])
     yield f"int32 cuts the largest indices from {before} to {after}, and runs {speed} as fast."
     copies = "Copy to the GPU, " + pairs["copy_kind"].astype("string")
     labels = copies.fillna(pairs["impl"] + " " + pairs["phase"])
     for label, ratios in pairs["ratio"].groupby(labels, sort=False):
-        spread = f" ({_span(ratios)})" if len(ratios) > 1 else ""
+        spread = f" ({words.span(ratios)})" if len(ratios) > 1 else ""
         yield label, f"{words.times(geomean(ratios))} as fast{spread}"
 
 
@@ -156,7 +152,7 @@ def _graph_network(rows: pd.DataFrame) -> Parts:
     ours = rows["origin"] == "ours"
     if (pairs := _joined(rows[rows["impl"] == BASELINE], rows[ours], ["case"])).empty:
         return
-    yield f"Under embedlab.enable() the step is {_span(pairs['ratio'])} as fast as on stock's kernels."
+    yield f"Under embedlab.enable() the step is {words.span(pairs['ratio'])} as fast as on stock's kernels."
     for row in rows.to_dict("records"):
         facts = _cost(row["time_median_s"], row["peak_bytes"])
         if pd.notna(distinct := row["distinct_results"]):
@@ -170,4 +166,5 @@ _STUDIES: dict[str, tuple[str, Callable[[pd.DataFrame], Parts]]] = {
     "index_width": ("What do int32 indices and offsets save?", _index_width),
     "max_norm": ("What does it cost to leave the table alone under max_norm?", _max_norm),
     "graph_network": ("What does an unchanged graph network gain?", _graph_network),
+    "training_step": ("When do dense gradients, sparse ones or a fused optimizer pay?", training.parts),
 }

@@ -1,7 +1,7 @@
 """Numbers and names as a reader wants them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -39,6 +39,11 @@ def times(ratio: float) -> str:
 
 def percent(share: float) -> str:
     return MISSING if pd.isna(share) else f"{number(100 * share)}%"
+
+
+def span(values: pd.Series, show: Callable[[float], str] = times) -> str:
+    """From the least to the greatest, or one figure where they read alike."""
+    return " to ".join(dict.fromkeys(map(show, (values.min(), values.max()))))
 
 
 def count(n: int, noun: str) -> str:

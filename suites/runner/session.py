@@ -96,10 +96,10 @@ def _rerun_command(config: RunConfig, task: Task) -> str:
 
 def _fingerprint(tasks: Sequence[Task]) -> str:
     state = hashlib.sha256()
-    for trace in dict.fromkeys(task.case.workload.trace for task in tasks):
-        for array in (trace.indices, trace.offsets, trace.weights) if trace else ():
+    for data in dict.fromkeys(data for task in tasks for data in task.case.workload.data()):
+        for array in (data.indices, data.offsets, data.weights):
             state.update(b"none" if array is None else array.tobytes())
-    cases = [(task.case.id, replace(task.case.workload, trace=None), task.impls) for task in tasks]
+    cases = [(task.case.id, task.case.workload.without_data(), task.impls) for task in tasks]
     return provenance.fingerprint(cases, state.hexdigest())
 
 

@@ -14,6 +14,8 @@ from tests.cuda import emulator
 ROUNDS = {
     "rows": 100,
     "picks": 300,
+    "training": 200,
+    "bad_training": 60,
     "long_runs": 8,
     "huge_runs": 2,
     "long_lines": 10,
@@ -55,6 +57,20 @@ BUGS = {
         "long_runs",
         "bits differ",
     ),
+    "repeat_ascends": (
+        "update.cuh",
+        "entries.indices[i - 1] >= row",
+        "entries.indices[i - 1] > row",
+        "training",
+        "bits differ",
+    ),
+    "id_of_next_table": (
+        "interleave.cuh",
+        "tables.starts[table + 1] - first_row",
+        "uint64_t(tables.starts[tables.count])",
+        "bad_training",
+        "expected an assert",
+    ),
     "adds_to_unnamed": ("spread.cuh", "terms == 0", "false", "picks", "bits differ"),
     "stale_indices": ("bags.cuh", "first + Count < end_", "first + Count + 1 < end_", "rows", "bits differ"),
     "slice_without_tail": ("zeros.cuh", "threadIdx.x < bytes % 16", "false", "rows", "bits differ"),
@@ -80,7 +96,9 @@ def test_every_kernel_is_reached(driver):
     source = "".join(file.read_text() for file in (CSRC / "cuda").glob("*.cuh"))
     kernels = set(re.findall(r"EMBEDLAB_KERNEL void (\w+)_kernel", source))
     reached = {
-        name for group in ("rows", "picks") for name in driver.run(group, ROUNDS[group]).stdout.split()
+        name
+        for group in ("rows", "picks", "training")
+        for name in driver.run(group, ROUNDS[group]).stdout.split()
     }
     assert len(kernels) > 20
     assert kernels <= reached
@@ -112,6 +130,8 @@ def launches(driver):
         ("narrow slice_bytes=1 spread", "memset sort_tiles merge_tiles plan reduce merge_sums"),
         ("uniform spread_atomic", "memset atomic_sum"),
         ("uniform renorm", "validate clip"),
+        ("one interleave", "interleave_offsets interleave_ids"),
+        ("many interleave", "interleave_offsets interleave_ids"),
         ("lines gather", "copy"),
         ("lines scatter", "lines"),
         ("column scatter", "memset short_lines"),

@@ -118,7 +118,9 @@ def test_out_dir_is_needed_and_must_be_writable(machine):
 
 def test_the_default_steps(machine):
     status, verdicts = machine.check(TORCH_CUDA_ARCH_LIST="7.5 12.0+PTX")
-    assert list(verdicts.items()) == [(name, "ok") for name in ("digests", "memcheck", "goals", "tests")]
+    assert list(verdicts.items()) == [
+        (name, "ok") for name in ("digests", "memcheck", "goals", "training", "tests")
+    ]
     assert status == 0
     assert not machine.calls("12.0+PTX")
     assert "kns=cub" in machine.calls("small_run")[0]

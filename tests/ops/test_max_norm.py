@@ -1,7 +1,4 @@
 import math
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +7,7 @@ from torch import tensor
 
 import embedlab
 from tests.ops.oracles import F64, FLOATS, assert_same_bits, grad, skewed, values
+from tests.ops.ranks import run_ranks
 
 
 @pytest.mark.parametrize("p", [2, 1, math.inf, -math.inf, 0, 3, 0.5, -1])
@@ -82,15 +80,7 @@ def test_an_earlier_use_of_the_weight_survives_only_when_not_in_place():
 
 
 def test_ddp_replicas_drift_with_stock_and_not_with_ours(tmp_path):
-    embedlab.load()
-    command = [sys.executable, Path(__file__).with_name("ddp_rank.py"), tmp_path]
-    ranks = [subprocess.Popen([*command, str(rank)]) for rank in range(2)]
-    try:
-        assert [rank.wait(timeout=240) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in range(2))
+    first, second = run_ranks("max_norm", tmp_path)
     assert (first["stock"] - second["stock"]).abs().max() > 0.1
     assert_same_bits(first["ours"], second["ours"])
     assert not torch.equal(first["ours"], first["initial"])

@@ -11,7 +11,7 @@ from suites.engine.check import check
 from tests.studies.helpers import tasks
 from tests.suite.helpers import examine
 
-STUDIES = ["gradient_penalty", "label_smoothing", "index_width", "max_norm", "graph_network"]
+STUDIES = ["gradient_penalty", "label_smoothing", "index_width", "max_norm", "graph_network", "training_step"]
 SLICE_OPS = ["index_select", "index_add", "scatter_add"]
 
 

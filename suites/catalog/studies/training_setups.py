@@ -29,11 +29,11 @@ def _side_by_side(lookups: Sequence[Lookup]) -> Lookup:
     return lookups[0] if len(lookups) == 1 else lambda: torch.cat([lookup() for lookup in lookups], dim=1)
 
 
-def _modules(case: Case, start: Sequence[Tensor], package: Any, **options: Any) -> tuple[Bind, nn.ModuleList]:
+def _modules(case: Case, start: Sequence[Tensor], package: Any, **options: Any) -> tuple[Bind, list[Any]]:
     """One of `package`'s modules for each table."""
     bagged = case.options["op"] == "embedding_bag"
     kind, mode = (package.EmbeddingBag, {"mode": "sum"}) if bagged else (package.Embedding, {})
-    modules = nn.ModuleList(kind.from_pretrained(t.clone(), freeze=False, **mode, **options) for t in start)
+    modules = [kind.from_pretrained(t.clone(), freeze=False, **mode, **options) for t in start]
 
     def bind(call: Sequence[Bags]) -> Lookup:
         pairs = zip(modules, call, strict=True)
@@ -42,9 +42,9 @@ def _modules(case: Case, start: Sequence[Tensor], package: Any, **options: Any) 
     return bind, modules
 
 
-def _collections(start: Sequence[Tensor], **options: Any) -> tuple[Bind, nn.ModuleList]:
+def _collections(start: Sequence[Tensor], **options: Any) -> tuple[Bind, list[Any]]:
     """One collection for each width."""
-    kind, modules = ours.public("EmbeddingBagCollection"), nn.ModuleList()
+    kind, modules = ours.public("EmbeddingBagCollection"), []
     for _, tables in groupby(start, key=lambda table: table.size(1)):
         bags = [nn.EmbeddingBag.from_pretrained(table, freeze=False, mode="sum") for table in tables]
         modules.append(kind.from_bags(bags, **options))
@@ -58,14 +58,15 @@ def _collections(start: Sequence[Tensor], **options: Any) -> tuple[Bind, nn.Modu
     return bind, modules
 
 
-def _learner(case: Case, bind: Bind, modules: nn.ModuleList, optim: Any, sparse: bool) -> Learner:
+def _learner(case: Case, bind: Bind, modules: list[Any], optim: Any, sparse: bool) -> Learner:
+    weights = [module.weight for module in modules]
     # Stock's fastest dense update on a CPU. On a GPU its default, foreach, is in every supported torch.
-    fused = {"fused": True} if not sparse and next(modules.parameters()).is_cpu else {}
+    fused = {"fused": True} if not sparse and weights[0].is_cpu else {}
     if case.options["optimizer"] == "sgd":
-        optimizer = optim.SGD(modules.parameters(), LEARNING_RATE, **fused)
+        optimizer = optim.SGD(weights, LEARNING_RATE, **fused)
     else:
         settings = {"initial_accumulator_value": ACCUMULATOR, "eps": EPS}
-        optimizer = optim.Adagrad(modules.parameters(), LEARNING_RATE, **settings, **fused)
+        optimizer = optim.Adagrad(weights, LEARNING_RATE, **settings, **fused)
 
     def update() -> None:
         optimizer.step()

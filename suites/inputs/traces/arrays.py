@@ -1,14 +1,14 @@
 """What the arrays of a NumPy or torch file mean: indices, offsets, weights and tables."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from suites.inputs.traces import columns
-from suites.inputs.traces.trace import Raw, TraceError, check_bags
+from suites.inputs.traces.trace import MAX_LOOKUPS, Raw, TraceError, check_bags
 from suites.inputs.traces.values import check_whole
-from suites.model.traces import Source
+from suites.model.traces import ALL_TABLES, Source
 
 Arrays = Mapping[str, Any]  # each has an ndarray's shape, size, dtype and flat, and may still be on disk
 
@@ -82,10 +82,15 @@ def _dlrm_table(arrays: Arrays, source: Source, limit: int) -> Raw:
     if arrays["offsets"].size != tables * batch + 1:
         raise TraceError(f"{tables} tables of {batch} bags need {tables * batch + 1:,} offsets")
     check_bags(batch)
-    table = columns.find("--table", source.table or "0", [""] * tables)
-    offsets = _counts(arrays["offsets"], table * batch, (table + 1) * batch + 1, "offset")
-    _check_offsets(offsets, arrays["indices"].size)
-    raw = _lookups(arrays, offsets - offsets[0], range(offsets[0], offsets[-1]), limit)
+
+    def read(table: int, limit: int) -> Raw:
+        offsets = _counts(arrays["offsets"], table * batch, (table + 1) * batch + 1, "offset")
+        _check_offsets(offsets, arrays["indices"].size)
+        return _lookups(arrays, offsets - offsets[0], range(offsets[0], offsets[-1]), limit)
+
+    if source.table == ALL_TABLES:
+        return _all_tables(read, tables, limit)
+    raw = read(table := columns.find("--table", source.table or "0", [""] * tables), limit)
     raw.notes.append(f"table {table} of {tables}")
     return raw
 
@@ -94,11 +99,28 @@ def _prefixed_table(arrays: Arrays, prefixes: list[str], source: Source, limit: 
     """A recording names its arrays TABLE/indices and so on; a graph data set, adj_indices."""
     columns.refuse(source, "a recording")
     names, sizes = [p[:-1] for p in prefixes], [arrays[f"{p}indices"].size for p in prefixes]
+
+    def read(table: int, limit: int) -> Raw:
+        prefix = prefixes[table]
+        return _one_table(
+            {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}, limit
+        )
+
+    if source.table == ALL_TABLES and ALL_TABLES not in names:
+        return _all_tables(read, len(names), limit)
     table = sizes.index(max(sizes)) if source.table is None else columns.find("--table", source.table, names)
-    prefix = prefixes[table]
-    raw = _one_table({k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}, limit)
+    raw = read(table, limit)
     raw.notes.append(f"table {table}; --table chooses among {columns.listing(names)}")
     return raw
+
+
+def _all_tables(read: Callable[[int, int], Raw], tables: int, limit: int) -> Raw:
+    """They share the limit on a whole trace."""
+    if not tables:
+        raise TraceError("it holds no lookups")
+    first, *more = (read(table, min(limit, MAX_LOOKUPS // tables or 1)) for table in range(tables))
+    first.more = more
+    return first
 
 
 def _by_columns(arrays: Arrays, source: Source, limit: int) -> Raw:
@@ -133,7 +155,7 @@ def interpret(stored: Arrays, source: Source, limit: int) -> Raw:
         arrays = {"indices": next(iter(stored.values()))}
     if arrays.keys() >= set(POSITIONAL) and len(arrays["lengths"].shape) == 2:
         return _dlrm_table(arrays, source, limit)
-    if source.table != "0":
+    if source.table not in ("0", ALL_TABLES):
         columns.refuse(source, "a file of one table", "table")
     if source.columns or "indices" not in arrays or arrays["indices"].dtype.names:
         return _by_columns(stored, source, limit)

@@ -93,6 +93,11 @@ def _checked(raw: Raw, name: str, remap: bool, rows: int | None) -> Trace:
 
 def read(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = None) -> Trace:
     """The file's first `lookups` lookups, for a table of `rows` rows (by default, as many as it needs)."""
+    return read_tables(source, lookups, rows)[0]
+
+
+def read_tables(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = None) -> list[Trace]:
+    """The same for the chosen table, or under `--table all` for each one that has lookups."""
     path = Path(source.trace).expanduser()
     pool = pa.default_memory_pool()
     pa.set_memory_pool(
@@ -100,7 +105,8 @@ def read(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = None) ->
     )  # Arrow's own keeps what it frees, which adds half to the peak
     try:
         raw = _reader(path, source)(path, source, min(lookups, MAX_LOOKUPS))
-        return _checked(raw, path.name, source.remap, rows)
+        used = [table for table in (raw, *raw.more) if len(table.ids)] or [raw]
+        return [_checked(table, path.name, source.remap, rows) for table in used]
     except TraceError as error:
         raise TraceError(f"{path}: {error}") from error
     except MemoryError as error:

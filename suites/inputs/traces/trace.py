@@ -41,6 +41,7 @@ class Raw:
     dim: int | None = None
     cut_short: bool = False
     notes: list[str] = field(default_factory=list)
+    more: list["Raw"] = field(default_factory=list)  # the file's other tables, under --table all
 
     def place(self, position: int | np.integer) -> str:
         if self.lines is None:

@@ -11,7 +11,7 @@
 #include <set>
 #include <sstream>
 
-#include "problems.h"
+#include "training.h"
 
 namespace driver {
 namespace {
@@ -51,7 +51,7 @@ void compare(const std::string& problem, const std::vector<Named>& methods) {
     std::istringstream names(launches());
     for (std::string kernel; names >> kernel;) {
       kernels.insert(kernel);
-      if (kernel == "synchronize" && !name.ends_with("coalesced"))
+      if (kernel == "synchronize" && !name.ends_with("coalesced") && name != "ascends")
         complain(label, "a dense path synchronised");
     }
   }
@@ -193,6 +193,17 @@ using Group = void (*)(Inputs&, const std::string&);
 const std::map<std::string, Group> groups{
     {"rows", [](Inputs& in, auto& label) { compare(label, row_calls(in, draw_rows(in), *cpu)); }},
     {"picks", [](Inputs& in, auto& label) { compare(label, pick_calls(in, draw_picks(in))); }},
+    {"training",
+     [](Inputs& in, auto& label) {
+       compare(label, update_calls(in));
+       compare(label, {interleave_call(in)});
+     }},
+    {"bad_training",
+     [](Inputs& in, auto& label) {
+       expect_assert(label, update_calls(in, true), "index out of range");
+       expect_assert(label, {interleave_call(in, Fault::index)}, "index out of range");
+       expect_assert(label, {interleave_call(in, Fault::offset)}, "offsets");
+     }},
     {"long_runs",
      [](Inputs& in, auto& label) {
        long_runs(in, label, {in.below(70), 4097, 64, 65, in.one_of({4095, 4096, 4160, 8193}), 129, 1},
@@ -256,6 +267,9 @@ void print_launches() {
   print("lines", pick_calls(in, {4, 1024, 1, 1024, 0, false, true}), {"gather", "scatter", "scatter_add"});
   print("column", pick_calls(in, {64, 1, 1, 30000, 0, false, true}), {"scatter", "scatter_add"});
   print("expanded", pick_calls(in, {1, 4096, 16, 4096, 0, true, true}), {"scatter", "scatter_add"});
+
+  print("one", {interleave_call(in, Fault::none, 1)}, {"interleave"});
+  print("many", {interleave_call(in, Fault::none, 26)}, {"interleave"});
 
   const auto print_tuned = [&](const char* knob, int64_t value, const char* problem, auto methods,
                                auto name) {

@@ -16,7 +16,7 @@ from tests.cuda.gpu_check.job import Job, Verdict
 
 # Half a minute under 8 and 9, for the last process to stop and for its results to be saved.
 DEFAULT_SECONDS, NAMED_SECONDS = 450, 510
-DEFAULT_STEPS = ("digests", "memcheck", "goals", "tests")
+DEFAULT_STEPS = ("digests", "memcheck", "goals", "training", "tests")
 
 
 def sweep(job: Job) -> Verdict:
@@ -39,6 +39,7 @@ STEPS: dict[str, tuple[Callable[[Job], Verdict], int]] = {
     "digests": (checks.digests, 1),
     "memcheck": (nvidia_tools.sanitize, 2),
     "goals": (timings.goals, 6),
+    "training": (timings.training, 3),
     "tests": (checks.tests, 2),
     "sweep": (sweep, 6),
     "ncu": (nvidia_tools.ncu, 4),

@@ -44,12 +44,31 @@ GOAL_CASES = (
         "embedding_bag/recsys-large/mode=sum/backward/bfloat16/int64",
     ),
 )
+STEP_CASES = tuple(
+    f"training_step/{load}-large-batch/op=embedding_bag,optimizer={optimizer}/step/float32/int64"
+    for load, optimizer in (
+        ("criteo-one-hot", "sgd"),
+        ("criteo-multi-hot", "adagrad"),
+        ("recsys", "adagrad"),
+        ("recsys", "sgd"),
+    )
+)
 _RUN = (PYTHON, "-m", "suites.run", "--device", "cuda")
 _REPORT_S = 10  # the table of targets is made even when the time is up
 
 
 def goals(job: Job) -> Verdict:
-    verdict = _time(job, GOAL_CASES, "--impl", GOAL_IMPLS, "--profile")
+    return _judged(job, _time(job, GOAL_CASES, "--impl", GOAL_IMPLS, "--profile"))
+
+
+def training(job: Job) -> Verdict:
+    """Without FBGEMM's GPU build its rows are skipped, and the goal's cell stays empty."""
+    return _judged(
+        job, _time(job, [STEP_CASES], "--impl", "torch-sparse,embedlab-sparse,fbgemm", "--profile")
+    )
+
+
+def _judged(job: Job, verdict: Verdict) -> Verdict:
     if not _stored(job):
         return verdict
     report = replace(job, deadline=max(job.deadline, time.monotonic() + _REPORT_S))

@@ -64,8 +64,15 @@ inline void check_offsets(Host& host, const Bags& bags, int64_t entries) {
   with_indices(bags.offsets, [&, count = bags.offset_count](const auto* offsets) {
     if (count == 0) return;
     if (offsets[0] != 0) host.bad_offset(0, offsets[0]);
-    EMBEDLAB_UNROLL_BY(4)
-    for (int64_t b = 1; b < count; ++b) {
+    // Blocks of a fixed length and without a branch are vectorised. With bags of one, this check shows.
+    constexpr int64_t kBlock = 32;
+    int64_t b = 1;
+    for (; b + kBlock <= count; b += kBlock) {
+      int drops = 0;
+      for (int k = 0; k < kBlock; ++k) drops |= -(offsets[b + k] < offsets[b + k - 1]);
+      if (drops || offsets[b + kBlock - 1] > entries) break;
+    }
+    for (; b < count; ++b) {
       if (offsets[b] < offsets[b - 1] || offsets[b] > entries) host.bad_offset(b, offsets[b]);
     }
   });

@@ -17,13 +17,18 @@ inline int64_t rows_ahead(int64_t row_bytes) {
   return std::clamp<int64_t>(4096 / std::max<int64_t>(row_bytes, 1), 2, 32);
 }
 
+// A longer row is enough of a stream for DRAM to serve it best from end to end.
+constexpr int64_t kStreamRowBytes = 1024;
+
 // Where narrow rows repeat, most are cached already, so it takes a longer look to keep as many misses in
 // flight.
 inline int64_t repeating_rows_ahead(int64_t row_bytes) {
-  return row_bytes >= 256 ? 16 : 8192 / std::max<int64_t>(row_bytes, kLine);
+  return row_bytes > kStreamRowBytes ? 16
+                                     : std::clamp<int64_t>(8192 / std::max<int64_t>(row_bytes, 1), 32, 64);
 }
 
-// What to prefetch while reading a tile: the tile at byte `offset` of the row that comes `rows` later.
+// What to prefetch while reading a tile: what lies `offset` bytes past it, in the row that comes `rows`
+// later.
 struct Lookahead {
   int64_t rows, offset;
 };
@@ -35,9 +40,10 @@ template <class T>
 EMBEDLAB_INLINE Lookahead look_ahead(int64_t cols, int64_t col, int64_t distance, int64_t group,
                                      int64_t left) {
   const int64_t row_bytes = cols * sizeof(T), offset = col * sizeof(T);
-  if (cols < 256 || group < 4 || group > 64) return {std::min(distance, left), offset};
-  const int64_t further = offset + std::min<int64_t>(512, row_bytes / 2);
-  return further < row_bytes ? Lookahead{0, further} : Lookahead{std::min(group, left), further - row_bytes};
+  if (row_bytes <= kStreamRowBytes || group < 4 || group > 64) return {std::min(distance, left), 0};
+  const int64_t further = std::min<int64_t>(512, row_bytes / 2);
+  return offset + further < row_bytes ? Lookahead{0, further}
+                                      : Lookahead{std::min(group, left), further - row_bytes};
 }
 
 // The loop's length does not depend on where the span starts, which no branch predictor could guess.

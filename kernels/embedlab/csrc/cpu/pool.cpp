@@ -8,18 +8,14 @@ namespace {
 
 // `Index` is a typed pointer in the common cases, where every instruction counts, and Indices otherwise.
 template <class T, class Index>
-struct TableTerms {
+struct TableTerms : Rows<T> {
   static constexpr bool kRepeats = true;
-  const T* table;
-  int64_t stride;
   Index index;
   int64_t count;
   IndexGuard::Check check;
 
-  EMBEDLAB_INLINE uintptr_t address(int64_t i) const {
-    return uintptr_t(table) + uint64_t(index[i]) * (stride * sizeof(T));
-  }
-  EMBEDLAB_INLINE PlainTerm<T> at(int64_t i) const { return {table + check(index[i]) * stride}; }
+  EMBEDLAB_INLINE uintptr_t address(int64_t i) const { return this->row_address(index[i]); }
+  EMBEDLAB_INLINE PlainTerm<T> at(int64_t i) const { return {this->row(check(index[i]))}; }
 };
 
 template <class T, class Index>
@@ -41,7 +37,7 @@ struct WeightedTableTerms : TableTerms<T, Indices> {
   EMBEDLAB_INLINE WeightedTerm<T> at(int64_t i) const {
     const int64_t row = this->check(this->index[i]);
     const bool padding = row == entries.padding;
-    const T* const rows[] = {this->table + row * this->stride, zeros};
+    const T* const rows[] = {this->row(row), zeros};
     const Acc<T> weights[] = {term_weight<T>(entries, i), Acc<T>(-0.0)};
     return {rows[padding], weights[padding]};
   }
@@ -50,6 +46,7 @@ struct WeightedTableTerms : TableTerms<T, Indices> {
 // For strided columns and clipped rows.
 template <class T>
 struct ViewTerms : TableTerms<T, Indices> {
+  static constexpr bool kContiguous = false;
   Entries entries;
   Matrix matrix;
 
@@ -58,13 +55,16 @@ struct ViewTerms : TableTerms<T, Indices> {
     Acc<T> weight;
     bool padding;
 
-    EMBEDLAB_INLINE Term from(int64_t col) const { return {row.from(col), weight, padding}; }
-
     template <class Lanes, class Value>
-    EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
+    EMBEDLAB_INLINE Value add_to(Value sum, Lanes, int64_t col) const {
       return padding ? sum : Lanes::fma(Lanes::splat(weight), row.template load<Lanes>(col), sum);
     }
   };
+
+  EMBEDLAB_INLINE void skip(int64_t cols) {
+    Rows<T>::skip(cols);
+    matrix.data = static_cast<T*>(matrix.data) + cols * matrix.col_stride;
+  }
 
   EMBEDLAB_INLINE Term at(int64_t i) const {
     const int64_t row = this->check(this->index[i]);
@@ -86,13 +86,25 @@ struct BagSegments {
 
   template <class Visit>
   EMBEDLAB_INLINE void walk(int64_t task, Visit visit) const {
-    int64_t b = first_bag(bags, entries.count, task, tasks), begin = bags.start(b, entries.count);
-    for (const int64_t stop = first_bag(bags, entries.count, task + 1, tasks); b < stop; ++b) {
-      const int64_t end = bags.start(b + 1, entries.count);
-      visit(begin, end,
-            Target<T>{out + b * cols,
-                      bags.mean ? std::max<int64_t>(count_unpadded(entries, begin, end), 1) : 1});
-      begin = end;
+    int64_t bounds[kBatchSegments + 1], divisors[kBatchSegments];
+    T* rows[kBatchSegments];
+    const int64_t stop = first_bag(bags, entries.count, task + 1, tasks);
+    for (int64_t b = first_bag(bags, entries.count, task, tasks); b < stop; b += kBatchSegments) {
+      const int64_t count = std::min(kBatchSegments, stop - b);
+      const auto list = [&, cols = cols](auto start) EMBEDLAB_LAMBDA {
+        T* row = out + b * cols;
+        EMBEDLAB_UNROLL_BY(4)
+        for (int64_t k = 0; k < count; ++k, row += cols) bounds[k] = start(b + k), rows[k] = row;
+      };
+      if (!bags.offsets.data) list([size = bags.size](int64_t bag) { return bag * size; });
+      else with_indices(bags.offsets, [&](const auto* at) { list([at](int64_t bag) { return at[bag]; }); });
+      bounds[count] = bags.start(b + count, entries.count);
+      bool divides = false;
+      for (int64_t k = 0; bags.mean && k < count; ++k) {
+        divisors[k] = std::max<int64_t>(count_unpadded(entries, bounds[k], bounds[k + 1]), 1);
+        divides |= divisors[k] > 1;
+      }
+      visit(Batch<T>{count, bounds, rows, divides ? divisors : nullptr});
     }
   }
 };
@@ -113,8 +125,7 @@ void Kernels::pool(Host& host, const Matrix& table, const Entries& entries, cons
                       BagSegments<T>{entries, bags, plan.tasks, table.cols, static_cast<T*>(out)});
     };
     const auto terms_by = [&]<class Index>(Index index) {
-      return TableTerms<T, Index>{static_cast<const T*>(table.data), table.row_stride, index, entries.count,
-                                  guard.check()};
+      return TableTerms<T, Index>{Rows<T>(table), index, entries.count, guard.check()};
     };
     if (table.col_stride != 1 || entries.clip) {
       sum(ViewTerms<T>{terms_by(entries.indices), entries, table});

@@ -1,7 +1,7 @@
 // A bag's maximum, with a tile of the best values and their rows in registers.
 #include "cpu/indices.h"
 #include "cpu/kernels.h"
-#include "cpu/memory.h"
+#include "cpu/tiles.h"
 
 namespace embedlab::cpu {
 namespace {
@@ -45,8 +45,8 @@ struct BagMax {
         if constexpr (kTracks) std::fill_n(argmax + b * cols, cols, -1);
         continue;
       }
-      for_tiles<kTracks ? 4 : 8>(ceil_div(cols, kWidth), [&](auto size, int64_t tile) EMBEDLAB_LAMBDA {
-        of_tile<size>(b, begin, end, tile, distance);
+      for_tiles<kTracks ? 4 : 8>(ceil_div(cols, kWidth), [&](auto size, int64_t vector) EMBEDLAB_LAMBDA {
+        of_tile<size>(b, begin, end, vector, distance);
       });
     }
   }
@@ -58,34 +58,32 @@ struct BagMax {
 
   // Entry `begin` is not padding.
   template <int Size>
-  __attribute__((noinline)) void of_tile(int64_t b, int64_t begin, int64_t end, int64_t tile,
+  __attribute__((noinline)) void of_tile(int64_t b, int64_t begin, int64_t end, int64_t first,
                                          int64_t distance) const {
-    const int64_t cols = table.cols, start = std::min(tile * kWidth, cols - kWidth),
-                  last = std::min((tile + Size - 1) * kWidth, cols - kWidth) - start;
-    const auto col = [&](int k) EMBEDLAB_LAMBDA { return Size == 1 || k + 1 < Size ? k * kWidth : last; };
+    const Tile<Lanes, Size> tile(table.cols, first);
+    const int64_t cols = table.cols, start = tile.start;
     const Lookahead ahead = look_ahead<T>(cols, start, distance, end - begin, entries.count - end);
-    const uintptr_t base = uintptr_t(table.data) + ahead.offset, stride = table.row_stride * sizeof(T);
+    const uintptr_t base = uintptr_t(table.data) + start * sizeof(T) + ahead.offset,
+                    stride = table.row_stride * sizeof(T);
     const int64_t leader = check(entries.indices[begin]);
     typename Lanes::Value best[Size];
     Rows winners[Size];
     EMBEDLAB_UNROLL
     for (int k = 0; k < Size; ++k) {
-      best[k] = row_at(leader, begin).from(start).template load<Lanes>(col(k));
+      best[k] = row_at(leader, begin).from(start).template load<Lanes>(tile.col(k));
       winners[k] = splat_row(leader);
     }
     const auto scan = [&, check = check, row_at = row_at, padding = entries.padding](
                           auto index, auto padded) EMBEDLAB_LAMBDA {
       for (int64_t i = begin; i < end; ++i) {
-        const uintptr_t coming = base + uint64_t(index[i + ahead.rows]) * stride;
-        EMBEDLAB_UNROLL
-        for (size_t byte = 0; byte < Size * kWidth * sizeof(T); byte += kLine) prefetch(coming + byte);
+        tile.template prefetch_at<T>(base + uint64_t(index[i + ahead.rows]) * stride);
         // Padding repeats the bag's first row, which cannot win again. That spares an unpredictable branch.
         const int64_t named = check(index[i]), skip = padded ? -int64_t(named == padding) : 0;
         const int64_t row = named + ((leader - named) & skip);
         const auto from = row_at(row, i + ((begin - i) & skip)).from(start);
         EMBEDLAB_UNROLL
         for (int k = 0; k < Size; ++k) {
-          const auto value = from.template load<Lanes>(col(k));
+          const auto value = from.template load<Lanes>(tile.col(k));
           if constexpr (kTracks) winners[k] = value > best[k] ? splat_row(row) : winners[k];
           best[k] = value > best[k] ? value : best[k];
         }
@@ -97,10 +95,10 @@ struct BagMax {
     const int64_t at = b * cols + start;
     EMBEDLAB_UNROLL
     for (int k = 0; k < Size; ++k) {
-      Lanes::store(out + at + col(k), best[k]);
-      if constexpr (kTracks && kWidth == 1) argmax[at + col(k)] = Arg(winners[k]);
+      Lanes::store(out + at + tile.col(k), best[k]);
+      if constexpr (kTracks && kWidth == 1) argmax[at + tile.col(k)] = Arg(winners[k]);
       else if constexpr (kTracks)
-        write(argmax + at + col(k), __builtin_convertvector(winners[k], Vector<Arg, kWidth>));
+        write(argmax + at + tile.col(k), __builtin_convertvector(winners[k], Vector<Arg, kWidth>));
     }
   }
 };

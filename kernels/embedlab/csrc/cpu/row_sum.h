@@ -1,29 +1,50 @@
-// Sums one segment of rows in the shared order, a register tile of columns at a time.
+// Sums segments of rows in the shared order, with a tile of columns in registers.
 //
-// `Terms` says what the rows are. terms.at(i).from(start).add_to<Lanes>(sum, col) adds a vector of term i to
-// `sum`, and terms.address(i) is where its row starts, for prefetching. terms.count bounds i, and
-// Terms::kRepeats says whether the same rows tend to come again.
+// Most segments are a few terms long, so what a segment costs beyond its terms decides the speed. They are
+// therefore listed in batches, and one call sums one tile of a whole batch. A row of one tile is read once. A
+// wider one takes a pass for each tile, over a batch that is small enough to read as a few streams.
 //
-// A width that is no multiple of the vector ends in a vector that overlaps the one before. Both compute the
-// same bits. Partial sums keep that last vector in a slot of its own, so they are `padded_cols` long.
+// `Terms` says what the rows are. After terms.skip(start), they begin at that column.
+// terms.at(i).add_to(sum, lanes, col) adds a vector of term i to `sum`, and terms.address(i) is where it
+// lies, for prefetching. terms.count bounds i. Terms::kRepeats says whether the same rows tend to come again,
+// and kContiguous whether they can be read as they lie.
+//
+// Partial sums give a row's last vector a whole slot, so they are `padded_cols` long.
 #pragma once
 
 #include <numeric>
 #include <optional>
 
-#include "cpu/memory.h"
+#include "cpu/tiles.h"
 
 namespace embedlab::cpu {
+
+// Rows of contiguous columns. The stride is in bytes, which spares the loops a shift.
+template <class T>
+struct Rows {
+  static constexpr bool kContiguous = true;
+  const char* data;
+  int64_t stride;
+
+  explicit Rows(const Matrix& matrix)
+      : data(static_cast<const char*>(matrix.data)), stride(matrix.row_stride * sizeof(T)) {}
+
+  EMBEDLAB_INLINE void skip(int64_t cols) { data += cols * sizeof(T); }
+  EMBEDLAB_INLINE uintptr_t row_address(uint64_t unchecked) const {
+    return uintptr_t(data) + unchecked * stride;
+  }
+  EMBEDLAB_INLINE const T* row(int64_t r) const {
+    return reinterpret_cast<const T*>(opaque(data + r * stride));
+  }
+};
 
 template <class T>
 struct PlainTerm {
   const T* row;
 
-  EMBEDLAB_INLINE PlainTerm from(int64_t col) const { return {opaque(row + col)}; }
-
   template <class Lanes, class Value>
-  EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
-    return sum + Lanes::load(row + col);
+  EMBEDLAB_INLINE Value add_to(Value sum, Lanes lanes, int64_t col) const {
+    return sum + lanes.load(row + col);
   }
 };
 
@@ -32,11 +53,9 @@ struct WeightedTerm {
   const T* row;
   Acc<T> weight;
 
-  EMBEDLAB_INLINE WeightedTerm from(int64_t col) const { return {opaque(row + col), weight}; }
-
   template <class Lanes, class Value>
-  EMBEDLAB_INLINE Value add_to(Value sum, int64_t col) const {
-    return Lanes::fma(Lanes::splat(weight), Lanes::load(row + col), sum);
+  EMBEDLAB_INLINE Value add_to(Value sum, Lanes lanes, int64_t col) const {
+    return Lanes::fma(Lanes::splat(weight), lanes.load(row + col), sum);
   }
 };
 
@@ -45,6 +64,20 @@ template <class T>
 struct Target {
   T* row;
   int64_t divisor;
+};
+
+// Successive segments: segment k has the terms from bounds[k] to bounds[k + 1].
+template <class T>
+struct Batch {
+  int64_t count;
+  const int64_t* bounds;
+  T* const* rows;
+  const int64_t* divisors;  // may be null
+
+  Target<T> target(int64_t k) const { return {rows[k], divisors ? divisors[k] : 1}; }
+  Batch part(int64_t first, int64_t stop) const {
+    return {stop - first, bounds + first, rows + first, divisors ? divisors + first : nullptr};
+  }
 };
 
 template <class T, class Lanes>
@@ -67,6 +100,9 @@ class RowSum {
 
   int64_t padded_cols() const { return vectors_ * kWidth; }
 
+  // The longest segment that a batch may hold.
+  int64_t longest_batched() const { return is_wide() ? group_ : kChunk * kChunk; }
+
   // The workspace that segments of up to `terms` terms need: the open chunk's sum, then one sum for each
   // level.
   int64_t workspace_size(int64_t terms) const {
@@ -74,19 +110,35 @@ class RowSum {
   }
 
   template <class Terms>
-  EMBEDLAB_INLINE void segment(const Terms& terms, int64_t begin, int64_t end, A* workspace,
-                               Target<T> target) const {
-    if (end - begin <= group_) add_group(terms, begin, end, {nullptr, nullptr, target});
-    else long_segment(terms, begin, end, workspace, target);
+  void batch(const Terms& terms, const Batch<T>& whole) const {
+    // The last few terms have none to prefetch, which must not stop it for those before.
+    const int64_t prefetching = terms.count - std::max(ahead_, group_);
+    for (int64_t first = 0, stop; first < whole.count; first = stop) {
+      int64_t limit = vectors_ > kTile ? whole.bounds[first] + group_ : terms.count;
+      if (whole.bounds[first] < prefetching) limit = std::min(limit, prefetching);
+      stop = whole.bounds[whole.count] <= limit ? whole.count : first + 1;
+      while (stop < whole.count && whole.bounds[stop + 1] <= limit) ++stop;
+      add_tiles(terms, whole.part(first, stop), {});
+    }
+  }
+
+  template <class Terms>
+  __attribute__((noinline)) void long_segment(const Terms& terms, int64_t begin, int64_t end, A* workspace,
+                                              Target<T> target) const {
+    if (end - begin <= kChunk) return chunk(terms, begin, end, workspace, target);
+    combine(ceil_div(end - begin, kChunk), workspace, target, [&](int64_t k) {
+      chunk(terms, begin + k * kChunk, std::min(end, begin + (k + 1) * kChunk), workspace);
+      return workspace;
+    });
   }
 
   // Leaves one chunk's sum in `partial`, or with a target, finishes it there.
   template <class Terms>
   void chunk(const Terms& terms, int64_t begin, int64_t end, A* partial, Target<T> target = {}) const {
     for (int64_t at = begin; at < end; at += group_) {
-      const int64_t stop = std::min(end, at + group_);
-      add_group(terms, at, stop,
-                {at == begin ? nullptr : partial, stop == end && target.row ? nullptr : partial, target});
+      const int64_t bounds[] = {at, std::min(end, at + group_)};
+      add_tiles(terms, {1, bounds, &target.row, &target.divisor},
+                {at == begin ? nullptr : partial, bounds[1] == end && target.row ? nullptr : partial});
     }
   }
 
@@ -105,38 +157,77 @@ class RowSum {
         std::fill(level(l), level(l + 1), A(0));
       }
     }
-    for (int64_t v = 0; v < vectors_; ++v) finish(read<Value>(level(depth - 1) + v * kWidth), v, target);
+    for (int64_t v = 0; v < vectors_; ++v) {
+      Value sum[] = {read<Value>(level(depth - 1) + v * kWidth)};
+      finish(sum, Tile<Lanes, 1>(cols_, v), v, target);
+    }
   }
 
  private:
+  // Terms are added to the partial sum `from`, or to +0. The result is left in `to`, or finished.
+  struct Partials {
+    const A* from;
+    A* to;
+  };
+
   EMBEDLAB_INLINE int64_t row_bytes() const { return cols_ * sizeof(T); }
+  bool is_wide() const { return vectors_ > 2 * kTile; }
 
   // Wide rows are read a group at a time from end to end, which DRAM serves better than slices of many. Rows
   // a multiple of a page long all fall in the same L1 sets, which hold 8 lines.
   int64_t group_for(bool rows_repeat) const {
-    if (vectors_ <= 2 * kTile) return kChunk;
+    if (!is_wide()) return kChunk;
     return rows_repeat ? std::min<int64_t>(8 * kPage / std::gcd<int64_t>(row_bytes(), kPage), 32) : 8;
   }
 
   static int levels(int64_t chunks) { return int(ceil_div(bits_for(chunks), bits_for(kChunk))); }
-  EMBEDLAB_INLINE int64_t column(int64_t vector) const { return std::min(vector * kWidth, cols_ - kWidth); }
 
   void add_into(A* sum, const A* term) const {
     for (int64_t c = 0, stop = padded_cols(); c < stop; c += kWidth)
       write(sum + c, read<Value>(sum + c) + read<Value>(term + c));
   }
 
-  EMBEDLAB_INLINE void finish(Value sum, int64_t vector, Target<T> target) const {
-    if (target.divisor != 1) sum /= A(target.divisor);
-    if (adds_) add_to_row(sum, vector, target.row);
-    else Lanes::store(target.row + column(vector), sum, streaming_);
+  // These loops are spelled out: behind a lambda's reference, the compiler leaves the sums in memory.
+  template <int Size, class Terms>
+  static EMBEDLAB_INLINE void add_terms(Value (&sums)[Size], const Tile<Lanes, Size>& tile,
+                                        const Terms& terms, int64_t begin, int64_t end, Lookahead ahead) {
+    for (int64_t i = begin; i < end; ++i) {
+      tile.template prefetch_at<T>(terms.address(i + ahead.rows) + ahead.offset);
+      const auto term = terms.at(i);
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) sums[k] = term.add_to(sums[k], tile.lanes(k), tile.col(k));
+    }
   }
 
-  EMBEDLAB_INLINE void add_to_row(Value sum, int64_t vector, T* row) const {
-    const int64_t col = vector * kWidth;
-    if (col + kWidth <= cols_)
-      return Lanes::store(row + col, Lanes::fma(Lanes::splat(alpha_), sum, Lanes::load(row + col)));
-    add_last_columns(sum, col, row);
+  template <int Size>
+  static EMBEDLAB_INLINE void store(const Value (&sums)[Size], const Tile<Lanes, Size>& tile, T* row,
+                                    bool streaming) {
+    T* const to = opaque(row + tile.start);
+    if (streaming) {
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) tile.lanes(k).store(to + tile.col(k), sums[k], true);
+    } else {
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) tile.lanes(k).store(to + tile.col(k), sums[k]);
+    }
+  }
+
+  template <int Size>
+  EMBEDLAB_INLINE void finish(Value (&sums)[Size], const Tile<Lanes, Size>& tile, int64_t first,
+                              Target<T> target) const {
+    if (target.divisor != 1) {
+      EMBEDLAB_UNROLL
+      for (int k = 0; k < Size; ++k) sums[k] /= A(target.divisor);
+    }
+    if (!adds_) return store(sums, tile, target.row, streaming_);
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < Size; ++k) {
+      const Lanes lanes = tile.lanes(k);
+      T* const to = target.row + tile.start + tile.col(k);
+      const int64_t col = (first + k) * kWidth;
+      if (!kMasks<Lanes> && k + 1 == Size && col + kWidth > cols_) add_last_columns(sums[k], col, target.row);
+      else lanes.store(to, Lanes::fma(Lanes::splat(alpha_), sums[k], lanes.load(to)));
+    }
   }
 
   // The columns that the last vector shares with the one before must not be added twice.
@@ -147,70 +238,57 @@ class RowSum {
   }
 
   template <class Terms>
-  __attribute__((noinline)) void long_segment(const Terms& terms, int64_t begin, int64_t end, A* workspace,
-                                              Target<T> target) const {
-    if (end - begin <= kChunk) return chunk(terms, begin, end, workspace, target);
-    combine(ceil_div(end - begin, kChunk), workspace, target, [&](int64_t k) {
-      chunk(terms, begin + k * kChunk, std::min(end, begin + (k + 1) * kChunk), workspace);
-      return workspace;
+  __attribute__((noinline)) void add_tiles(const Terms& terms, const Batch<T>& batch,
+                                           const Partials& partials) const {
+    for_tiles<kTile, Terms::kContiguous>(vectors_, [&](auto size, int64_t first) EMBEDLAB_LAMBDA {
+      add_tile<size>(terms, batch, first, partials);
     });
   }
 
-  // Terms are added to the partial sum `from`, or to +0. The result is left in `to`, or finished.
-  struct Ends {
-    const A* from;
-    A* to;
-    Target<T> target;
-  };
-
-  template <class Terms>
-  EMBEDLAB_INLINE void add_group(const Terms& terms, int64_t begin, int64_t end, const Ends& ends) const {
-    for_tiles<kTile>(vectors_, [&](auto size, int64_t first)
-                                   EMBEDLAB_LAMBDA { add_tile<size>(terms, begin, end, first, ends); });
-  }
-
-  // A function of its own, so that its loop has all the registers.
+  // A function of its own, so that its loops have all the registers.
   template <int Size, class Terms>
-  __attribute__((noinline)) void add_tile(const Terms& given, int64_t begin, int64_t end, int64_t first,
-                                          const Ends& ends) const {
-    const Terms terms = given;  // a copy that the stores below cannot alias
-    const int64_t start = column(first), last = column(first + Size - 1) - start;
-    const Lookahead ahead = Terms::kRepeats
-                                ? look_ahead<T>(cols_, start, ahead_, end - begin, terms.count - end)
-                                : Lookahead{std::min(ahead_, terms.count - end), start * int64_t(sizeof(T))};
-    const auto col = [&](int k) EMBEDLAB_LAMBDA { return Size == 1 || k + 1 < Size ? k * kWidth : last; };
-    Value sums[Size] = {};
-    if (ends.from) {
-      EMBEDLAB_UNROLL
-      for (int k = 0; k < Size; ++k) sums[k] = read<Value>(ends.from + (first + k) * kWidth);
+  __attribute__((noinline)) void add_tile(const Terms& given, const Batch<T>& batch, int64_t first,
+                                          const Partials& partials) const {
+    const Tile<Lanes, Size> tile(cols_, first);
+    Terms terms = given;  // a copy that the stores below cannot alias
+    terms.skip(tile.start);
+    const int64_t *bound = batch.bounds, *const last_bound = bound + batch.count,
+                  left = terms.count - *last_bound;
+    const Lookahead ahead = Terms::kRepeats && is_wide()
+                                ? look_ahead<T>(cols_, tile.start, ahead_, *last_bound - *bound, left)
+                                : Lookahead{std::min(ahead_, left), 0};
+    const bool plain = Terms::kContiguous && !partials.from && !partials.to && !batch.divisors && !adds_;
+    const bool streaming = streaming_;
+    for (T* const* row = batch.rows; bound < last_bound; ++bound, ++row) {
+      // The commonest segments have a loop to themselves, with nothing else in its registers.
+      for (; plain && bound < last_bound && bound[1] - bound[0] <= kChunk; ++bound, ++row) {
+        Value sums[Size] = {};
+        add_terms(sums, tile, terms, bound[0], bound[1], ahead);
+        store(sums, tile, *row, streaming);
+      }
+      if (bound == last_bound) return;
+
+      Value sums[Size] = {}, chunks[Size] = {};
+      if (const A* from = partials.from) {
+        EMBEDLAB_UNROLL
+        for (int k = 0; k < Size; ++k) sums[k] = read<Value>(from + (first + k) * kWidth);
+      }
+      for (int64_t begin = bound[0], end = bound[1], at = begin; at < end; at += kChunk) {
+        add_terms(sums, tile, terms, at, std::min(end, at + kChunk), ahead);
+        if (end - begin <= kChunk) break;
+        EMBEDLAB_UNROLL
+        for (int k = 0; k < Size; ++k) {
+          chunks[k] += sums[k];
+          sums[k] = at + kChunk < end ? Value{} : chunks[k];
+        }
+      }
+      if (A* const to = partials.to) {
+        EMBEDLAB_UNROLL
+        for (int k = 0; k < Size; ++k) write(to + (first + k) * kWidth, sums[k]);
+      } else {
+        finish(sums, tile, first, batch.target(bound - batch.bounds));
+      }
     }
-    for (int64_t i = begin; i < end; ++i) {
-      const uintptr_t coming = terms.address(i + ahead.rows) + ahead.offset;
-      EMBEDLAB_UNROLL
-      for (size_t byte = 0; byte < Size * kWidth * sizeof(T); byte += kLine) prefetch(coming + byte);
-      const auto term = terms.at(i).from(start);
-      EMBEDLAB_UNROLL
-      for (int k = 0; k < Size; ++k) sums[k] = term.template add_to<Lanes>(sums[k], col(k));
-    }
-    if (A* const to = ends.to) {
-      EMBEDLAB_UNROLL
-      for (int k = 0; k < Size; ++k) write(to + (first + k) * kWidth, sums[k]);
-      return;
-    }
-    if (ends.target.divisor != 1) {
-      EMBEDLAB_UNROLL
-      for (int k = 0; k < Size; ++k) sums[k] /= A(ends.target.divisor);
-    }
-    if (adds_) {
-      EMBEDLAB_UNROLL
-      for (int k = 0; k < Size; ++k) add_to_row(sums[k], first + k, ends.target.row);
-      return;
-    }
-    const auto store = [&, to = ends.target.row + start](bool streaming) EMBEDLAB_LAMBDA {
-      EMBEDLAB_UNROLL
-      for (int k = 0; k < Size; ++k) Lanes::store(to + col(k), sums[k], streaming);
-    };
-    streaming_ ? store(true) : store(false);
   }
 
   int64_t cols_, vectors_, group_, ahead_;

@@ -1,6 +1,6 @@
 // Sums many segments of rows in parallel. The few that would hold a worker up are shared out chunk by chunk.
 //
-// `Segments` says how terms group: walk(task, visit) calls visit(begin, end, target) for one task's segments,
+// `Segments` says how terms group: walk(task, visit) calls visit(batch) on all of one task's segments,
 // and around(p) gives the bounds of the segment that holds term p.
 #pragma once
 
@@ -10,9 +10,18 @@
 
 namespace embedlab::cpu {
 
+// Enough to make a call's cost small, and few enough to stay in the L1 cache.
+constexpr int64_t kBatchSegments = 128;
+
 struct Span {
   int64_t begin, end;
 };
+
+// Sums are written a batch later than the zeros between them, and a line that is streamed in parts goes out
+// slowly. So rows must be whole lines.
+inline bool worth_streaming_rows(int64_t rows, int64_t row_bytes) {
+  return worth_streaming(rows * row_bytes) && row_bytes % kLine == 0;
+}
 
 struct Plan {
   int workers;
@@ -21,7 +30,7 @@ struct Plan {
   std::optional<double> alpha;  // set where sums are added into their targets
 
   Plan(Host& host, int64_t terms, int64_t output_rows, int64_t row_bytes)
-      : streaming(worth_streaming(output_rows * row_bytes)) {
+      : streaming(worth_streaming_rows(output_rows, row_bytes)) {
     const int64_t bytes = terms * std::max<int64_t>(row_bytes, kLine) + output_rows * row_bytes;
     workers = workers_for(host, bytes);
     tasks = tasks_for(workers, bytes);
@@ -53,17 +62,24 @@ void sum_segments_in(Host& host, const Plan& plan, int64_t cols, const Terms& te
   const PerWorker<Acc<T>> workspaces(host, plan.workers, rows.workspace_size(terms.count));
   const int64_t chunk_tasks = std::min(chunks, plan.tasks);
 
+  const auto take_long = [&](int64_t begin, int64_t end, Target<T> target, int worker) {
+    if (end - begin < shared_length) return rows.long_segment(terms, begin, end, workspaces[worker], target);
+    for (Shared& segment : shared) {
+      if (segment.begin == begin) segment.target = target;
+    }
+  };
   for_tasks(host, plan.workers, plan.tasks + chunk_tasks, [&](int64_t task, int worker) {
     if (task < plan.tasks) {
-      segments.walk(task, [&, workspace = workspaces[worker]](int64_t begin, int64_t end, Target<T> target)
-                              EMBEDLAB_LAMBDA {
-                                if (end - begin < shared_length)
-                                  return rows.segment(terms, begin, end, workspace, target);
-                                for (Shared& segment : shared) {
-                                  if (segment.begin == begin) segment.target = target;
-                                }
-                              });
-      return;
+      const int64_t longest = std::min(rows.longest_batched(), shared_length - 1);
+      return segments.walk(task, [&](const Batch<T>& batch) {
+        const int64_t* const bounds = batch.bounds;
+        for (int64_t first = 0, k; first < batch.count; first = k + 1) {
+          k = bounds[batch.count] - bounds[first] <= longest ? batch.count : first;
+          while (k < batch.count && bounds[k + 1] - bounds[k] <= longest) ++k;
+          rows.batch(terms, batch.part(first, k));
+          if (k < batch.count) take_long(bounds[k], bounds[k + 1], batch.target(k), worker);
+        }
+      });
     }
     const int64_t part = task - plan.tasks;
     size_t s = 0;
@@ -85,8 +101,9 @@ void sum_segments_in(Host& host, const Plan& plan, int64_t cols, const Terms& te
 template <class T, class Terms, class Segments>
 void sum_segments(Host& host, const Plan& plan, int64_t cols, const Terms& terms, const Segments& segments) {
   host.stage("embedlab::reduce");
-  with_lanes<T>(cols,
-                [&]<class Lanes>(Lanes) { sum_segments_in<T, Lanes>(host, plan, cols, terms, segments); });
+  const auto sum = [&]<class Lanes>(Lanes) { sum_segments_in<T, Lanes>(host, plan, cols, terms, segments); };
+  if constexpr (Terms::kContiguous) with_widest_lanes<T>(cols, sum);
+  else with_lanes<T>(cols, sum);
 }
 
 }  // namespace embedlab::cpu

@@ -1,7 +1,7 @@
 // Vectors of accumulators, with loads and stores in any storage dtype.
 //
 // Every x86 intrinsic here has a portable twin with the same bits; -DEMBEDLAB_PORTABLE selects the twins.
-// Vectors are 32 bytes everywhere: the kernels wait on memory, so wider ones would only cost narrow rows.
+// Vectors are 32 bytes. Only the row sums gain from wider ones, which masked.h has.
 #pragma once
 
 #include "common/order.h"
@@ -186,15 +186,6 @@ EMBEDLAB_INLINE RowView<T> view_row(const Matrix& table, int64_t row, const void
                                     int64_t entry = 0) {
   return {static_cast<const T*>(table.data) + row * table.row_stride, table.col_stride,
           clip ? static_cast<const Acc<T>*>(clip)[entry] : Acc<T>(1)};
-}
-
-// Covers `vectors` vectors with register tiles: calls body(size, first vector), `size` being a constant.
-template <int Largest, class Body>
-EMBEDLAB_INLINE void for_tiles(int64_t vectors, Body&& body, int64_t first = 0) {
-  for (; first + Largest <= vectors; first += Largest) body(std::integral_constant<int, Largest>{}, first);
-  if constexpr (Largest > 1) {
-    if (first < vectors) for_tiles<Largest / 2>(vectors, body, first);
-  }
 }
 
 }  // namespace embedlab::cpu

@@ -1,6 +1,8 @@
 // The deterministic backward: sort the lookups by row, then write each output row once, zeros included.
 #include "cpu/spread.h"
 
+#include <utility>
+
 #include "cpu/kernels.h"
 #include "cpu/segments.h"
 
@@ -9,14 +11,11 @@ namespace {
 
 // The payload is the gradient's row.
 template <class T>
-struct GradTerms : Sorted {
+struct GradTerms : Sorted, Rows<T> {
   static constexpr bool kRepeats = false;
-  const T* grad;
-  int64_t stride;
 
-  EMBEDLAB_INLINE const T* row(int64_t p) const { return grad + payload(p) * stride; }
-  EMBEDLAB_INLINE uintptr_t address(int64_t p) const { return uintptr_t(row(p)); }
-  EMBEDLAB_INLINE PlainTerm<T> at(int64_t p) const { return {row(p)}; }
+  EMBEDLAB_INLINE uintptr_t address(int64_t p) const { return this->row_address(payload(p)); }
+  EMBEDLAB_INLINE PlainTerm<T> at(int64_t p) const { return {this->row(payload(p))}; }
 };
 
 // `weights` has one value for each bag, or with `by_position` one for each sorted word.
@@ -26,12 +25,35 @@ struct WeightedGradTerms : GradTerms<T> {
   bool by_position;
 
   EMBEDLAB_INLINE WeightedTerm<T> at(int64_t p) const {
-    return {this->row(p), weights[by_position ? p : this->payload(p)]};
+    return {GradTerms<T>::at(p).row, weights[by_position ? p : this->payload(p)]};
   }
 };
 
 Span run_around(const Sorted& sorted, int64_t p) {
   return {sorted.lower_bound(sorted.key(p)), sorted.lower_bound(sorted.key(p) + 1)};
+}
+
+// Calls visit(bounds, count) on the runs between two positions, a batch of them at a time. Where a run ends
+// is unpredictable, so every position is written and only those that start one are kept.
+template <class Visit>
+EMBEDLAB_INLINE void for_run_batches(const Sorted sorted, int64_t p, int64_t stop, Visit visit) {
+  constexpr int64_t kStep = 16;
+  int64_t bounds[kBatchSegments + 1];
+  while (p < stop) {
+    int64_t count = 0;
+    bounds[count++] = p++;
+    for (; p < stop && count + kStep <= kBatchSegments; p += kStep) {
+      const int64_t end = std::min(p + kStep, stop);
+      int64_t key = sorted.key(p - 1);
+      if (sorted.key(end - 1) == key) continue;
+      for (int64_t at = p; at < end; ++at) {
+        bounds[count] = at;
+        count += std::exchange(key, sorted.key(at)) != sorted.key(at);
+      }
+    }
+    bounds[count] = p = sorted.run_end(bounds[count - 1]);
+    visit(bounds, count);
+  }
 }
 
 template <class T>
@@ -65,12 +87,17 @@ struct RunSegments {
         zero(self.out + next * self.cols, (row - next) * self.cols * sizeof(T), self.plan.streaming);
       next = row;
     };
-    for (int64_t p = first, end; p < stop; p = end, ++next) {
-      end = self.sorted.run_end(p);
-      if (self.ranks) self.keys[next] = self.sorted.key(p);
-      else zero_up_to(self.sorted.key(p));
-      visit(p, end, Target<T>{self.out + next * self.cols, self.by_frequency ? end - p : 1});
-    }
+    for_run_batches(sorted, first, stop, [&](const int64_t* bounds, int64_t count) EMBEDLAB_LAMBDA {
+      T* rows[kBatchSegments];
+      int64_t divisors[kBatchSegments];
+      for (int64_t k = 0; k < count; ++k, ++next) {
+        if (self.ranks) self.keys[next] = self.sorted.key(bounds[k]);
+        else zero_up_to(self.sorted.key(bounds[k]));
+        rows[k] = self.out + next * self.cols;
+      }
+      for (int64_t k = 0; self.by_frequency && k < count; ++k) divisors[k] = bounds[k + 1] - bounds[k];
+      visit(Batch<T>{count, bounds, rows, self.by_frequency ? divisors : nullptr});
+    });
     if (!ranks) zero_up_to(end_row);
   }
 };
@@ -87,17 +114,18 @@ struct AddedRuns {
   template <class Visit>
   EMBEDLAB_INLINE void walk(int64_t task, Visit visit) const {
     // Only the start of a long row is prefetched: the hardware follows the rest.
-    constexpr int64_t kWordsAhead = 8, kPrefetchedBytes = 512;
-    const AddedRuns self = *this;
-    const auto row = [&](int64_t p) EMBEDLAB_LAMBDA {
-      return static_cast<T*>(self.into.data) + self.sorted.key(p) * self.into.row_stride;
-    };
-    for (int64_t p = sorted.run_near(task, tasks), stop = sorted.run_near(task + 1, tasks), end; p < stop;
-         p = end) {
-      end = self.sorted.run_end(p);
-      prefetch_span(row(std::min(end + kWordsAhead, stop) - 1), std::min(self.row_bytes, kPrefetchedBytes));
-      visit(p, end, Target<T>{row(p), 1});
-    }
+    constexpr int64_t kRunsAhead = 8, kPrefetchedBytes = 512;
+    const int64_t first = sorted.run_near(task, tasks), stop = sorted.run_near(task + 1, tasks);
+    for_run_batches(sorted, first, stop, [&](const int64_t* bounds, int64_t count) EMBEDLAB_LAMBDA {
+      T* rows[kBatchSegments];
+      for (int64_t k = 0; k < count + kRunsAhead; k += kRunsAhead) {
+        for (int64_t run = k; run < std::min(k + kRunsAhead, count); ++run) {
+          rows[run] = static_cast<T*>(into.data) + sorted.key(bounds[run]) * into.row_stride;
+          prefetch_span(rows[run], std::min(row_bytes, kPrefetchedBytes));
+        }
+        if (k > 0) visit(Batch<T>{count, bounds, rows, nullptr}.part(k - kRunsAhead, std::min(k, count)));
+      }
+    });
   }
 };
 
@@ -117,12 +145,12 @@ void sum_runs(Host& host, const Matrix& grad, const Sorted& sorted, Weights weig
     const Coalesced result = host.coalesced_output(ranks[plan.tasks]);
     keys = result.keys;
     out = result.values;
-    plan.streaming = worth_streaming(ranks[plan.tasks] * row_bytes);
+    plan.streaming = worth_streaming_rows(ranks[plan.tasks], row_bytes);
   }
   with_dtype(grad.dtype, [&]<class T>(T) {
     const RunSegments<T> segments{sorted, plan, rows, grad.cols, by_frequency, static_cast<T*>(out),
                                   ranks,  keys};
-    const GradTerms<T> terms{sorted, static_cast<const T*>(grad.data), grad.row_stride};
+    const GradTerms<T> terms{sorted, Rows<T>(grad)};
     if (!weights.values) return sum_segments<T>(host, plan, grad.cols, terms, segments);
     const WeightedGradTerms<T> weighted{terms, static_cast<const Acc<T>*>(weights.values),
                                         weights.by_position};
@@ -181,7 +209,7 @@ void add_sorted(Host& host, const Matrix& grad, const Sorted& sorted, const Adde
   Plan plan(host, sorted.count, 0, row_bytes);
   plan.alpha = into.alpha;
   with_dtype(grad.dtype, [&]<class T>(T) {
-    const GradTerms<T> terms{sorted, static_cast<const T*>(grad.data), grad.row_stride};
+    const GradTerms<T> terms{sorted, Rows<T>(grad)};
     sum_segments<T>(host, plan, grad.cols, terms, AddedRuns<T>{sorted, plan.tasks, row_bytes, into});
   });
 }

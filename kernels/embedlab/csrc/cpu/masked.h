@@ -1,0 +1,82 @@
+// AVX-512's vectors of 64 bytes, for the row sums. They have Simd's interface and bits.
+//
+// A mask cuts a row's last vector to its own columns, so they also serve rows narrower than a vector.
+#pragma once
+
+#include "cpu/simd.h"
+
+namespace embedlab::cpu {
+
+#if defined(EMBEDLAB_AVX2) && defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
+
+template <class T>
+struct Masked {
+  static constexpr int kWidth = 64 / sizeof(Acc<T>);
+  using Value = Vector<Acc<T>, kWidth>;
+
+  __mmask16 mask = (1 << kWidth) - 1;
+
+  static EMBEDLAB_INLINE Masked between(int first, int stop) {
+    return {__mmask16((1 << stop) - (1 << first))};
+  }
+  static EMBEDLAB_INLINE Value splat(Acc<T> x) { return x - Value{}; }
+
+  static EMBEDLAB_INLINE Value fma(Value a, Value b, Value c) {
+    if constexpr (kWidth == 16) return _mm512_fmadd_ps(a, b, c);
+    else return _mm512_fmadd_pd(a, b, c);
+  }
+
+  EMBEDLAB_INLINE Value load(const T* from) const {
+    if constexpr (std::is_same_v<T, double>) return _mm512_maskz_loadu_pd(mask, from);
+    else if constexpr (std::is_same_v<T, float>) return _mm512_maskz_loadu_ps(mask, from);
+    else if constexpr (std::is_same_v<T, Half>) return _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(mask, from));
+    else return Value(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, from)), 16));
+  }
+
+  // Only a whole vector can be streamed.
+  EMBEDLAB_INLINE void store(T* to, Value value, bool streaming = false) const {
+    if constexpr (sizeof(T) == 2) {
+      const __m256i rounded = narrowed(value);
+      streaming ? write(to, rounded, true) : _mm256_mask_storeu_epi16(to, mask, rounded);
+    } else if (streaming) {
+      _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(value));
+    } else if constexpr (kWidth == 16) {
+      _mm512_mask_storeu_ps(to, mask, value);
+    } else {
+      _mm512_mask_storeu_pd(to, mask, value);
+    }
+  }
+
+ private:
+  static EMBEDLAB_INLINE __m256i narrowed(Value value) {
+    if constexpr (std::is_same_v<T, Half>) return _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
+#if defined(__AVX512BF16__) && defined(__AVX512DQ__)
+    // The instruction for this flushes subnormals and keeps NaN payloads.
+    constexpr int kSubnormalOrNan = 0xa1;
+    if (__builtin_expect(!_mm512_fpclass_ps_mask(value, kSubnormalOrNan), 1))
+      return __m256i(_mm512_cvtneps_pbh(value));
+#endif
+    const auto bits = Vector<uint32_t, 16>(value);
+    return _mm512_cvtepi32_epi16(__m512i(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16));
+  }
+};
+
+// As with_lanes, for rows whose columns are contiguous.
+template <class T, class Body>
+EMBEDLAB_INLINE void with_widest_lanes(int64_t, Body&& body) {
+  body(Masked<T>{});
+}
+
+#else
+
+template <class T, class Body>
+EMBEDLAB_INLINE void with_widest_lanes(int64_t cols, Body&& body) {
+  with_lanes<T>(cols, body);
+}
+
+#endif
+
+template <class Lanes>
+constexpr bool kMasks = requires(Lanes lanes) { lanes.mask; };
+
+}  // namespace embedlab::cpu

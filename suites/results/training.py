@@ -1,0 +1,59 @@
+"""Who wins a whole training step, from the rows of the `training_step` study."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from suites.results import words
+from suites.results.ranking import LEVEL
+
+DENSE, SPARSE, FUSED = "dense gradients", "sparse gradients", "a fused optimizer"
+_OPTIMIZERS = {"sgd": "SGD", "adagrad": "Adagrad"}
+
+
+def steps(timed: pd.DataFrame) -> pd.DataFrame:
+    """Adds each row's `approach`, a label for its `step`, and how it stands against that step's fastest."""
+    timed = timed.sort_values("time_median_s", kind="stable")
+    best = timed.groupby("case")[["time_median_s", "time_high_s"]].transform("first")
+    behind = timed["time_median_s"] / best["time_median_s"]
+    approach = np.select(
+        [timed["origin"] == "peer", timed["sparse_gradient"].eq(True)], [FUSED, SPARSE], DENSE
+    )
+    return timed.assign(
+        approach=approach,
+        step=timed["workload"] + ", " + timed["optimizer"].replace(_OPTIMIZERS),
+        behind=behind,
+        level=(behind < LEVEL) | (timed["time_low_s"] <= best["time_high_s"]),
+    )
+
+
+def parts(timed: pd.DataFrame) -> Iterator[Any]:
+    """The study's answer, and then one figure for each step."""
+    rows = steps(timed)
+    rows = rows[rows.groupby("case")["approach"].transform("nunique") > 1]
+    if rows.empty:
+        return
+    leaders = rows.drop_duplicates("case")
+    tied = rows[rows["level"]].groupby("case")["approach"].nunique().gt(1)
+    clear = leaders[~leaders["case"].map(tied)]
+    clauses = []
+    for approach, entered in sorted(rows.groupby("approach"), key=lambda item: -item[1]["level"].sum()):
+        won, total = clear[clear["approach"] == approach], entered["case"].nunique()
+        clauses.append(f"{approach} in {len(won)} of {total}" + (f" ({_where(won)})" if len(won) else ""))
+    ties = f"; {words.count(int(tied.sum()), 'step')} had no clear winner" if tied.any() else ""
+    yield f"The fastest step has {words.listing(clauses)}{ties}."
+    for case in timed["case"].unique():
+        if len(race := rows[rows["case"] == case]):
+            first, *others = race.to_dict("records")
+            rest = ", ".join(f"{row['impl']} {words.times(row['behind'])}" for row in others)
+            yield (
+                first["step"],
+                f"{first['impl']} takes {words.seconds(first['time_median_s'])}; {rest} as long",
+            )
+
+
+def _where(won: pd.DataFrame) -> str:
+    touched = f"{words.span(won['share_touched'], words.percent)} of the rows touched"
+    return touched + (", over micro-batches" if (won["calls"] > 1).all() else "")
