@@ -2,7 +2,7 @@
 
 from suites import _aliases
 
-__all__ = ["Unsupported", "implementation", "record"]
+__all__ = ["Unsupported", "diagnose", "implementation", "race", "record"]
 
 _aliases.install()
 __getattr__ = _aliases.lazy_names(__name__)

@@ -21,6 +21,8 @@ _MODULES = {  # within suites; a package's modules follow it
 }
 _NAMES = {
     "suites.Unsupported": "model.errors:Unsupported",
+    "suites.diagnose": "diagnosis.session:diagnose",
+    "suites.race": "runner.race:race",
     "suites.implementation": "catalog.registry:implementation",
     "suites.record": "inputs.traces.recording:record",
     "suites.model.cases.Trace": "model.cases:Lookups",

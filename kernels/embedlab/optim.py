@@ -6,7 +6,7 @@ They take stock's arguments and state dicts. Whatever has no kernel here goes th
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,9 @@ from torch import Tensor, nn
 from embedlab._flags import COALESCE, SPARSE
 from embedlab._native import load_for
 
-__all__ = ["SGD", "Adagrad", "SparseAdam"]
+__all__ = ["SGD", "Adagrad", "SparseAdam", "convert"]
 
+Optimizer = TypeVar("Optimizer", bound=torch.optim.Optimizer)
 Group = dict[str, Any]
 
 _ops = torch.ops.embedlab
@@ -136,6 +137,36 @@ class SparseAdam(_RowWise, torch.optim.SparseAdam):
         step, (beta1, beta2) = int(state["step"]), map(float, group["betas"])
         step_size = float(group["lr"]) * math.sqrt(1 - beta2**step) / (1 - beta1**step)
         return _Coefficients(step_size, group["eps"], beta1, beta2)
+
+
+_REPLACEMENTS: dict[type, type] = {
+    torch.optim.SGD: SGD,
+    torch.optim.Adagrad: Adagrad,
+    torch.optim.SparseAdam: SparseAdam,
+}
+
+
+def convert(optimizer: Optimizer) -> Optimizer:
+    """Switch stock's SGD, Adagrad or SparseAdam to ours in place, with its state, hooks and schedulers."""
+    if isinstance(optimizer, _RowWise):
+        return optimizer
+    if type(optimizer) not in _REPLACEMENTS:
+        raise TypeError(
+            f"convert takes torch.optim's SGD, Adagrad or SparseAdam, not {type(optimizer).__name__}"
+        )
+    wrapper = vars(optimizer).get("step")
+    if wrapper and not hasattr(wrapper, "_wrapped_by_lr_sched"):
+        raise TypeError(
+            "this optimizer's step was replaced, and would go on calling stock's: convert it first"
+        )
+    optimizer.__class__ = _REPLACEMENTS[type(optimizer)]
+    optimizer._patch_step_function()
+    if wrapper:  # a scheduler's, which is bound to stock's step. A new scheduler binds one to ours
+        del optimizer.step
+        groups, optimizer.param_groups = optimizer.param_groups, []
+        torch.optim.lr_scheduler.LambdaLR(optimizer, [])
+        optimizer.param_groups = groups
+    return optimizer
 
 
 def _is_plain(array: Tensor) -> bool:

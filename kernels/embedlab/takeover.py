@@ -48,6 +48,11 @@ def disable() -> None:
         _depth = max(_depth - 1, 0)
 
 
+def depth() -> int:
+    """How many calls of `enable()` are in force."""
+    return _depth
+
+
 @contextmanager
 def enabled() -> Iterator[None]:
     """`enable()` for the length of a `with` block, or of a decorated function."""

@@ -7,6 +7,7 @@ from contextlib import chdir, nullcontext
 from dataclasses import replace
 from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
+from types import ModuleType
 
 from suites.catalog import registry
 from suites.model.errors import UsageError
@@ -41,14 +42,25 @@ def _registered() -> dict[tuple[str, str], registry.Implementation]:
     }
 
 
+def run_file(path: Path, name: str) -> ModuleType:
+    """Run a user's .py file as the module `name`."""
+    spec = spec_from_file_location(name, path)
+    assert spec and spec.loader
+    sys.path.append(str(path.parent))  # for its own helper modules; last, so that they hide nothing
+    module = sys.modules[name] = module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def is_reserved(name: str) -> bool:
+    return name.split("-")[0] == "embedlab"
+
+
 def _run(path: Path) -> None:
-    spec = spec_from_file_location(f"embedlab_plugin_{len(_loaded)}", path)
-    if not path.is_file() or spec is None or spec.loader is None:
+    if not path.is_file() or spec_from_file_location("plugin", path) is None:
         raise UsageError(f"--plugin {path}: " + ("not a .py file" if path.exists() else "no such file"))
-    sys.path.append(str(path.parent))  # for the plug-in's own helper modules; last, so that they hide nothing
-    module = sys.modules[spec.name] = module_from_spec(spec)
     try:
-        spec.loader.exec_module(module)
+        run_file(path, f"embedlab_plugin_{len(_loaded)}")
     except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         lines = [frame.lineno for frame in frames if frame.filename == str(path)]
@@ -64,7 +76,7 @@ def _admit(where: str, added: set[tuple[str, str]]) -> None:
             known = ", ".join(registry.SUITES)
             raise UsageError(f"{where}: {name!r} names the unknown suite {suite!r}; choose from {known}")
         entries, phases = registry.IMPLEMENTATIONS[suite], registry.SUITES[suite].phases
-        if name.split("-")[0] == "embedlab":
+        if is_reserved(name):
             raise UsageError(f"{where}: the name {name!r} is reserved for embedlab's own kernels")
         if unknown := sorted(set(entries[name].phases or ()) - set(phases)):
             raise UsageError(f"{where}: {name}: phases must be among {', '.join(phases)}, not {unknown}")

@@ -1,6 +1,7 @@
 """Suites and implementations register here, each with one decorator."""
 
 import pkgutil
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -63,6 +64,7 @@ class Suite(ABC):
     kind = "op"  # or "study", whose rows end in a finding and stay out of the rankings of ops
     dtypes: Sequence[str] = tuple(DTYPE_BYTES)  # those that --dtype may ask for
     phases: Mapping[str, Phase] = STANDARD
+    recorded: "Suite | None" = None  # stands in for it on a recording's calls, where its own inputs cannot
     many_tables = False  # whether it takes a workload of several tables
 
     @abstractmethod
@@ -139,7 +141,7 @@ def implementation(
     peer: bool = False,
     sparse: bool = False,
     strict: bool = False,
-    origin: str = "stock",
+    origin: str | None = None,
     sum_order: str = "unstated",
     usage: str | None = None,
 ) -> Callable[[F], F]:
@@ -151,7 +153,7 @@ def implementation(
     peer          runs only with --peers, in the full preset, or when --impl names it
     sparse        returns sparse gradients; a case with sparse="coalesced" times their `coalesce` too
     strict        must meet the error bound of float32 accumulation, whatever the storage dtype
-    origin        "stock" or "ours"; a peer's and a plug-in's is set for them
+    origin        "ours" for our kernels; stock's, a peer's and a plug-in's is set for them
     sum_order     "fixed" promises the same bits everywhere; "atomic" says that they repeat only by luck
     usage         the line of code that selects it
     """
@@ -159,6 +161,8 @@ def implementation(
         raise UsageError(f"an implementation needs a name without commas, not {name!r}")
     if sum_order not in ("fixed", "atomic", "unstated"):
         raise UsageError(f"{name}: sum_order must be fixed, atomic or unstated, not {sum_order!r}")
+    caller = sys._getframe(1).f_globals.get("__name__", "")
+    origin = origin or ("stock" if caller.startswith(f"{__package__}.") else "plugin")
     traits = (sparse, strict, "peer" if peer else origin, sum_order, usage)
 
     def register(function: F) -> F:
@@ -181,8 +185,13 @@ def load() -> None:
             import_module(f"{package.__name__}.{module.name}")
 
 
+def suite_of(case: Case) -> Suite:
+    suite = SUITES[case.suite]
+    return suite.recorded if suite.recorded and case.workload.call else suite
+
+
 def row(case: Case, name: str, *parts: object) -> Row:
     """The result row of one implementation on one case. `parts` are values of model/measurement.py."""
-    suite, impl = SUITES[case.suite], IMPLEMENTATIONS[case.suite][name]
+    suite, impl = suite_of(case), IMPLEMENTATIONS[case.suite][name]
     role = Role(name, suite.kind, impl.origin, impl.sparse, impl.sum_order, impl.usage)
     return {**case.columns(), "lookups": suite.lookups(case), **columns(role, *parts)}

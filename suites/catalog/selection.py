@@ -4,8 +4,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 
 from suites.catalog import plugins, registry
-from suites.inputs import custom
-from suites.model.cases import DTYPE_BYTES, Case, Request, Task
+from suites.inputs import custom, replay, team
+from suites.model.cases import DTYPE_BYTES, Case, Request, Task, Workload
 from suites.model.config import Say, Selection
 from suites.model.errors import UsageError
 from suites.model.measurement import BASELINE
@@ -20,11 +20,12 @@ def select(
     _check_known("--suite", asked.suite, registry.SUITES)
     _check_known("--dtype", asked.dtype, DTYPE_BYTES)
     _check_known("--impl", asked.impl, {name for s in registry.IMPLEMENTATIONS.values() for name in s})
-    request = Request(asked.preset, device_type, custom.workload(asked, say), device_bytes)
-    cases = {case.id: case for case in _cases(asked, request)}
-    tasks = [Task(case, impls) for case in cases.values() if (impls := _impls(asked, case))]
+    listed = _listed(asked, Request(asked.preset, device_type, None, device_bytes), say)
+    cases = {case.id: case for each in listed for case in _in_dtypes(each, asked.dtype)}
+    tasks = [Task(case, impls) for case in cases.values() if (impls := entrants(asked, case))]
     if not tasks:
-        raise UsageError(f"no case of the {asked.preset} preset matches these filters; --list shows the ids")
+        among = asked.workloads or (asked.trace if asked.replay else f"the {asked.preset} preset")
+        raise UsageError(f"no case of {among} matches these filters; --list shows the ids")
     return tasks
 
 
@@ -32,20 +33,33 @@ def ours(task: Task) -> tuple[str, ...]:
     return tuple(name for name in task.impls if registry.IMPLEMENTATIONS[task.case.suite][name].ours)
 
 
-def _cases(asked: Selection, request: Request) -> Iterator[Case]:
+def _listed(asked: Selection, request: Request, say: Say) -> Iterator[Case]:
+    if asked.workloads is not None:
+        if stray := replace(asked, workloads=None).workload_flags():
+            raise UsageError(f"--workloads names its own shapes and traces, so it cannot go with {stray[0]}")
+        yield from team.read(asked.workloads, say)
+        return
+    if asked.replay:
+        yield from replay.cases(asked, say)
+        return
+    loads: Sequence[Workload | None] = custom.workloads(asked, say) or [None]
     for suite in (registry.SUITES[name] for name in registry.SUITES if name in (asked.suite or [name])):
-        if request.workload and request.workload.tables and not suite.many_tables:
-            if asked.suite:
+        for load in loads:
+            if not (load and load.tables) or suite.many_tables:
+                yield from suite.cases(replace(request, workload=load))
+            elif asked.suite:
                 raise UsageError(
                     f"--table all is for training_step; {suite.name} takes one table, as in --table 0"
                 )
-            continue
-        for listed in suite.cases(request):
-            for dtype in [d for d in asked.dtype if d in suite.dtypes] if asked.dtype else [listed.dtype]:
-                yield replace(listed, dtype=dtype)
 
 
-def _impls(asked: Selection, case: Case) -> tuple[str, ...]:
+def _in_dtypes(case: Case, dtypes: Sequence[str]) -> list[Case]:
+    if not dtypes:
+        return [case]
+    return [replace(case, dtype=dtype) for dtype in dtypes if dtype in registry.SUITES[case.suite].dtypes]
+
+
+def entrants(asked: Selection, case: Case) -> tuple[str, ...]:
     peers = asked.peers or asked.impl or asked.preset == "full"
     chosen = [
         impl.name

@@ -1,10 +1,12 @@
 """The flags and argument types that the commands share."""
 
 import math
+import re
 from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from suites.inputs import custom, traces
+from suites.inputs import custom, replay, traces
 from suites.model.cases import DTYPE_BYTES, PRESETS
 from suites.model.config import Selection
 
@@ -22,19 +24,28 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--peers", action="store_true", help="also race torch.compile, FBGEMM and Liger")
     add("--plugin", action="append", metavar="FILE.py", help="also race this file's @suites.implementation")
 
-    add = parser.add_argument_group("your shape", "It replaces the preset's workloads.").add_argument
+    add = parser.add_argument_group(
+        "your shape", "It replaces the preset's workloads. A list, as in --dim 32,64,128, makes a sweep."
+    ).add_argument
     for flag, text in (
         ("--rows", f"rows of the table (default: {custom.ROWS}, or what the trace needs)"),
         ("--dim", f"width of the table (default: {custom.DIM})"),
         ("--lookups", f"per call (default: {custom.LOOKUPS}; {custom.BAGGED_LOOKUPS} of a trace with bags)"),
         ("--bag-size", f"indices per bag (default: {custom.BAG_SIZE}, or the trace's bags)"),
     ):
-        add(flag, type=positive_int, metavar="N", help=text)
-    add("--zipf", type=non_negative_float, metavar="S", help="skew (default: 0, uniform)")
+        add(
+            flag, type=_sweep(positive_int, large=flag in ("--rows", "--lookups")), metavar="N[,N]", help=text
+        )
+    add("--zipf", type=_sweep(non_negative_float), metavar="S[,S]", help="skew (default: 0, uniform)")
+    add("--workloads", metavar="FILE.toml", help="the shapes, traces, ops and options that this file names")
 
     add = parser.add_argument_group("your data", "Columns and tables go by name, or from 0.").add_argument
     formats = ".npy, .npz, .pt, .pt.gz, .bin, .mtx, Parquet, Arrow, JSON, JSON Lines, CSV or TSV"
     add("--trace", metavar="FILE", help=f"indices from {formats}")
+    as_made = (
+        "race a recording's calls as they were made (default, unless --preset, --suite or a shape is given)"
+    )
+    add("--replay", action="store_true", help=as_made)
     bare = f"of bare tokens: {', '.join(traces.DTYPES)} (default: uint16 for a .bin that does not say)"
     add("--trace-dtype", type=str.lower, choices=traces.DTYPES, metavar="TYPE", help=bare)
     add("--table", help="which table of a recording or a dlrm_datasets file; all: a training step on all")
@@ -44,6 +55,27 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--weight-column", metavar="COLUMN", help="per-sample weights")
     add("--remap", action="store_true", help="pack sparse, negative or non-numeric ids into 0..N-1")
     return parser
+
+
+def parse(parser: ArgumentParser, argv: Sequence[str] | None) -> dict[str, Any]:
+    """The flags that were given, and the one that they imply."""
+    given = vars(parser.parse_args(argv))
+    return given | {"replay": True} if replay.is_meant(given) else given
+
+
+def _sweep(parse_one: Callable[[str], Any], large: bool = False) -> Callable[[str], Any]:
+    """One value, or a list of them. `large` values may be typed with thousands separators."""
+
+    def parse_all(text: str) -> Any:
+        if re.search(r",0\d", text) or (large and re.fullmatch(r"\d{1,3}(,\d{3})+", text.strip())):
+            raise ArgumentTypeError(
+                f"{text!r} could be one number or several: write one without commas, "
+                "or for a sweep put a space after each comma"
+            )
+        values = list(dict.fromkeys(map(parse_one, text.split(","))))
+        return values if len(values) > 1 else values[0]
+
+    return parse_all
 
 
 def _separator(text: str) -> str:

@@ -20,7 +20,7 @@ from suites.results.comparisons import has_evidence
 
 
 def main(argv: Sequence[str] | None = None, prog: str = "python -m suites.compare") -> int:
-    config = CompareConfig(**vars(_parser(prog).parse_args(argv)))
+    config = CompareConfig(**arguments.parse(_parser(prog), argv))
     try:
         return _compare(config)
     except KeyboardInterrupt:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from suites import results
-from suites.cli import arguments, terminal
+from suites.cli import arguments, model, terminal
 from suites.cli.arguments import positive_float, positive_int
 from suites.cli.terminal import note, say
 from suites.model.config import ALLOCATORS, RunConfig
@@ -23,10 +23,14 @@ SUCCESS, KERNEL_FAILED, COULD_NOT_RUN, INTERRUPTED = 0, 1, 2, 130
 
 def main(argv: Sequence[str] | None = None, prog: str = "python -m suites.run") -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
-    given = vars(parser(prog).parse_args(argv))
-    listing, config = given.pop("list", False), RunConfig(**given)
+    given = arguments.parse(parser(prog), argv)
+    listing = False
     try:
-        return _list(config) if listing else _report(_measure(config, argv), prog)
+        if "model" in given:
+            return SUCCESS if model.diagnose(given) else COULD_NOT_RUN
+        listing, verbose = given.pop("list", False), given.pop("verbose", False)
+        config = RunConfig(**given)
+        return _list(config) if listing else _report(_measure(config, argv), prog, verbose)
     except (UsageError, OSError) as error:
         if isinstance(error, BrokenPipeError):  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -62,14 +66,15 @@ def _measure(config: RunConfig, argv: list[str]) -> Path | None:
         return session.run(resume.restore(config, earlier) if earlier else config, earlier, say, show)
 
 
-def _report(path: Path | None, prog: str) -> int:
+def _report(path: Path | None, prog: str, verbose: bool) -> int:
     from suites.cli import summary
 
     if path is None:
         say("This shard has no cases: there are more shards than cases.")
         return SUCCESS
     rows = results.read(path)
-    summary.show(rows, path, "embedlab dashboard" if prog.startswith("embedlab") else "python -m dashboard")
+    dashboard = "embedlab dashboard" if prog.startswith("embedlab") else "python -m dashboard"
+    summary.show(rows, path, dashboard, verbose)
     failed = rows["status"].isin(results.FAILURES) & (rows["origin"] == "ours")
     return KERNEL_FAILED if failed.any() else SUCCESS
 
@@ -82,6 +87,9 @@ def parser(prog: str = "python -m suites.run") -> ArgumentParser:
         epilog="Exits with 0 on success, 1 if an embedlab row is wrong, crashed or timed out, "
         "and 2 if it could not run.",
     )
+    add = parser.add_argument_group("your model", "It takes only --threads and --out.").add_argument
+    add("--model", metavar="FILE.py", help="diagnose the training step of a file that defines build and step")
+
     add = parser.add_argument_group("where and how").add_argument
     add("--device", help="auto (default), cpu, cuda, cuda:N, cuda:N,cuda:M or cuda:all")
     add("--threads", type=_threads, metavar="N", help="CPU threads (default: torch's choice)")
@@ -94,6 +102,7 @@ def parser(prog: str = "python -m suites.run") -> ArgumentParser:
     add = parser.add_argument_group("output").add_argument
     add("--out", metavar="DIR", help=f"where the parquet goes (default: {RunConfig.out})")
     add("--list", action="store_true", help="print the cases and their implementations, and run nothing")
+    add("--verbose", action="store_true", help="also print the full table and every study's finding")
     add("--profile", action="store_true", help="also store each row's kernels, memory timeline and trace")
     add("--resume", action="store_true", help="finish the newest unfinished run in --out")
 

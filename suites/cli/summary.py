@@ -1,89 +1,118 @@
-"""What the user reads when a run ends."""
+"""What the user reads when a run ends: one screen that says what to use, and where we lose."""
 
 import shlex
+import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
-from rich import box
-from rich.table import Table
 
-from suites.catalog import registry
-from suites.cli.terminal import console, plain, say
-from suites.model.measurement import BASELINE, FAILURES
-from suites.results import ranking, words
-from suites.results.findings import Finding, finding
+from suites.cli import details
+from suites.cli.terminal import columns, say
+from suites.model.measurement import FAILURES
+from suites.results import advice, ranking, words
 from suites.results.runs import cautions
 
-_LISTED_FAILURES = 8
+_WIDTH = 110
+_LISTED = 3  # losses, failures and plug-ins
+_LISTED_CALLS = 10
 
 
-def show(rows: pd.DataFrame, path: Path, dashboard: str) -> None:
+def show(rows: pd.DataFrame, path: Path, dashboard: str, verbose: bool = False) -> None:
     rows = ranking.enrich(rows)
-    first = rows.iloc[0]
+    first, studies = rows.iloc[0], rows.loc[rows["suite_kind"] == "study", "suite"].unique()
     say(
         f"\n{', '.join(rows['device_name'].unique())} ({', '.join(rows['device'].unique())}), "
         f"torch {first['torch_version']}, {first['threads']} threads, {first['allocator']} allocator, "
-        f"{rows['case'].nunique()} cases"
+        f"{words.count(rows['case'].nunique(), 'case')}"
     )
-    console().print(_table(rows))
-    say("Means are geometric. Speed-up is over torch, and worst is its lowest case.")
-    say("Bitwise: the same bits on every run. Error: the largest relative error.")
-    for line in (*_findings(rows), *_failures(rows), *cautions(rows)):
-        say(f"\n{line}")
-    say(f"\nResults: {path}\nNext:    {dashboard} {shlex.quote(str(path.parent))}")
+    if verbose:
+        details.show_table(rows)
+    in_full = verbose or len(studies) == 1 or (rows["suite_kind"] == "study").all()
+    blocks = [
+        _replayed(rows, verbose) if rows["site"].notna().any() else _choices(rows),
+        [*_plugins(rows), *_losses(rows, verbose)],
+        *(details.findings(rows) if in_full else [_training_step(rows)]),
+        [*_failures(rows, verbose), *cautions(rows)],
+        list(details.profiles(rows, path.parent)),
+    ]
+    for block in filter(None, blocks):
+        say()
+        for line in block:
+            say(
+                textwrap.fill(
+                    line, _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
+                )
+            )
+    more = "" if verbose else "    (--verbose prints every figure)"
+    say(f"\nResults: {path}\nNext:    {dashboard} {shlex.quote(str(path.parent))}{more}")
 
 
-def _table(rows: pd.DataFrame) -> Table:
-    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
-    table.add_column("impl", overflow="fold")
-    for name in ("ok", "time", "speed-up", "worst", "memory", "bitwise", "error"):
-        table.add_column(f" {name}", justify="right", no_wrap=True)
-    for race, lines in ranking.contenders(rows).groupby("race", sort=False):
-        table.add_row(plain(race), style="bold")
-        for impl, line in lines.groupby("impl", sort=False):
-            table.add_row(f"  {plain(impl)}", *_cells(line))
-    return table
+def _choices(rows: pd.DataFrame) -> list[str]:
+    lines = [(choice.label, choice.usage or choice.impl, choice.gain) for choice in advice.choices(rows)]
+    return columns([("For", "Use", "Mean speed over stock's dense call"), *lines]) if lines else []
 
 
-def _cells(line: pd.DataFrame) -> list[str]:
-    good = line[line["status"] == "ok"]
-    count = f"{len(good)}/{len(line)}"
-    if good.empty:
-        return [count, line["status"].iloc[0]]
-    speedups = good["speedup"].dropna()
-    steady = int(good["deterministic"].sum())
+def _replayed(rows: pd.DataFrame, verbose: bool) -> list[str]:
+    kinds = advice.replayed(rows)
+    lines = [
+        (
+            k["workload"],
+            k["op"],
+            f"{k['calls']:,}",
+            words.seconds(k["as_made_s"]),
+            f"{k['impl']}, {words.times(k['gain'])} as fast" if pd.notna(k["impl"]) else "as it is",
+        )
+        for k in kinds[: None if verbose else _LISTED_CALLS].to_dict("records")
+    ]
+    rest = (
+        [f"{len(kinds) - len(lines)} more kinds of call took less time."] if len(kinds) > len(lines) else []
+    )
+    table = columns([("Call", "Op", "Recorded", "Each, on stock", "Use"), *lines]) if lines else []
     return [
-        count,
-        words.seconds(ranking.geomean(good["time_median_s"])),
-        f"{ranking.geomean(speedups):.2f}x" if len(speedups) else "-",
-        f"{speedups.min():.2f}x" if len(speedups) > 1 and line["impl"].iloc[0] != BASELINE else "",
-        words.size(ranking.geomean(good["peak_bytes"].clip(lower=1))),
-        "yes" if steady == len(good) else "no" if not steady else f"{steady}/{len(good)}",
-        f"{error:.0e}" if (error := good["rel_error"].max()) else "0",
+        *table,
+        *rest,
+        "These are the lookups alone. --model FILE.py measures what your whole step gains.",
     ]
 
 
-def _findings(rows: pd.DataFrame) -> Iterator[str]:
-    registry.load()
-    for name, within in rows.groupby("suite", sort=False):
-        suite = registry.SUITES.get(str(name))
-        found = finding(str(name), within) or (suite and suite.finding(within))
-        if isinstance(found, Finding):
-            width = max((len(label) for label, _ in found.figures), default=0)
-            figures = (f"  {label:{width}}  {value}" for label, value in found.figures)
-            yield "\n".join([f"{name}: {found.question}", found.answer, *figures])
-        elif found:
-            yield f"{name}: {found}"
+def _plugins(rows: pd.DataFrame) -> Iterator[str]:
+    for (op, impl), own in rows[rows["origin"] == "plugin"].groupby(["suite", "impl"], sort=False):
+        if (timed := own[own["ok"]]).empty:
+            continue
+        others = ranking.like_for_like(rows[rows["impl"] != impl]).groupby("case")["time_median_s"].min()
+        lead = ranking.geomean(timed["case"].map(others).astype(float) / timed["time_median_s"])
+        if pd.notna(lead):
+            yield (
+                f"Your {impl} on {op}: {words.times(lead)} as fast as the fastest other, "
+                f"as a mean over the {words.count(len(timed), 'case')} that it got right, of {len(own)}."
+            )
 
 
-def _failures(rows: pd.DataFrame) -> Iterator[str]:
+def _losses(rows: pd.DataFrame, verbose: bool) -> Iterator[str]:
+    duels, lost = ranking.duels(rows), advice.losses(rows)
+    if len(duels):
+        shown = lost if verbose else lost[:_LISTED]
+        ending = "." if lost.empty else ":" if len(shown) == len(lost) else ". The worst:"
+        cases = words.count(len(duels), "case")
+        yield f"embedlab clearly loses {len(lost)} of {cases} to its fastest rival{ending}"
+        for loss in shown.itertuples():
+            yield f"  {words.times(loss.lead)} as fast as {loss.impl_rival} on {loss.case}"  # type: ignore[arg-type]
+
+
+def _training_step(rows: pd.DataFrame) -> list[str]:
+    blocks = details.findings(rows[rows["suite"] == "training_step"])
+    return [f"Whole training steps: {block[-1] if len(block) == 1 else block[1]}" for block in blocks]
+
+
+def _failures(rows: pd.DataFrame, verbose: bool) -> Iterator[str]:
     failed = rows[rows["status"].isin((*FAILURES, "out_of_memory"))]
     failed = failed.sort_values("origin", key=lambda origins: origins != "ours", kind="stable")
-    lines = [f"{r.status}: {r.impl} on {r.case}: {r.reason}" for r in failed[:_LISTED_FAILURES].itertuples()]
-    if len(failed) > len(lines):
-        lines.append(f"{len(failed) - len(lines)} more failed; the file's reason column says why.")
-    skipped = rows[rows["status"] == "skipped"].drop_duplicates(["impl", "reason"])
-    lines += [f"skipped: {row.impl}: {row.reason}" for row in skipped.itertuples()]
-    if lines:
-        yield "\n".join(lines)
+    shown = failed if verbose else failed[:_LISTED]
+    yield from (f"{r.status}: {r.impl} on {r.case}: {r.reason}" for r in shown.itertuples())
+    if len(failed) > len(shown):
+        yield f"{len(failed) - len(shown)} more failed; --verbose lists them."
+    skipped = rows[(rows["status"] == "skipped") & (verbose | (rows["origin"] != "stock"))]
+    yield from (
+        f"skipped: {r.impl}: {r.reason}" for r in skipped.drop_duplicates(["impl", "reason"]).itertuples()
+    )

@@ -1,7 +1,7 @@
 """Printing. Whatever a user named is shown as text, never read as markup or escape codes."""
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
 from rich.console import Console
@@ -20,6 +20,11 @@ def console(stderr: bool = False) -> Console:
 
 def say(text: object = "") -> None:
     print(plain(text), flush=True)
+
+
+def columns(lines: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
 
 
 def note(text: object) -> None:

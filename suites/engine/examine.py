@@ -8,7 +8,7 @@ import torch
 
 from suites import devices
 from suites.catalog.problem import Expected, Inputs
-from suites.catalog.registry import SUITES
+from suites.catalog.registry import suite_of
 from suites.engine import bits
 from suites.engine.check import Outcome, check, shape_of
 from suites.engine.trial import Trial
@@ -42,7 +42,7 @@ def expect(inputs: Inputs) -> Sequence[Expected]:
     with torch.no_grad():
         if inputs.reset:
             inputs.reset()
-        return SUITES[inputs.case.suite].reference(inputs)
+        return suite_of(inputs.case).reference(inputs)
 
 
 def examine(

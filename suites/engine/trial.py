@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from suites.catalog.problem import Call, Inputs, Results
-from suites.catalog.registry import IMPLEMENTATIONS, SUITES, Implementation
+from suites.catalog.registry import IMPLEMENTATIONS, Implementation, suite_of
 from suites.model.cases import BATCHES, Case
 
 
 def make_batches(case: Case, device: torch.device | str, count: int = BATCHES) -> list[Inputs]:
     """The inputs that all of a case's implementations share."""
-    suite = SUITES[case.suite]
+    suite = suite_of(case)
     batches = list(islice(suite.inputs(case, torch.device(device)), count))
     if batches[0].reset:  # it restores only what the first batch changes
         del batches[1:]
@@ -65,7 +65,7 @@ class Trial:
 
     def _prepare(self, inputs: Inputs) -> tuple[Call, Callable[[], Any]]:
         self.beat()
-        function, phase = self.impl.function, SUITES[self.case.suite].phases[self.case.phase]
+        function, phase = self.impl.function, suite_of(self.case).phases[self.case.phase]
         call = function(inputs) if self.impl.setup else Call(partial(function, *inputs.args, **inputs.kwargs))
         call = replace(call, wrt=inputs.wrt) if call.wrt is None else call
         grad = _coalesced_grad if self.coalesces else torch.autograd.grad

@@ -29,6 +29,10 @@ from suites.model.measurement import Bandwidth, Measurement
 Found = dict[str, Measurement]  # by implementation
 
 _SECONDS_PER_IMPL = {"smoke": 0.04, "default": 0.2, "full": 1.0}  # the timing budget of one case
+_STRANGER = (
+    "it was registered in the calling process, which workers do not see; "
+    "put it in a file for --plugin, or pass it to suites.race"
+)
 _LAZY_BYTES = 2**18  # a first call that grows the process by more than this may have been loading something
 
 
@@ -81,16 +85,22 @@ class Worker:
         """Check, repeat and weigh each implementation."""
         return self._check(task)[0]
 
-    def measure(self, task: Task, bandwidth: Bandwidth) -> Found:
-        """Check them, then time those that are right."""
-        (found, trials), suite = self._check(task), registry.SUITES[task.case.suite]
+    def measure(self, task: Task, bandwidth: Bandwidth | None) -> Found:
+        """Check them, then time those that are right. Without a bandwidth there is no floor."""
+        known = (
+            registry.IMPLEMENTATIONS.get(task.case.suite, {}) if task.case.suite in registry.SUITES else {}
+        )
+        if strangers := {name: Measurement("skipped", _STRANGER) for name in task.impls if name not in known}:
+            rest = Task(task.case, tuple(name for name in task.impls if name in known))
+            return strangers | (self.measure(rest, bandwidth) if rest.impls else {})
+        (found, trials), suite = self._check(task), registry.suite_of(task.case)
 
         def turn(trial: Trial, calls: int) -> Sample | None:
             with self._blaming(trial.impl.name, found):
                 return self.device.sample(trial, calls)
             return None
 
-        traffic = suite.traffic(self._batches[0])
+        traffic = suite.traffic(self._batches[0]) if bandwidth else None
         budget_s = _SECONDS_PER_IMPL[self.settings.preset] * len(trials)
         gc.disable()
         times = time_trials(trials, self.device.shortest_sample_s, turn, budget_s)
@@ -98,7 +108,8 @@ class Worker:
         gc.enable()
         for trial, taken in times.items():
             found[trial.impl.name].times = taken
-            floor.add_floor(found[trial.impl.name], trial, traffic, bandwidth)
+            if bandwidth:
+                floor.add_floor(found[trial.impl.name], trial, traffic, bandwidth)
             with self._blaming(trial.impl.name, found):
                 found[trial.impl.name].suite_columns.update(suite.metrics(trial))
         for measurement in found.values():

@@ -49,6 +49,11 @@ SMALL_TOKENS = replace(TOKENS, name="small-tokens", rows=2_000, dim=48, lookups=
 _LARGE_GPU_BYTES = 22e9  # a 24 GB card holds the large table, two gradients and the workers' contexts
 
 
+def printable(name: str) -> str:
+    """A user's text as part of a workload's name, which is one part of a case's id."""
+    return "".join(c if c.isprintable() and c != "/" else "_" for c in name)
+
+
 def recsys(device_type: str, device_bytes: int | None = None) -> Workload:
     if device_type == "cpu":
         return Workload("recsys", 1_000_000, 64, 131_072, zipf=1.05)

@@ -23,6 +23,26 @@ class Lookups:
     indices: np.ndarray  # 1-D int64
     offsets: np.ndarray | None = None  # int64: where each bag starts, without a closing entry
     weights: np.ndarray | None = None  # one sample weight per index
+    # Of a recorded call. Its indices keep their axes, with one entry along those that are expanded.
+    table_shape: tuple[int, ...] = ()
+    index_shape: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class RecordedCall:
+    """How a model made a lookup, apart from its sizes and indices."""
+
+    op: str
+    site: str  # the module that owns the table, or the source line
+    table: int | None  # its number among the recording's tables
+    dim: int
+    dtype: str
+    index_dtype: str
+    options: tuple[tuple[str, Option], ...]
+    learns: bool  # it has a backward
+    weights_learn: bool
+    sparse: bool
+    subscript: bool  # written as x[index] or index_put
 
 
 @dataclass(frozen=True)
@@ -43,6 +63,8 @@ class Workload:
     tables: tuple["Workload", ...] = ()  # where there are several, each with its own shape and indices
     calls: int = 1  # successive batches that make one step, as under gradient accumulation
     batches: tuple[Lookups, ...] = ()  # in place of a trace, where each call's own bounds matter
+    call: RecordedCall | None = None  # where the batches replay a recording
+    recorded_calls: int = 0
 
     @classmethod
     def of_tables(cls, name: str, tables: Sequence["Workload"], calls: int = 1) -> "Workload":
@@ -93,8 +115,17 @@ class Case:
             "tables": len(load.tables) or 1,
             "calls": load.calls,
             "workload_source": load.source,
+            **self._as_recorded(),
             **self.options,
         }
+
+    def _as_recorded(self) -> Row:
+        if not (call := self.workload.call):
+            return {}
+        spelling = (
+            "torch-sparse" if "sparse" in self.options else "torch-indexing" if call.subscript else "torch"
+        )
+        return {"site": call.site, "recorded_calls": self.workload.recorded_calls, "recorded_impl": spelling}
 
 
 @dataclass(frozen=True)

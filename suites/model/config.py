@@ -21,7 +21,12 @@ def flag(name: str) -> str:
 
 def as_flags(values: dict[str, Any]) -> list[str]:
     given = {flag(name): value for name, value in values.items() if value is not None and value is not False}
-    return [name if value is True else f"{name}={value}" for name, value in given.items()]
+    return [name if value is True else f"{name}={_typed(value)}" for name, value in given.items()]
+
+
+def _typed(value: Any) -> str:
+    # The space keeps 50,257 from being read as one number.
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,12 @@ class Selection:
     dtype: Sequence[str] = ()
     peers: bool = False
     plugin: Sequence[str] = ()
-    rows: int | None = None
-    dim: int | None = None
-    lookups: int | None = None
-    bag_size: int | None = None
-    zipf: float | None = None
+    # A list of values makes a sweep.
+    rows: int | list[int] | None = None
+    dim: int | list[int] | None = None
+    lookups: int | list[int] | None = None
+    bag_size: int | list[int] | None = None
+    zipf: float | list[float] | None = None
     trace: str | None = None
     table: str | None = None
     index_column: str | None = None
@@ -49,6 +55,8 @@ class Selection:
     trace_dtype: str | None = None
     list_separator: str | None = None
     device: str = "auto"
+    replay: bool = False
+    workloads: str | None = None
 
     def keeps(self, suite: str, case: str, impl: str | None = None, dtype: str | None = None) -> bool:
         """The one filter, for cases to run, listed cases and stored rows. None passes."""
@@ -58,8 +66,10 @@ class Selection:
         return not self.keywords or any(text in case for text in self.keywords)
 
     def workload_flags(self) -> list[str]:
-        """The flags that replace the preset's workloads with a trace or a shape."""
-        return as_flags({name: getattr(self, name) for name in (*TRACE_FLAGS, *SHAPE_FLAGS)})
+        """The flags that replace the preset's workloads with the user's own."""
+        return as_flags(
+            {name: getattr(self, name) for name in (*TRACE_FLAGS, *SHAPE_FLAGS, "replay", "workloads")}
+        )
 
     def given(self) -> dict[str, Any]:
         """The fields that are not at their defaults."""
@@ -111,7 +121,8 @@ class CompareConfig(Selection):
         left_out = ("base", "head", "out", "markdown", "benchmark_json", *without)
         words = []
         for name, given in self.given().items():
-            for value in () if name in left_out else given if isinstance(given, list | tuple) else [given]:
+            repeated = isinstance(given, list | tuple) and name not in SHAPE_FLAGS
+            for value in () if name in left_out else given if repeated else [given]:
                 shown = f"{100 * value:g}%" if name in ("threshold", "peak_tolerance") else value
                 words += [f"-k{value}"] if name == "keywords" and value else as_flags({name: shown})
         return words

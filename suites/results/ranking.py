@@ -38,13 +38,18 @@ def enrich(run: pd.DataFrame) -> pd.DataFrame:
     added = {
         "ok": ok,
         "race": race,
-        "speedup": speedups(run),
+        "speedup": speedups(run).mask(is_unsummed(run)),
         "memory_ratio": peak.clip(lower=1) / stock_peak.clip(lower=1),
         "floor_share": run["floor_s"] / time,
         "unit_s": stock_time.fillna(time.groupby(case).transform("min")),
         "repeatable": ok & run["deterministic"].eq(True) & ~varied & ~lucky,
     }
     return pd.concat([run.drop(columns=list(added), errors="ignore"), pd.DataFrame(added)], axis=1)
+
+
+def is_unsummed(rows: pd.DataFrame) -> pd.Series:
+    """A sparse gradient that is timed as returned has done none of the work, so it can win nothing."""
+    return (rows["sparse"] == "returned") & rows["sparse_gradient"].eq(True)
 
 
 def contenders(rows: pd.DataFrame) -> pd.DataFrame:
@@ -83,7 +88,10 @@ def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pic
     ruled_out = race["status"].isin(FAILURES)
     if deterministic:
         ruled_out |= race["ok"] & ~race["repeatable"]
-    entries = race.loc[race["ok"] & race[column].notna(), ["case", "impl", column, "speedup", "memory_ratio"]]
+    entries = race.loc[
+        race["ok"] & race[column].notna() & ~is_unsummed(race),
+        ["case", "impl", column, "speedup", "memory_ratio"],
+    ]
     entries = entries[~entries["impl"].isin(race.loc[ruled_out, "impl"])]
     if entries.empty:
         return None
@@ -118,7 +126,7 @@ def sorted_kernels(rows: pd.DataFrame) -> pd.DataFrame:
 
 def duels(run: pd.DataFrame) -> pd.DataFrame:
     """Our deterministic kernel against the fastest correct rival, in each case that has both."""
-    timed = like_for_like(run)[["case", "impl", "origin", "sum_order", *_MEASURES]]
+    timed = like_for_like(run[~is_unsummed(run)])[["case", "impl", "origin", "sum_order", *_MEASURES]]
     rivals = timed[timed["origin"] != "ours"].sort_values("time_median_s").drop_duplicates("case")
     pairs = sorted_kernels(timed).merge(rivals, on="case", suffixes=("", "_rival"))
     lead = pairs["time_median_s_rival"] / pairs["time_median_s"]

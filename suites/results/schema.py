@@ -18,9 +18,9 @@ _TYPES |= {datetime: pa.timestamp("us", tz="UTC"), list[float]: pa.list_(pa.floa
 # Those of a case, its options and its suite. The others are the fields of model/measurement.py.
 _OF_A_CASE = {
     str: "suite case workload workload_source phase dtype index_dtype mode layout sparse op copy_kind "
-    "optimizer",
-    int: "rows dim lookups tables calls bags distinct_rows padding_idx index_bytes",
-    float: "hottest_share zipf max_norm hot_share share_touched ddp_drift",
+    "optimizer site recorded_impl",
+    int: "rows dim lookups tables calls bags distinct_rows padding_idx index_bytes recorded_calls",
+    float: "hottest_share zipf max_norm hot_share share_touched ddp_drift norm_type alpha",
     bool: "ragged scale_grad_by_freq per_sample_weights survives_backward",
 }
 

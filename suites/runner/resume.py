@@ -56,8 +56,8 @@ def restore(config: RunConfig, journal: Journal) -> RunConfig:
     if home == Path.cwd().resolve():
         return restored
     plugins = [str(home / Path(path).expanduser()) for path in restored.plugin]
-    trace = restored.trace and str(home / Path(restored.trace).expanduser())
-    return replace(restored, plugin=plugins, trace=trace)
+    trace, workloads = (p and str(home / Path(p).expanduser()) for p in (restored.trace, restored.workloads))
+    return replace(restored, plugin=plugins, trace=trace, workloads=workloads)
 
 
 def check_unchanged(journal: Journal, fingerprints: dict[str, str]) -> None:

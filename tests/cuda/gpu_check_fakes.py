@@ -55,10 +55,11 @@ def suite():
     import pyarrow.parquet as pq
 
     from suites import store
-    from tests.cuda.gpu_check.timings import GOAL_CASES
+    from tests.cuda.gpu_check.timings import GOAL_CASES, STEP_CASES
 
     if "--list" in arguments:
-        print("\n".join(f"{case}  torch,embedlab" for group in GOAL_CASES for case in group))
+        groups = [STEP_CASES] if "fbgemm" in " ".join(arguments) else GOAL_CASES
+        print("\n".join(f"{case}  torch,embedlab" for group in groups for case in group))
         return 0
     out, run_id, rows = Path(after("--out")[0]), store.new_run_id(), []
     kernels = {"name": ["copy", "aten::empty"], "kind": ["kernel", "op"], "launches": [1, 1]}

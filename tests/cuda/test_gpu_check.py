@@ -14,7 +14,7 @@ import pytest
 
 from suites import store
 from tests.cuda.gpu_check import fingerprint
-from tests.cuda.gpu_check.timings import GOAL_CASES
+from tests.cuda.gpu_check.timings import GOAL_CASES, STEP_CASES
 from tests.suite.helpers import is_gone, wait_for
 
 SCRIPT = fingerprint.ROOT / "scripts/gpu-check"
@@ -125,10 +125,11 @@ def test_the_default_steps(machine):
     assert not machine.calls("12.0+PTX")
     assert "kns=cub" in machine.calls("small_run")[0]
     assert machine.calls(f"benchmarks.targets {machine.out}")
-    (run,) = store.list_files(machine.out)
-    assert (machine.cases(), store.read(run)["run_id"].nunique()) == (ALL_CASES, 1)
+    goals, steps = map(store.read, store.list_files(machine.out))
+    assert (sorted(set(goals["case"])), goals["run_id"].nunique()) == (ALL_CASES, 1)
+    assert set(steps["case"]) == set(STEP_CASES)
     kernels = sorted((row["case"], row["kernel"]) for row in machine.table("kernels.csv"))
-    assert kernels == [(case, "copy") for case in ALL_CASES]
+    assert kernels == [(case, "copy") for case in sorted([*ALL_CASES, *STEP_CASES])]
     assert (machine.out / "gpu-check.log").read_text() == machine.output
 
 

@@ -7,7 +7,7 @@ from suites import store
 from tests.cuda import cases, small_run
 from tests.cuda.gpu_check.fingerprint import ROOT
 from tests.cuda.gpu_check.ledger import Ledger
-from tests.cuda.gpu_check.timings import GOAL_CASES, GOAL_IMPLS
+from tests.cuda.gpu_check.timings import GOAL_CASES, GOAL_IMPLS, STEP_CASES
 from tests.cuda.jobs import command
 
 
@@ -16,7 +16,7 @@ def python(*arguments):
 
 
 def test_the_goal_cases_are_in_the_default_preset_and_no_others_match(tmp_path):
-    chosen = [case for group in GOAL_CASES for case in group]
+    chosen = [case for group in (*GOAL_CASES, STEP_CASES) for case in group]
     flags = ["--device", "cuda", "--list", "--impl", GOAL_IMPLS, *(f"-k={case}" for case in chosen)]
     _, listing = command(tmp_path, "suites.run", *flags, memory_bytes=80 * 10**9)
     assert sorted(line.split()[0] for line in listing.splitlines()) == sorted(chosen)
@@ -34,7 +34,8 @@ def test_the_quick_groups_reach_every_goal_and_every_op(tmp_path):
     store.write(tmp_path / "run.parquet", rows.values())
     table = python("-m", "benchmarks.targets", tmp_path).partition("\n\n")[0].splitlines()[2:]
     assert len(table) >= 5
-    assert [line for line in table if not line.split("|")[-2].strip()] == []
+    assert [line for line in table if not line.split("|")[-2].strip()] == [table[-1]]
+    assert "training step" in table[-1]  # which has a step of its own
 
     ops = ("embedding", "embedding_bag", "gather")
     phases = {(row["suite"], row["phase"]) for row in rows.values()}

@@ -60,9 +60,11 @@ def test_our_bits_are_the_cpus(smoke, tmp_path):
     assert len(both) == len(cpu) > 30
 
 
-def test_a_copy_to_the_gpu_is_judged_by_wall_time(smoke):
-    copies, others = (rows for _, rows in smoke[1][smoke[1].status == "ok"].groupby(smoke[1].op != "copy"))
-    assert set(copies.clock) == {"wall"} and set(others.clock) == {"device"}
+def test_a_copy_to_the_gpu_and_a_training_step_are_judged_by_wall_time(smoke):
+    timed = smoke[1][smoke[1].status == "ok"]
+    copies, steps = timed[timed.op == "copy"], timed[timed.suite == "training_step"]
+    others = timed.drop([*copies.index, *steps.index])
+    assert set(copies.clock) == set(steps.clock) == {"wall"} and set(others.clock) == {"device"}
     assert (copies.time_median_s[copies.copy_kind == "pageable"] > 0.01).all()  # the stand-in's staging
 
 

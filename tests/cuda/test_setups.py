@@ -179,7 +179,11 @@ def test_the_default_preset_fits(card, large):
     gpu.name = "cuda:0"
     free = (card - 3) * GB  # less three contexts, and the temporaries of a check
     assert [case.id for case in cases if capacity.refusal(case, gpu, free, 8 * GB)] == []
-    assert {case.workload.name for case in cases if "recsys" in case.id} == {large, f"{large}-ragged"}
+    assert {case.workload.name for case in cases if "recsys" in case.id} == {
+        large,
+        f"{large}-ragged",
+        "recsys-large-batch",
+    }
     assert any("the host has" in (capacity.refusal(case, gpu, free, GB) or "") for case in cases)
 
 

@@ -101,7 +101,13 @@ def test_a_saved_program_needs_only_the_import(tmp_path):
 def test_the_constructors_show_stocks_arguments(kind):
     assert nn.utils.skip_init(kind, 5, 3, algorithm="index_add").weight.shape == (5, 3)
     stock = list(inspect.signature(getattr(nn, kind.__name__)).parameters)
-    assert list(inspect.signature(kind).parameters) == [*stock, "algorithm", "coalesce", "inplace"]
+    assert list(inspect.signature(kind).parameters) == [
+        *stock,
+        "algorithm",
+        "coalesce",
+        "accumulate",
+        "inplace",
+    ]
 
 
 @each_function

@@ -11,6 +11,7 @@ import torch
 
 from suites import store
 from suites.catalog.selection import select
+from suites.cli import arguments
 from suites.cli.run import parser
 from suites.engine.worker import Worker
 from suites.model.cases import Task
@@ -57,7 +58,7 @@ def examine(case, impl):
 
 
 def config(*argv):
-    return RunConfig(**vars(parser().parse_args(argv)))
+    return RunConfig(**arguments.parse(parser(), argv))
 
 
 def plan(*argv, device_type="cpu"):

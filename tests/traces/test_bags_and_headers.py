@@ -70,7 +70,7 @@ def following_advice(path, *flags):
     """What is read once the first flag of each error has been added."""
     for _ in range(3):
         try:
-            return custom.workload(config(f"--trace={path}", *flags), print).trace
+            return custom.workloads(config(f"--trace={path}", *flags), print)[0].trace
         except UsageError as error:
             advice = re.search(r"(?:use|add) (--remap|--\S+ (?:'.*?'|[^\s;]+))", str(error))
             flags = [*flags, *shlex.split(advice[1])]

@@ -184,6 +184,6 @@ def test_only_the_needed_part_comes_into_memory(tmp_path, name):
 def test_flags_round_trip():
     flags = ["--trace=-a b.csv", "--index-column=0", "--remap", "--zipf=0.0"]
     assert config(*flags).workload_flags() == flags
-    assert custom.workload(config(), print) is None
+    assert custom.workloads(config(), print) == []
     with pytest.raises(UsageError, match="--remap needs --trace"):
-        custom.workload(config("--remap"), print)
+        custom.workloads(config("--remap"), print)

@@ -106,7 +106,7 @@ class Operands:
         return self._upstreams.get(shape)
 
     def padded(self, indices: np.ndarray) -> np.ndarray:
-        if "padding_idx" not in self.case.options:
+        if "padding_idx" not in self.case.options or self.case.workload.call:  # a recording has its own
             return indices
         padding = seeded.uniform(len(indices), "padding") < PADDING_SHARE
         return np.where(padding, int(self.case.options["padding_idx"]), indices)
@@ -122,7 +122,7 @@ class Operands:
 
 def stock_options(case: Case) -> dict[str, Option]:
     """The options that stock takes as they are."""
-    names = ("mode", "padding_idx", "scale_grad_by_freq", "max_norm")
+    names = ("mode", "padding_idx", "scale_grad_by_freq", "max_norm", "norm_type")
     return {name: case.options[name] for name in names if name in case.options}
 
 

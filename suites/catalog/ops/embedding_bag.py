@@ -69,7 +69,8 @@ class EmbeddingBag(base.OpSuite):
                 if batch.weights is not None:
                     weights.copy_(torch.tensor(batch.weights))
                 options["per_sample_weights"] = weights
-                wrt += [weights] if case.phase != "double_backward" else []
+                learn = not case.workload.call or case.workload.call.weights_learn
+                wrt += [weights] if learn and case.phase != "double_backward" else []
             yield Inputs(
                 case,
                 (shared.index(indices), shared.table, shared.index(offsets)),

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from suites.catalog.ops import base, ours, reference, stock
 from suites.catalog.ops.base import BACKWARD, BOTH, DOUBLE, FIRST_ORDER, INT32, STEP
+from suites.catalog.ops.recorded import Recorded
 from suites.catalog.problem import Expected, Inputs
 from suites.catalog.registry import suite
 from suites.inputs import seeded
@@ -25,6 +26,8 @@ from suites.model.cases import Case, Request, Workload
 
 @suite("gather")
 class Gather(base.OpSuite):
+    recorded = Recorded()
+
     def smoke(self) -> Iterator[Case]:
         yield from self.core(w.SMALL_GATHER, "smoke", layout="dim1")
         yield from self.cross(w.SMALL_GATHER, BACKWARD, layout="dim0")
@@ -123,7 +126,7 @@ def _positions(inputs: Inputs) -> np.ndarray:
 stock.register("gather", torch.gather, "sparse_grad")
 
 
-@stock.index_add("gather", base.is_dense)
+@stock.index_add("gather", lambda case: base.is_dense(case) and not case.workload.call)
 def index_add(table: Tensor, axis: int, index: Tensor) -> Tensor:
     """`index_select`, whose backward is `index_add_`: of whole rows where it can, else of elements."""
     width = table.shape[1]

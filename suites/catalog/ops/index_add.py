@@ -6,6 +6,7 @@ from torch import Tensor
 from suites.catalog.ops import ours, stock
 from suites.catalog.ops.slices import AddSuite
 from suites.catalog.registry import suite
+from suites.model.cases import Case
 
 
 @suite("index_add")
@@ -16,7 +17,11 @@ class IndexAdd(AddSuite):
 stock.register_dense("index_add", torch.index_add, IndexAdd.summing)
 
 
-@stock.indexing("index_add", "input.index_put((index,), source, accumulate=True)")
+def _is_plain_rows(case: Case) -> bool:
+    return "alpha" not in case.options and not (case.workload.call and case.workload.call.dim)
+
+
+@stock.indexing("index_add", "input.index_put((index,), source, accumulate=True)", when=_is_plain_rows)
 def indexing(table: Tensor, _: int, index: Tensor, source: Tensor) -> Tensor:
     return table.index_put((index,), source, accumulate=True)
 

@@ -1,6 +1,7 @@
 """`index_select(input, 0, index)`, whose backward is the row sums of `zeros.index_add_`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,8 +50,9 @@ stock.register_dense("index_select", torch.index_select, IndexSelect.summing)
 
 
 @stock.indexing("index_select", "input[index]")
-def indexing(table: Tensor, _: int, index: Tensor) -> Tensor:
-    return table[index]
+def indexing(table: Tensor, dim: int, index: Tensor) -> Tensor:
+    key: Any = (*[slice(None)] * dim, index) if dim else index
+    return table[key]
 
 
 ours.register_both_ways("index_select", torch.index_select)

@@ -60,7 +60,7 @@ def row_sums(
     limit = inputs.kwargs.get("max_norm")
     if limit is None:
         return weighted_sums(bags, count, weights, matrix, sources)
-    norms = np.linalg.norm(matrix, axis=1, keepdims=True)
+    norms = np.linalg.norm(matrix, inputs.kwargs.get("norm_type", 2), axis=1, keepdims=True)
     matrix = matrix * np.where(norms > limit, limit / (norms + 1e-7), 1)
     sums = weighted_sums(bags, count, weights, matrix, sources)
     # The worst case for a norm, one rounding per column, would let any half-precision result pass.

@@ -12,6 +12,7 @@ import torch
 
 from suites.catalog.ops import base, reference
 from suites.catalog.ops.base import FIRST_ORDER, FORWARD, INT32
+from suites.catalog.ops.recorded import Recorded
 from suites.catalog.problem import Expected, Inputs
 from suites.inputs import seeded
 from suites.inputs import workloads as w
@@ -19,6 +20,7 @@ from suites.model.cases import INDEX_DTYPES, Case, Request, Workload
 
 
 class SliceSuite(base.OpSuite):
+    recorded = Recorded()
     summing: Sequence[str]  # the phases that add rows up. The others copy them
 
     def smoke(self) -> Iterator[Case]:

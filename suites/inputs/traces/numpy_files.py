@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 from numpy.lib import format as npy
 
-from suites.inputs.traces import arrays, graphs
+from suites.inputs.traces import arrays, graphs, replays
 from suites.inputs.traces.trace import Raw, TraceError
 from suites.model.traces import Source
 
@@ -57,6 +57,10 @@ def read_npz(path: Path, source: Source, limit: int) -> Raw:
     with zipfile.ZipFile(path) as archive:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         stored = {m.filename.removesuffix(".npy"): _Npy(archive.open(m), m.file_size) for m in members}
+        if f"{replays.PREFIX}calls" in stored:
+            stored = {name: array for name, array in stored.items() if not name.startswith(replays.PREFIX)}
+            if not stored:
+                raise TraceError("this recording has no embedding table; race its calls with --replay")
         is_sparse = stored.keys() >= {"format", "shape", "data"} and not source.columns
         if is_sparse and stored["format"][:1].astype(str)[0] != "csr":  # only CSR's rows lie in order
             return graphs.read_npz(path, source, limit, sum(member.file_size for member in members))

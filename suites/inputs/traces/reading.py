@@ -1,18 +1,14 @@
 """Choosing a file's reader, and checking what it found."""
 
 import re
-import struct
-import tokenize
-import zlib
 from collections.abc import Callable
 from pathlib import Path
-from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
 
 from suites.inputs.traces import graphs, json_files, numpy_files, tables, text, tokens, values
-from suites.inputs.traces.trace import MAX_LOOKUPS, Raw, TraceError
+from suites.inputs.traces.trace import MAX_LOOKUPS, Raw, TraceError, explained
 from suites.model.traces import Source, Trace
 
 Reader = Callable[[Path, Source, int], Raw]
@@ -26,7 +22,6 @@ _BINARY: dict[str, Reader] = {
 }
 _FOREIGN = ".xlsx .xls .ods .pkl .pickle .zip .tar .tgz .xz .7z .h5 .hdf5 .safetensors .tfrecord .avro .orc"
 _JSON = re.compile(r'[\[\s]*\{\s*"|\[[\[\s]*\d+,')
-_DAMAGE = (EOFError, RuntimeError, ValueError, BadZipFile, zlib.error, struct.error, tokenize.TokenError)
 
 
 def _reader(path: Path, source: Source) -> Reader:
@@ -104,17 +99,9 @@ def read_tables(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = N
         pa.system_memory_pool()
     )  # Arrow's own keeps what it frees, which adds half to the peak
     try:
-        raw = _reader(path, source)(path, source, min(lookups, MAX_LOOKUPS))
-        used = [table for table in (raw, *raw.more) if len(table.ids)] or [raw]
-        return [_checked(table, path.name, source.remap, rows) for table in used]
-    except TraceError as error:
-        raise TraceError(f"{path}: {error}") from error
-    except MemoryError as error:
-        raise TraceError(
-            f"{path}: out of memory while reading it; lower --lookups, or save a part"
-        ) from error
-    except (*_DAMAGE, pa.ArrowException, OSError) as error:
-        cause = getattr(error, "strerror", None) or f"truncated or damaged ({' '.join(str(error).split())})"
-        raise TraceError(f"{path}: {cause}") from error
+        with explained(path):
+            raw = _reader(path, source)(path, source, min(lookups, MAX_LOOKUPS))
+            used = [table for table in (raw, *raw.more) if len(table.ids)] or [raw]
+            return [_checked(table, path.name, source.remap, rows) for table in used]
     finally:
         pa.set_memory_pool(pool)

@@ -1,8 +1,8 @@
-"""Capturing a model's lookups as a trace."""
+"""Capturing a model's lookups: each table's indices as a trace, and each kind of call for a replay."""
 
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,10 +10,17 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
+from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from suites.inputs import watching
+from suites.inputs.traces import replays
 from suites.inputs.traces.trace import MAX_LOOKUPS, TraceError
+from suites.inputs.watching import Lookup
+from suites.model.cases import BATCHES, DTYPE_BYTES, Lookups, RecordedCall
+
+_ROW_OPS = ("embedding", "embedding_bag")
+_ALIKE = 1.25  # calls whose sizes lie within this factor of the first one's are of one kind
 
 
 @dataclass
@@ -29,16 +36,14 @@ class _Table:
     bagged: bool = False
     weighted: bool = False
 
-    def add(self, ids: torch.Tensor, starts: torch.Tensor | None, weights: torch.Tensor | None) -> None:
-        count = ids.numel()
-        self.bagged |= starts is not None
-        self.weighted |= weights is not None
-        self.indices.append(_copy(ids, torch.int64))
+    def add(self, batch: Lookups) -> None:
+        count = len(batch.indices)
+        self.bagged |= batch.offsets is not None
+        self.weighted |= batch.weights is not None
+        self.indices.append(batch.indices)
         # Beside bags, a plain lookup is a bag of one, and no weight is a weight of one.
-        self.starts.append(
-            self.lookups + (np.arange(count) if starts is None else _copy(starts, torch.int64))
-        )
-        self.weights.append(np.ones(count, np.float32) if weights is None else _copy(weights, torch.float32))
+        self.starts.append(self.lookups + (np.arange(count) if batch.offsets is None else batch.offsets))
+        self.weights.append(np.ones(count, np.float32) if batch.weights is None else batch.weights)
         self.lookups += count
 
     def arrays(self) -> dict[str, np.ndarray]:
@@ -54,91 +59,105 @@ class _Table:
         return found
 
 
-def _copy(tensor: torch.Tensor, dtype: torch.dtype) -> np.ndarray:
-    return tensor.detach().to("cpu", dtype, copy=True).reshape(-1).numpy()
+@dataclass
+class _Kind:
+    """Calls from one place, with the same options and about the same sizes."""
+
+    sizes: tuple[int, int]
+    calls: int = 0
+    batches: list[Lookups] = field(default_factory=list)
 
 
-def _embedding(input: torch.Tensor, weight: torch.Tensor, *_: Any, **__: Any) -> tuple:
-    return weight, input.values() if input.is_nested else input, None, None
+def _copy(tensor: Tensor, dtype: torch.dtype) -> np.ndarray:
+    return tensor.detach().to("cpu", dtype, copy=True).numpy()
 
 
-def _torch_embedding(weight: torch.Tensor, indices: torch.Tensor, *_: Any, **__: Any) -> tuple:
-    return _embedding(indices, weight)
+def _batch(lookup: Lookup) -> Lookups:
+    index, shape = lookup.index, tuple(lookup.table.shape)
+    if lookup.op in _ROW_OPS:
+        starts = None if lookup.starts is None else _copy(lookup.starts, torch.int64)
+        weights = None if lookup.weights is None else _copy(lookup.weights, torch.float32).reshape(-1)
+        return Lookups(_copy(index, torch.int64).reshape(-1), starts, weights, shape, (index.numel(),))
+    stored = _copy(index[tuple(slice(None if stride else 1) for stride in index.stride())], torch.int64)
+    return Lookups(stored % shape[lookup.dim], None, None, shape, tuple(index.shape))  # x[-1] wraps
 
 
-def _embedding_bag(input: torch.Tensor, weight: torch.Tensor, *args: Any, **options: Any) -> tuple:
-    order = "offsets max_norm norm_type scale_grad_by_freq mode sparse per_sample_weights include_last_offset"
-    options.update(zip(order.split(), args, strict=False))
-    weights = options.get("per_sample_weights")
-    if input.is_nested:
-        return weight, input.values(), input.offsets()[:-1], None if weights is None else weights.values()  # type: ignore[attr-defined]
-    if input.dim() == 2:
-        return weight, input, torch.arange(len(input)) * input.shape[1], weights
-    offsets = options["offsets"]
-    return weight, input, offsets[:-1] if options.get("include_last_offset") else offsets, weights
-
-
-def _pool(weight: torch.Tensor, weights: Any, ids: torch.Tensor, offsets: Any, *rest: Any) -> tuple:
-    """The op behind embedlab's embedding and its sum and mean bags."""
-    from embedlab._flags import BAGS, LAST_OFFSET
-
-    if not rest[-1] & BAGS:
-        return _embedding(ids, weight)
-    closed = bool(rest[-1] & LAST_OFFSET)
-    return _embedding_bag(ids, weight, offsets, per_sample_weights=weights, include_last_offset=closed)
-
-
-def _pool_max(weight: torch.Tensor, *rest: Any) -> tuple:
-    return _pool(weight, None, *rest)
-
-
-# Each turns a call's arguments into (weight, ids, where the bags start, sample weights).
-_STOCK: dict[Callable, Callable[..., tuple]] = {
-    functional.embedding: _embedding,
-    functional.embedding_bag: _embedding_bag,
-    torch.embedding: _torch_embedding,
-}
-_OURS: dict[str, Callable[..., tuple]] = {
-    "embedlab.pool.default": _pool,
-    "embedlab.pool_max.default": _pool_max,
-}
+def _name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
 
 
 class _Recorder(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, model: nn.Module | None) -> None:
         super().__init__()
         self.tables: dict[tuple, _Table] = {}
+        self.kinds: dict[RecordedCall, list[_Kind]] = {}
+        self.left_out = self._stored = 0
+        self._names = {} if model is None else {module: name for name, module in model.named_modules()}
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         result = func(*args, **(kwargs or {}))  # first, so that a refused call is not recorded
-        if lookups := _STOCK.get(func) or _OURS.get(str(func)):
-            self._keep(*lookups(*args, **(kwargs or {})))
+        if lookup := watching.recognise(func, args, kwargs or {}):
+            number = self._trace(lookup) if lookup.op in _ROW_OPS else None
+            if _name(lookup.table.dtype) in DTYPE_BYTES:
+                self._count(lookup, number)
         return result
 
-    def _keep(self, weight: torch.Tensor, ids: torch.Tensor, *bags: torch.Tensor | None) -> None:
-        if ids.is_meta or not ids.numel():
-            return
-        key = (weight.device, weight.data_ptr(), weight.shape)
-        table = self.tables.setdefault(key, _Table(*weight.shape))
+    def _trace(self, lookup: Lookup) -> int:
+        """Returns the table's number."""
+        key = (lookup.table.device, lookup.table.data_ptr(), lookup.table.shape)
+        table = self.tables.setdefault(key, _Table(*lookup.table.shape))
         if table.lookups < MAX_LOOKUPS:
-            table.add(ids, *bags)
+            table.add(_batch(lookup))
+        return list(self.tables).index(key)
 
+    def _count(self, lookup: Lookup, table: int | None) -> None:
+        call = RecordedCall(
+            op=lookup.op,
+            site=watching.site(lookup, self._names),
+            table=table if isinstance(lookup.table, nn.Parameter) else None,
+            dim=lookup.dim,
+            dtype=_name(lookup.table.dtype),
+            index_dtype="int32" if lookup.index.dtype == torch.int32 else "int64",
+            options=tuple(sorted(lookup.options.items())),
+            learns=lookup.learns,
+            weights_learn=lookup.weights is not None and lookup.weights.requires_grad,
+            sparse=bool(lookup.sparse),
+            subscript=lookup.subscript,
+        )
+        sizes, kinds = (lookup.table.numel(), lookup.index.numel()), self.kinds.setdefault(call, [])
+        for kind in kinds:
+            same_table = kind.batches[0].table_shape == lookup.table.shape or lookup.op not in _ROW_OPS
+            if same_table and all(
+                1 / _ALIKE <= a / b <= _ALIKE for a, b in zip(sizes, kind.sizes, strict=True)
+            ):
+                break
+        else:
+            if self._stored >= replays.MAX_INDICES:
+                self.left_out += 1
+                return
+            kinds.append(kind := _Kind(sizes))
+        kind.calls += 1
+        if not kind.batches or (len(kind.batches) < BATCHES and self._stored < replays.MAX_INDICES):
+            kind.batches.append(_batch(lookup))
+            self._stored += kind.batches[-1].indices.size
 
-def _arrays(tables: list[_Table]) -> dict[str, Any]:
-    if len(tables) == 1:
-        return tables[0].arrays()
-    return {
-        f"table{number}-{table.rows}x{table.dim}/{name}": array
-        for number, table in enumerate(tables)
-        for name, array in table.arrays().items()
-    }
+    def arrays(self) -> dict[str, Any]:
+        tables = list(self.tables.values())
+        traces = {
+            name if len(tables) == 1 else f"table{number}-{table.rows}x{table.dim}/{name}": array
+            for number, table in enumerate(tables)
+            for name, array in table.arrays().items()
+        }
+        kinds = [(call, k.calls, k.batches) for call, kinds in self.kinds.items() for k in kinds]
+        return traces | replays.to_arrays(kinds, self.left_out)
 
 
 @contextmanager
-def record(path: str | os.PathLike[str]) -> Iterator[None]:
-    """Save the embedding and embedding_bag lookups made by this thread inside the block, for `--trace`.
+def record(path: str | os.PathLike[str], model: nn.Module | None = None) -> Iterator[None]:
+    """Save the lookups made by this thread inside the block, for `--trace`.
 
-    Compiled models run eagerly meanwhile. If the block raises, an existing file stays as it was.
+    Modules are named within the outermost one that is called, or within `model`. Compiled models run eagerly
+    meanwhile. If the block raises, an existing file stays as it was.
     """
     target = Path(path).expanduser().absolute()
     if target.suffix != ".npz":
@@ -146,11 +165,11 @@ def record(path: str | os.PathLike[str]) -> Iterator[None]:
     target.parent.mkdir(parents=True, exist_ok=True)
     # Made first, so that an unwritable folder fails before the model runs.
     with tempfile.TemporaryDirectory(dir=target.parent, prefix=".recording-") as folder:
-        recorder = _Recorder()
+        recorder = _Recorder(model)
         with torch.compiler.set_stance("force_eager"), recorder:
             yield
-        if not recorder.tables:
-            raise TraceError(f"{target}: nothing recorded; the block called no embedding or embedding_bag")
+        if not (arrays := recorder.arrays()):
+            raise TraceError(f"{target}: nothing recorded; the block made no lookup in floating-point values")
         draft = Path(folder, target.name)
-        np.savez_compressed(draft, **_arrays(list(recorder.tables.values())))
+        np.savez_compressed(draft, **arrays)
         draft.replace(target)

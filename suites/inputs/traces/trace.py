@@ -1,19 +1,43 @@
 """A trace before its ids are checked, and the limits on its size."""
 
+import struct
+import tokenize
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TypeAlias
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
 
 MAX_BYTES = 16 * 2**30  # of a torch file that cannot be mapped; a streamed format has no limit
 MAX_LOOKUPS = 2**24  # and as many bags
+_DAMAGE = (EOFError, RuntimeError, ValueError, BadZipFile, zlib.error, struct.error, tokenize.TokenError)
 
 Cells: TypeAlias = np.ndarray | pa.ChunkedArray
 
 
 class TraceError(ValueError):
     """A trace cannot be used. The message names the cause."""
+
+
+@contextmanager
+def explained(path: Path) -> Iterator[None]:
+    """Whatever goes wrong in reading `path` becomes a TraceError that names it."""
+    try:
+        yield
+    except TraceError as error:
+        raise TraceError(f"{path}: {error}") from error
+    except MemoryError as error:
+        raise TraceError(
+            f"{path}: out of memory while reading it; lower --lookups, or save a part"
+        ) from error
+    except (*_DAMAGE, pa.ArrowException, OSError) as error:
+        cause = getattr(error, "strerror", None) or f"truncated or damaged ({' '.join(str(error).split())})"
+        raise TraceError(f"{path}: {cause}") from error
 
 
 def check_size(size: int, limit: int, what: str) -> None:

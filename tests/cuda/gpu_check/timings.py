@@ -82,7 +82,7 @@ def benchmark(job: Job) -> Verdict:
 
 def _time(job: Job, groups: Sequence[Sequence[str]] | None, *flags: str) -> Verdict:
     """Times the cases in `groups`, or else all of the default preset."""
-    listing = job.run([*_RUN, "--list"], echo=False)
+    listing = job.run([*_RUN, "--list", *flags], echo=False)
     if listing.status != 0:
         job.say(listing.output)
         return listing.verdict

@@ -1,0 +1,88 @@
+"""What a run prints on request: every figure, the studies' findings, and its profiles."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from rich import box
+from rich.table import Table
+
+from suites.catalog import registry
+from suites.cli.terminal import console, plain, say
+from suites.model.measurement import BASELINE
+from suites.results import profiles as stored
+from suites.results import ranking, words
+from suites.results.findings import Finding, finding
+
+_LISTED_PROFILES, _LISTED_STAGES = 4, 3
+
+
+def show_table(rows: pd.DataFrame) -> None:
+    table = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+    table.add_column("impl", overflow="fold")
+    for name in ("ok", "time", "interval", "speed-up", "worst", "memory", "bitwise", "error"):
+        table.add_column(f" {name}", justify="right", no_wrap=True)
+    for race, lines in ranking.contenders(rows).groupby("race", sort=False):
+        table.add_row(plain(race), style="bold")
+        for impl, line in lines.groupby("impl", sort=False):
+            table.add_row(f"  {plain(impl)}", *_cells(line))
+    console().print(table)
+    say("Means are geometric, and so are those of the ends of each median's 95% interval.")
+    say("Speed-up is over torch, and worst is its lowest case. Error is the largest relative error.")
+    say("Bitwise: the same bits on every run.")
+    if (rows["sparse"] == "returned").any():
+        say("A sparse gradient that is only returned has not been summed yet, so it gets no speed-up.")
+
+
+def _cells(line: pd.DataFrame) -> list[str]:
+    good = line[line["status"] == "ok"]
+    count = f"{len(good)}/{len(line)}"
+    if good.empty:
+        return [count, line["status"].iloc[0]]
+    speedups, steady = good["speedup"].dropna(), int(good["deterministic"].sum())
+    time, low, high = (ranking.geomean(good[f"time_{name}_s"]) for name in ("median", "low", "high"))
+    return [
+        count,
+        words.seconds(time),
+        "" if np.isnan(low) else f" {low / time - 1:+.0%} to {high / time - 1:+.0%}",
+        f"{ranking.geomean(speedups):.2f}x" if len(speedups) else "-",
+        f"{speedups.min():.2f}x" if len(speedups) > 1 and line["impl"].iloc[0] != BASELINE else "",
+        words.size(ranking.geomean(good["peak_bytes"].clip(lower=1))),
+        "yes" if steady == len(good) else "no" if not steady else f"{steady}/{len(good)}",
+        f"{error:.0e}" if (error := good["rel_error"].max()) else "0",
+    ]
+
+
+def findings(rows: pd.DataFrame) -> Iterator[list[str]]:
+    """Each study's question, its answer and then its figures."""
+    registry.load()
+    for name, within in rows.groupby("suite", sort=False):
+        suite = registry.SUITES.get(str(name))
+        found = finding(str(name), within) or (suite and suite.finding(within))
+        if isinstance(found, Finding):
+            width = max((len(label) for label, _ in found.figures), default=0)
+            figures = (f"  {label:{width}}  {value}" for label, value in found.figures)
+            yield [f"{name}: {found.question}", found.answer, *figures]
+        elif found:
+            yield [f"{name}: {found}"]
+
+
+def profiles(rows: pd.DataFrame, folder: Path) -> Iterator[str]:
+    """The top stages of the slowest rows, a plug-in's and ours first."""
+    if (profiled := rows[rows["profile_path"].notna()]).empty:
+        return
+    rank = profiled["origin"].map({"plugin": 0, "ours": 1}).fillna(2)
+    order = profiled.assign(rank=rank).sort_values(["rank", "time_median_s"], ascending=[True, False])
+    for row in order[:_LISTED_PROFILES].itertuples():
+        kernels = stored.read(folder / str(row.profile_path)).kernels
+        on_device = kernels[kernels["kind"] == "kernel"]
+        timed = (on_device if len(on_device) else kernels).sort_values("self_time_s", ascending=False)
+        shares = timed["self_time_s"] / timed["self_time_s"].sum()
+        top = (
+            f"{name[:60]} {share:.0%}"
+            for name, share in zip(timed["name"][:_LISTED_STAGES], shares, strict=False)
+        )
+        yield f"{row.impl} on {row.case}: {', '.join(top)}"
+    home = (folder / profiled["profile_path"].iloc[0]).parent
+    yield f"Profiles of {words.count(len(profiled), 'row')}: {home}"

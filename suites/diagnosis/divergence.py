@@ -1,0 +1,65 @@
+"""Where two runs from one seed first part: the first op that gives other bits for the same inputs."""
+
+from collections.abc import Callable
+from itertools import zip_longest
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from suites.engine import bits
+from suites.results.diagnoses import OUTSIDE, UNSEEN, Divergence
+
+_LOOKUPS = ("embedding", "index", "gather", "scatter", "embedlab")  # parts of their names, backwards included
+
+
+class _Call(NamedTuple):
+    op: str
+    is_lookup: bool
+    inputs: str
+    outputs: str
+
+
+def find(prepare: Callable[[], Callable[[], object]]) -> Divergence:
+    """`prepare` builds the model afresh, and returns its steps."""
+    first, second = (_logged(prepare()) for _ in range(2))
+    for one, other in zip_longest(first, second):
+        if not one or not other or one.op != other.op:
+            break
+        if one.inputs == other.inputs and one.outputs != other.outputs:
+            return Divergence(one.op, one.is_lookup)
+    return UNSEEN if first == second else OUTSIDE
+
+
+def _logged(run: Callable[[], object]) -> list[_Call]:
+    with torch.compiler.set_stance("force_eager"), _Log() as log:
+        run()
+    return log.calls
+
+
+def _digest(values: Any, floats_only: bool) -> str:
+    tensors = [v for v in tree_leaves(values) if isinstance(v, Tensor) and not (v.is_meta or v.is_nested)]
+    return bits.digest(t for t in tensors if t.is_floating_point() or not floats_only)
+
+
+class _Log(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[_Call] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs, name = kwargs or {}, func.name()
+        if func.is_view or "empty" in name:
+            return func(*args, **kwargs)
+        # Stock's bags leave some of the integers for their backward unwritten.
+        inputs = _digest((args, kwargs), floats_only="embedding_bag" in name and "backward" in name)
+        adds_sparse = "add" in name and any(isinstance(a, Tensor) and a.is_sparse for a in args)
+        result = func(*args, **kwargs)
+        outputs = _digest(args[:1] if result is None else result, floats_only="embedding_bag" in name)
+        is_lookup = adds_sparse or any(part in name for part in _LOOKUPS)
+        self.calls.append(
+            _Call(f"{name} of a sparse gradient" if adds_sparse else name, is_lookup, inputs, outputs)
+        )
+        return result

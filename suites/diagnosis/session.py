@@ -1,0 +1,303 @@
+"""One diagnosis: the step as written, and then each remedy in paired turns with it."""
+
+import gc
+import math
+import os
+import random
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+import embedlab
+from suites.devices import Sample, allocator
+from suites.diagnosis import divergence, shares
+from suites.diagnosis.remedies import AS_WRITTEN, Remedy, remedies
+from suites.diagnosis.subject import Build, Script, Step, Subject, left_as_found
+from suites.engine.examine import failure
+from suites.engine.timing import median_interval
+from suites.model.config import RunConfig, Say
+from suites.model.errors import UsageError
+from suites.results import diagnoses, new_run_id
+from suites.results.diagnoses import OUTSIDE, PARTS, Divergence, Outcome
+from suites.results.diagnosis_text import Report
+from suites.results.files import check_writable
+
+_MOST_PAIRS = 200
+_TIGHT = 0.04  # half an interval's width, over its median
+_TURN_S = 0.03
+_SETTLING_S = 0.25  # a shorter step feels whose data is in the caches, so each turn opens with an untimed one
+_WATCHED_STEPS = 3
+# Of the distance that the parameters moved. Adam and Adagrad turn a gradient that is mere rounding into a
+# full step, so the limit is far above one rounding, and far below what another algorithm gives.
+_ROUNDING, _ROUNDING_IN_16_BITS = 0.02, 0.2
+
+
+@dataclass(frozen=True)
+class _Effort:
+    """Pairs of turns go on to both least amounts. Until the interval is tight, they go on to both most."""
+
+    least_pairs: int
+    least_s: float
+    most_pairs: int
+    most_s: float
+
+
+_SURVEY = _Effort(6, 1.0, 6, 2.5)  # with fewer than 6 pairs, a median has no 95% interval
+_CONFIRMATION = _Effort(10, 4.0, 24, 10.0)
+
+
+class _UsersError(Exception):
+    """The step as written failed while a remedy was being timed, which is not that remedy's fault."""
+
+
+def diagnose(
+    build: Build,
+    step: Step,
+    *,
+    name: str | None = None,
+    out: str | os.PathLike[str] | None = RunConfig.out,
+    say: Say = lambda text: None,
+) -> Report:
+    """Measure how much of a training step its lookups take, and what each remedy gains.
+
+    `build()` returns a new model and its optimizer, and `step(model, optimizer)` takes one step. Both run
+    many times, in this process. The report is stored under `out`, unless that is None. `say` hears progress.
+    """
+    if not (callable(build) and callable(step)):
+        raise UsageError("diagnose takes two functions: build(), and step(model, optimizer)")
+    folder = None if out is None else Path(out).expanduser().resolve()  # before the user's code can move
+    if folder:
+        check_writable(folder)
+    with left_as_found(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse invariant checks")  # stock's sparse optimizers say so
+        report = _Session(Script(build, step), say).report(name)
+    return replace(report, path=diagnoses.write(report, folder)) if folder else report
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """What a remedy's parameters are held against."""
+
+    final: Sequence[Tensor]
+    digest: str
+
+
+class _Session:
+    def __init__(self, script: Script, say: Say) -> None:
+        self._script, self._say, self._busy = script, say, list[bool]()
+        say("Building the model, and taking its first steps")
+        # The second is built first: were they one model, any step would train the user's own.
+        other, base = Subject(script), Subject(script)
+        if {p.data_ptr() for p in other.parameters() if p.numel()} & {
+            p.data_ptr() for p in base.parameters()
+        }:
+            raise UsageError("build() must make a new model on each call, but two calls share parameters")
+        del other
+        self._base, self._device, self._start = base, base.device, base.snapshot()
+        self._device.open()
+        base.train()
+        self._references: dict[str | None, _Reference] = {
+            None: _Reference(base.snapshot(), base.digest())
+        }  # by their change of mathematics
+        if self._distance(self._start, self._references[None].final) == 0:
+            raise UsageError("step(model, optimizer) changed no parameter; it must end with optimizer.step()")
+
+    def report(self, name: str | None) -> Report:
+        started, spare = datetime.now(UTC), Subject(self._script).train()
+        repeats = spare.digest() == self._references[None].digest
+        self._own_noise = self._difference(spare, self._references[None])
+        self._say("Timing its lookups")
+        sites, step_s, watched = self._shares(spare)
+        tried = list(remedies(spare.model, spare.optimizer, watched)) if watched.calls else []
+        del spare, watched
+        self._parting: Divergence | None = None
+        if not repeats:
+            self._say("Finding where two runs first differ")
+            self._parting = divergence.find(lambda: Subject(self._script).train)
+        if any("embedlab" in remedy.code for remedy in tried if not remedy.excuse):
+            self._load_kernels()
+
+        outcomes = [self._try(remedy) for remedy in tried]
+        self._confirm(tried, outcomes)
+        timed = [outcome.baseline_s for outcome in outcomes if outcome.baseline_s]
+        as_written = Outcome(AS_WRITTEN.name, "ok", time_s=median(timed or [step_s]), speedup=1.0)
+        as_written = replace(as_written, peak_bytes=self._peak(self._base), reproducible=repeats)
+        return Report(
+            diagnosis_id=new_run_id(started),
+            name=name or type(self._base.model).__name__,
+            machine=f"{self._device.model}, torch {torch.__version__}, {torch.get_num_threads()} threads, "
+            f"{'retained' if allocator.is_retained() else 'system'} allocator",
+            outcomes=(as_written, *outcomes),
+            sites=sites,
+            divergence=self._parting,
+            notes=tuple(self._notes()),
+        )
+
+    def _load_kernels(self) -> None:
+        """Before any clock runs. If it fails, each of our remedies will say why."""
+        try:
+            embedlab.load(self._device.type)
+        except embedlab.BuildError as error:
+            self._say(f"embedlab's kernels did not build: {error}")
+
+    def _shares(self, spare: Subject) -> tuple[pd.DataFrame, float, shares.Watched]:
+        """Watching slows the rest of a step, so the shares are of unwatched steps that take turns with it."""
+        plain, records = [], []
+        with torch.compiler.set_stance("force_eager"):
+            for turn in range(_WATCHED_STEPS):
+                plain.append(self._device.sample(spare, 1).seconds)
+                watched = shares.watch(spare.model, spare.run, self._device.synchronize)
+                records += [
+                    (turn, *site, calls, *(watched.seconds[site, part] for part in PARTS))
+                    for site, calls in watched.calls.items()
+                ]
+        times = [f"{part}_s" for part in PARTS]
+        table = pd.DataFrame(records, columns=["turn", "site", "op", "calls", *times])
+        sites = (
+            table.drop(columns="turn").groupby(["site", "op"], as_index=False).median().astype({"calls": int})
+        )
+        total = sites[times].sum(axis=1).astype(float)
+        sites["share"] = total / max(median(plain), total.sum())
+        return sites.sort_values("share", ascending=False, ignore_index=True), median(plain), watched
+
+    def _try(self, remedy: Remedy) -> Outcome:
+        outcome = Outcome(remedy.name, "skipped", remedy.excuse, changes=remedy.changes)
+        if remedy.excuse:
+            return outcome
+        self._say(f"Trying {remedy.name}")
+        outcome = replace(outcome, code=remedy.code)
+
+        def measure() -> Outcome:
+            digest = Subject(self._script, remedy).train().digest()
+            subject = Subject(self._script, remedy).train()
+            checked = self._checked(
+                replace(outcome, reproducible=subject.digest() == digest), subject, remedy
+            )
+            if checked.status != "ok":
+                return checked
+            return self._timed(replace(checked, peak_bytes=self._peak(subject)), subject, _SURVEY)
+
+        return self._guarded(outcome, measure)
+
+    def _confirm(self, tried: Sequence[Remedy], outcomes: list[Outcome]) -> None:
+        """The best of several noisy figures flatters, so what may be advised is timed afresh."""
+        confirmed: set[int] = set()
+        while waiting := [
+            n for n, o in enumerate(outcomes) if o in diagnoses.winners(outcomes) and n not in confirmed
+        ]:
+            remedy, outcome = tried[waiting[0]], outcomes[waiting[0]]
+            self._say(f"Confirming {remedy.name}")
+            confirmed.add(waiting[0])
+            outcomes[waiting[0]] = self._guarded(
+                outcome,
+                lambda: self._timed(outcome, Subject(self._script, remedy).train(), _CONFIRMATION),  # noqa: B023
+            )
+
+    def _guarded(self, outcome: Outcome, measure: Callable[[], Outcome]) -> Outcome:
+        try:
+            return measure()
+        except _UsersError as error:
+            raise error.args[0] from None
+        except Exception as error:
+            status, reason = failure(error)
+            return Outcome(outcome.remedy, status, reason, changes=outcome.changes, code=outcome.code)
+        finally:
+            gc.collect()
+
+    def _checked(self, outcome: Outcome, subject: Subject, remedy: Remedy) -> Outcome:
+        written = self._references[None]
+        difference = self._difference(subject, written)
+        outcome = replace(outcome, status="ok", same_bits=subject.digest() == written.digest)
+        if self._parting == OUTSIDE:  # its runs train on other data, so their parameters say nothing
+            return replace(outcome, same_bits=None, reproducible=None)
+        if remedy.changes not in self._references:  # ours is then held against stock's with the same change
+            self._references[remedy.changes] = _Reference(subject.snapshot(), subject.digest())
+        error = self._difference(subject, self._references[remedy.changes]) if remedy.changes else difference
+        narrow = any(parameter.element_size() < 4 for parameter in self._start)
+        if not error <= max(_ROUNDING_IN_16_BITS if narrow else _ROUNDING, 3 * self._own_noise):
+            reason = f"its parameters are off by {error:.0%} of how far they moved"
+            return replace(outcome, status="wrong", difference=difference, reason=reason)
+        return replace(outcome, difference=difference)
+
+    def _difference(self, subject: Subject, reference: _Reference) -> float:
+        """As a share of how far the parameters moved: the worst of the whole model and each table."""
+        pairs = list(zip(subject.parameters(), reference.final, self._start, strict=True))
+        tables = {
+            m.weight
+            for m in subject.model.modules()
+            if isinstance(m, torch.nn.Embedding | torch.nn.EmbeddingBag)
+        }
+        errors = [self._distance([own], [final]) for own, final, _ in pairs]
+        moves = [self._distance([start], [final]) for _, final, start in pairs]
+        each = [
+            error / move
+            for error, move, (own, *_) in zip(errors, moves, pairs, strict=True)
+            if move and own in tables
+        ]
+        return max([math.hypot(*errors) / math.hypot(*moves), *each])
+
+    @staticmethod
+    def _distance(first: Sequence[Tensor], second: Sequence[Tensor]) -> float:
+        gaps = (a.detach().cpu() - b for a, b in zip(first, second, strict=True))
+        return math.hypot(
+            *(float(gap.to(torch.promote_types(gap.dtype, torch.float32)).norm()) for gap in gaps)
+        )
+
+    def _peak(self, subject: Subject) -> int | None:
+        with subject.context():
+            return self._device.peak_bytes(subject.run)
+
+    def _timed(self, outcome: Outcome, subject: Subject, effort: _Effort) -> Outcome:
+        steps = {side: self._turn(side, 1, settle=False).seconds for side in (self._base, subject)}
+        samples: dict[Subject, list[Sample]] = {side: [] for side in steps}
+        started, ratios = perf_counter(), []
+        for pairs in range(1, _MOST_PAIRS + 1):
+            for side in random.SystemRandom().sample(list(steps), 2):  # the seeded generator is the user's
+                calls = math.ceil(_TURN_S / steps[side])
+                samples[side].append(self._turn(side, calls, settle=steps[side] < _SETTLING_S))
+            ratios.append(samples[self._base][-1].seconds / samples[subject][-1].seconds)
+            (speedup, low, high), spent_s = median_interval(ratios), perf_counter() - started
+            tight = (
+                high - low <= 2 * _TIGHT * speedup
+                and pairs >= effort.least_pairs
+                and spent_s > effort.least_s
+            )
+            if tight or (pairs >= effort.most_pairs and spent_s > effort.most_s):
+                break
+        self._busy += [bool(sample.contended) for side in samples.values() for sample in side]
+        before, after = ([sample.seconds for sample in side] for side in samples.values())
+        times: dict[str, Any] = {"time_s": median(after), "baseline_s": median(before)}
+        return replace(
+            outcome, **times, speedup=speedup, speedup_low=low, speedup_high=high, pairs=len(after)
+        )
+
+    def _turn(self, side: Subject, calls: int, settle: bool) -> Sample:
+        try:
+            if settle:
+                self._device.sample(side, 1, watched=False)
+            return self._device.sample(side, calls)
+        except Exception as error:
+            if side is self._base:
+                raise _UsersError(error) from None
+            raise
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if sum(self._busy) > len(self._busy) / 4:
+            notes.append("Caution: the machine was busy during these timings. Rerun when it is idle.")
+        if any(
+            type(m).__name__ == "OptimizedModule" or m._compiled_call_impl for m in self._base.model.modules()
+        ):
+            notes.append(
+                "The model is compiled. The shares are those of its eager step; the remedies ran compiled."
+            )
+        return notes

@@ -1,0 +1,155 @@
+"""Where a step's time goes. A clock is charged to one lookup at a time, or to none, as the step runs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from time import perf_counter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.graph import Node
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from suites.inputs import watching
+from suites.inputs.watching import Lookup
+
+Site = tuple[str, str]  # its name, and its op
+Account = tuple[Site, str] | None  # with one of results.diagnoses.PARTS
+
+_SET_GRAD = Tensor.grad.__set__  # type: ignore[union-attr]
+_BACKWARDS = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
+
+
+@dataclass
+class Table:
+    """A parameter that is looked up."""
+
+    site: Site
+    tied: bool = False  # something other than an embedding adds to its gradient
+    accumulates: bool = False  # a backward found a gradient already there
+
+
+@dataclass
+class Watched:
+    """One step's lookups."""
+
+    seconds: dict[Account, float] = field(default_factory=lambda: defaultdict(float))
+    calls: Counter[Site] = field(default_factory=Counter)
+    tables: dict[Tensor, Table] = field(default_factory=dict)
+    on_stock: set[Site] = field(default_factory=set)
+
+
+def watch(model: nn.Module, run: Callable[[], object], synchronize: Callable[[], None]) -> Watched:
+    """Runs one step. The optimizer is called once more for each table, so use a model that can be spared."""
+    with ExitStack() as hooks, (clock := _Clock(model, synchronize, hooks)):
+        hooks.enter_context(register_optimizer_step_pre_hook(clock.update_tables))
+        hooks.enter_context(register_optimizer_step_post_hook(clock.restore_gradients))
+        run()
+    return clock.found
+
+
+class _Clock(TorchFunctionMode):
+    def __init__(self, model: nn.Module, synchronize: Callable[[], None], hooks: ExitStack) -> None:
+        super().__init__()
+        self.found, self._synchronize, self._hooks = Watched(), synchronize, hooks
+        self._names = {module: name for name, module in model.named_modules()}
+        self._nodes: dict[Node, tuple[Site, bool]] = {}  # each lookup's, and whether it is one of ours
+        self._hidden: dict[Tensor, Tensor | None] = {}
+        self._account: Account = None
+        self._since = 0.0
+
+    def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs = kwargs or {}
+        if self._account:  # within a table's update
+            return func(*args, **kwargs)
+        if lookup := watching.recognise(func, args, kwargs):
+            return self._look_up(lookup, lambda: func(*args, **kwargs))
+        if func in _BACKWARDS:
+            self._follow(tree_leaves(args[0] if args else kwargs))
+        elif func == _SET_GRAD and (table := self.found.tables.get(args[0])):
+            self._charge((table.site, "update"))  # freeing a table's gradient can take milliseconds
+        try:
+            return func(*args, **kwargs)
+        finally:
+            self._charge(None)
+
+    def update_tables(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+        """Steps each table alone, and then hides its gradient from the step that the user called."""
+        if self._account:
+            return
+        held = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
+        gradients = {parameter: parameter.grad for parameter in held}
+        for parameter in held:
+            parameter.grad = None
+        for parameter in held:
+            if table := self.found.tables.get(parameter):
+                self._charge((table.site, "update"))
+                parameter.grad = self._hidden[parameter] = gradients.pop(parameter)
+                optimizer.step()
+                parameter.grad = None
+                self._charge(None)
+        for parameter, gradient in gradients.items():
+            parameter.grad = gradient
+
+    def restore_gradients(self, *_: Any) -> None:
+        while self._hidden and not self._account:
+            parameter, gradient = self._hidden.popitem()
+            parameter.grad = gradient
+
+    def _charge(self, account: Account) -> None:
+        if account != self._account:
+            self._synchronize()
+            now = perf_counter()
+            if self._account:
+                self.found.seconds[self._account] += now - self._since
+            self._account, self._since = account, now
+
+    def _look_up(self, lookup: Lookup, call: Callable[[], Any]) -> Any:
+        site = watching.site(lookup, self._names), lookup.op
+        self._charge((site, "forward"))
+        try:
+            result = call()
+        finally:
+            self._charge(None)
+        self.found.calls[site] += 1
+        if not lookup.ours:
+            self.found.on_stock.add(site)
+        if lookup.terms is None and lookup.learns and lookup.table.is_leaf:
+            self.found.tables.setdefault(lookup.table, Table(site))
+        if (output := result[0] if isinstance(result, tuple) else result) is not None and output.grad_fn:
+            self._nodes[output.grad_fn] = site, lookup.ours
+        return result
+
+    def _follow(self, roots: list[Any]) -> None:
+        """Has every node of the coming backward start the clock that it is charged to."""
+        waiting = [root.grad_fn for root in roots if isinstance(root, Tensor) and root.grad_fn]
+        seen, ours = set(waiting), set()
+        while waiting:
+            node = waiting.pop()
+            site, is_ours = self._nodes.get(node, (None, False))
+            for source in (source for source, _ in node.next_functions if source):
+                if table := self._table_of(source):
+                    table.tied |= not (site and site[1].startswith("embedding"))
+                    table.accumulates |= source.variable.grad is not None  # type: ignore[attr-defined]
+                    # A hook would turn accumulate=True off, so our accumulation counts as backward.
+                    if is_ours:
+                        ours.add(source)
+                    elif site:  # autograd adds up a table's several gradients right after each node
+                        self._hooks.enter_context(node.register_hook(self._starter((site, "accumulation"))))
+                if source not in seen:
+                    seen.add(source)
+                    waiting.append(source)
+        for node in seen - ours:
+            account: Account = (self._nodes[node][0], "backward") if node in self._nodes else None
+            account = (table.site, "accumulation") if (table := self._table_of(node)) else account
+            self._hooks.enter_context(node.register_prehook(self._starter(account)))
+
+    def _table_of(self, node: Node) -> Table | None:
+        return self.found.tables.get(node.variable) if hasattr(node, "variable") else None
+
+    def _starter(self, account: Account) -> Callable[..., None]:
+        return lambda *_: self._charge(account)

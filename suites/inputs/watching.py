@@ -1,0 +1,275 @@
+"""Recognising a model's lookups as it makes them, however they are spelled, and naming where it does."""
+
+import inspect
+import sysconfig
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from types import FrameType
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+import embedlab
+from embedlab import _flags as flag
+from suites.model.cases import Option
+
+_NOT_THE_USERS = (
+    *(f"{Path(str(package.__file__)).parent}/" for package in (torch, embedlab)),
+    f"{Path(__file__).parents[1]}/",
+    f"{sysconfig.get_path('stdlib')}/contextlib.py",
+)
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """One call, as one of the ops that are raced."""
+
+    op: str
+    table: Tensor  # what is read, or added into
+    index: Tensor
+    dim: int = 0
+    terms: Tensor | None = None  # what is added
+    starts: Tensor | None = None  # of the bags
+    weights: Tensor | None = None
+    options: dict[str, Option] = field(default_factory=dict)  # those that are not at their defaults
+    sparse: bool = False
+    subscript: bool = False  # written as x[index] or index_put
+    ours: bool = False
+
+    @property
+    def learns(self) -> bool:
+        """Whether its backward will run."""
+        return torch.is_grad_enabled() and (self.table if self.terms is None else self.terms).requires_grad
+
+
+def recognise(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lookup | None:
+    """The lookup that this torch function makes, if it makes one on floating-point values."""
+    ours = isinstance(function, torch._ops.OpOverload)
+    if not (describe := _OURS.get(str(function)) if ours else _STOCK.get(function)):
+        return None
+    try:
+        lookup = describe(*args, **kwargs)
+    except (TypeError, AttributeError, IndexError, ZeroDivisionError, RuntimeError):
+        return None  # such arguments are for the op itself to refuse
+    if (
+        lookup is None
+        or lookup.index.is_meta
+        or not lookup.index.numel()
+        or lookup.table.layout != torch.strided
+    ):
+        return None
+    if lookup.op != "embedding" and not (lookup.table.is_floating_point() and lookup.table.numel()):
+        return None
+    return replace(lookup, ours=ours)
+
+
+def site(lookup: Lookup, names: dict[nn.Module, str]) -> str:
+    """The name of the module that owns the table, or else the line of the user's code that made the call.
+
+    `names` grows by the modules within each outermost one that it meets.
+    """
+    frames = list(_callers())
+    running = [f.f_locals["self"] for f in frames if f.f_code is nn.Module._call_impl.__code__]
+    if running and running[-1] not in names:
+        names.update({module: name for name, module in running[-1].named_modules() if module not in names})
+    if (
+        running
+        and names.get(running[0])
+        and any(lookup.table is p for p in running[0].parameters(recurse=False))
+    ):
+        return names[running[0]]
+    own = next((f for f in frames if not f.f_code.co_filename.startswith(_NOT_THE_USERS)), frames[-1])
+    return f"{Path(own.f_code.co_filename).name}:{own.f_lineno}"
+
+
+def _callers() -> Iterator[FrameType]:
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        yield frame
+
+
+def _row_options(
+    table: Tensor, padding: int | None, by_frequency: bool, *norm: float | None
+) -> dict[str, Option]:
+    options: dict[str, Option] = {"scale_grad_by_freq": True} if by_frequency else {}
+    if padding is not None:
+        options["padding_idx"] = int(padding) % len(table)
+    if norm and norm[0] is not None:
+        options["max_norm"] = float(norm[0])
+        options |= {} if norm[1] in (2, None) else {"norm_type": float(norm[1] or 0)}
+    return options
+
+
+def _embedding(
+    input: Tensor,
+    weight: Tensor,
+    padding_idx: int | None = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Lookup:
+    options = _row_options(weight, padding_idx, scale_grad_by_freq, max_norm, norm_type)
+    return Lookup(
+        "embedding", weight, input.values() if input.is_nested else input, options=options, sparse=sparse
+    )
+
+
+def _torch_embedding(
+    weight: Tensor,
+    indices: Tensor,
+    padding_idx: int = -1,
+    scale_grad_by_freq: bool = False,
+    sparse: bool = False,
+) -> Lookup:
+    return _embedding(
+        indices, weight, None if padding_idx < 0 else padding_idx, None, 2, scale_grad_by_freq, sparse
+    )
+
+
+def _embedding_bag(
+    input: Any,
+    weight: Tensor,
+    offsets: Any = None,
+    max_norm: float | None = None,
+    norm_type: float = 2,
+    scale_grad_by_freq: bool = False,
+    mode: str = "mean",
+    sparse: bool = False,
+    per_sample_weights: Tensor | None = None,
+    include_last_offset: bool = False,
+    padding_idx: int | None = None,
+) -> Lookup:
+    weights = per_sample_weights
+    if input.is_nested:
+        input, starts, weights = (
+            input.values(),
+            input.offsets()[:-1],
+            None if weights is None else weights.values(),
+        )
+    elif input.dim() == 2:
+        starts = torch.arange(len(input), device="cpu") * input.shape[1]
+    else:
+        starts = offsets[:-1] if include_last_offset else offsets
+    options = _row_options(weight, padding_idx, scale_grad_by_freq, max_norm, norm_type) | {"mode": mode}
+    options |= {} if weights is None else {"per_sample_weights": True}
+    return Lookup(
+        "embedding_bag", weight, input, starts=starts, weights=weights, options=options, sparse=sparse
+    )
+
+
+def _gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False, out: Any = None) -> Lookup:
+    return Lookup("gather", input, index, dim % input.dim(), sparse=sparse_grad)
+
+
+def _take_along_dim(input: Tensor, indices: Tensor, dim: int, *, out: Any = None) -> Lookup:
+    along = dim % input.dim()
+    return _gather(input, dim, indices.expand([-1 if a == along else n for a, n in enumerate(input.shape)]))
+
+
+def _index_select(input: Tensor, dim: int, index: Tensor, *, out: Any = None) -> Lookup:
+    return Lookup("index_select", input, index.reshape(-1), dim % input.dim())
+
+
+def _index_add(
+    input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: float = 1, out: Any = None
+) -> Lookup:
+    options: dict[str, Option] = {} if alpha == 1 else {"alpha": float(alpha)}
+    return Lookup("index_add", input, index.reshape(-1), dim % input.dim(), source, options=options)
+
+
+def _scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor, *, out: Any = None) -> Lookup:
+    return Lookup("scatter_add", input, index, dim % input.dim(), src)
+
+
+def _subscript(input: Tensor, key: Any) -> Lookup | None:
+    """One integer tensor, with whole slices or an ellipsis for the other axes."""
+    parts = key if isinstance(key, tuple) else (key,)
+    named = [
+        n
+        for n, p in enumerate(parts)
+        if p is not Ellipsis and not (isinstance(p, slice) and p == slice(None))
+    ]
+    if len(named) != 1 or not isinstance(index := parts[place := named[0]], Tensor):
+        return None
+    if index.dtype not in (torch.int32, torch.int64) or not index.dim():
+        return None
+    dim = place - len(parts) if any(part is Ellipsis for part in parts[:place]) else place
+    return replace(_index_select(input, dim, index), subscript=True)
+
+
+def _index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = False) -> Lookup | None:
+    lookup = _subscript(input, tuple(indices)) if accumulate else None
+    return lookup and replace(lookup, op="index_add", terms=values)
+
+
+def _pool(
+    table: Tensor,
+    weights: Any,
+    ids: Tensor,
+    offsets: Any,
+    _: Any,
+    padding: int,
+    flags: int,
+    mode: str = "sum",
+) -> Lookup:
+    row, sparse = None if padding < 0 else padding, bool(flags & flag.SPARSE)
+    by_frequency, closed = bool(flags & flag.GRAD_FREQUENCY), bool(flags & flag.LAST_OFFSET)
+    if not flags & flag.BAGS:
+        return _embedding(ids, table, row, None, 2, by_frequency, sparse)
+    mode = "mean" if flags & flag.MEAN else mode
+    return _embedding_bag(ids, table, offsets, None, 2, by_frequency, mode, sparse, weights, closed, row)
+
+
+def _pool_max(table: Tensor, *rest: Any) -> Lookup:
+    return _pool(table, None, *rest, "max")  # type: ignore[call-arg]
+
+
+def _slices(index: Tensor, dim: int) -> Tensor:
+    return index[tuple(slice(None) if axis == dim else 0 for axis in range(index.dim()))]
+
+
+def _our_gather(source: Tensor, dim: int, index: Tensor, flags: int) -> Lookup:
+    if flags & flag.SLICES:
+        return _index_select(source, dim, _slices(index, dim))
+    return _gather(source, dim, index, sparse_grad=bool(flags & flag.SPARSE))
+
+
+def _add_at(base: Tensor, terms: Tensor, dim: int, index: Tensor, alpha: float, flags: int) -> Lookup:
+    if flags & flag.SLICES:
+        return _index_add(base, dim, _slices(index, dim), terms, alpha=alpha)
+    return _scatter_add(base, dim, index, terms)
+
+
+Describe = Callable[..., Lookup | None]
+_METHODS: dict[str, Describe] = {
+    "gather": _gather,
+    "take_along_dim": _take_along_dim,
+    "index_select": _index_select,
+    "index_add": _index_add,
+    "scatter_add": _scatter_add,
+    "index_put": _index_put,
+}
+_STOCK: dict[Any, Describe] = {
+    functional.embedding: _embedding,
+    functional.embedding_bag: _embedding_bag,
+    torch.embedding: _torch_embedding,
+    Tensor.__getitem__: _subscript,
+    **{
+        getattr(owner, name + ending): describe
+        for name, describe in _METHODS.items()
+        for owner in (torch, Tensor)
+        for ending in ("", "_")
+        if hasattr(owner, name + ending)
+    },
+}
+_OURS: dict[str, Describe] = {
+    "embedlab.pool.default": _pool,
+    "embedlab.pool_max.default": _pool_max,
+    "embedlab.gather.default": _our_gather,
+    "embedlab.add_at.default": _add_at,
+    "embedlab.add_at_.default": _add_at,
+}
