@@ -3,27 +3,24 @@
 import gc
 import math
 import os
-import random
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from statistics import median
-from time import perf_counter
-from typing import Any
 
 import pandas as pd
 import torch
 from torch import Tensor
 
 import embedlab
-from suites.devices import Sample, allocator
-from suites.diagnosis import divergence, shares
+from suites.devices import allocator
+from suites.diagnosis import divergence, shares, turns
 from suites.diagnosis.remedies import AS_WRITTEN, Remedy, remedies
 from suites.diagnosis.subject import Build, Script, Step, Subject, left_as_found
 from suites.engine.examine import failure
-from suites.engine.timing import median_interval
 from suites.model.config import RunConfig, Say
 from suites.model.errors import UsageError
 from suites.results import diagnoses, new_run_id
@@ -31,32 +28,24 @@ from suites.results.diagnoses import OUTSIDE, PARTS, Divergence, Outcome
 from suites.results.diagnosis_text import Report
 from suites.results.files import check_writable
 
-_MOST_PAIRS = 200
-_TIGHT = 0.04  # half an interval's width, over its median
-_TURN_S = 0.03
-_SETTLING_S = 0.25  # a shorter step feels whose data is in the caches, so each turn opens with an untimed one
-_WATCHED_STEPS = 3
+_WATCHED_STEPS = 4
 # Of the distance that the parameters moved. Adam and Adagrad turn a gradient that is mere rounding into a
 # full step, so the limit is far above one rounding, and far below what another algorithm gives.
 _ROUNDING, _ROUNDING_IN_16_BITS = 0.02, 0.2
 
 
-@dataclass(frozen=True)
-class _Effort:
-    """Pairs of turns go on to both least amounts. Until the interval is tight, they go on to both most."""
-
-    least_pairs: int
-    least_s: float
-    most_pairs: int
-    most_s: float
-
-
-_SURVEY = _Effort(6, 1.0, 6, 2.5)  # with fewer than 6 pairs, a median has no 95% interval
-_CONFIRMATION = _Effort(10, 4.0, 24, 10.0)
-
-
 class _UsersError(Exception):
     """The step as written failed while a remedy was being timed, which is not that remedy's fault."""
+
+
+def _users_own(turn: turns.Turn) -> turns.Turn:
+    def guarded() -> float:
+        try:
+            return turn()
+        except Exception as error:
+            raise _UsersError(error) from None
+
+    return guarded
 
 
 def diagnose(
@@ -126,6 +115,7 @@ class _Session:
         if any("embedlab" in remedy.code for remedy in tried if not remedy.excuse):
             self._load_kernels()
 
+        self._written = turns.turn_of(self._base, self._busy)
         outcomes = [self._try(remedy) for remedy in tried]
         self._confirm(tried, outcomes)
         timed = [outcome.baseline_s for outcome in outcomes if outcome.baseline_s]
@@ -150,24 +140,21 @@ class _Session:
             self._say(f"embedlab's kernels did not build: {error}")
 
     def _shares(self, spare: Subject) -> tuple[pd.DataFrame, float, shares.Watched]:
-        """Watching slows the rest of a step, so the shares are of unwatched steps that take turns with it."""
-        plain, records = [], []
+        """Means over a few steps, and the step's own time. One more comes first, as a warm-up."""
+        records, step_s = [], 0.0
         with torch.compiler.set_stance("force_eager"):
-            for turn in range(_WATCHED_STEPS):
-                plain.append(self._device.sample(spare, 1).seconds)
+            for turn in range(1 + _WATCHED_STEPS):
                 watched = shares.watch(spare.model, spare.run, self._device.synchronize)
+                step_s += watched.step_s / _WATCHED_STEPS if turn else 0
                 records += [
-                    (turn, *site, calls, *(watched.seconds[site, part] for part in PARTS))
-                    for site, calls in watched.calls.items()
+                    (*site, calls, *(watched.seconds[site, part] for part in PARTS))
+                    for site, calls in (watched.calls.items() if turn else ())
                 ]
         times = [f"{part}_s" for part in PARTS]
-        table = pd.DataFrame(records, columns=["turn", "site", "op", "calls", *times])
-        sites = (
-            table.drop(columns="turn").groupby(["site", "op"], as_index=False).median().astype({"calls": int})
-        )
-        total = sites[times].sum(axis=1).astype(float)
-        sites["share"] = total / max(median(plain), total.sum())
-        return sites.sort_values("share", ascending=False, ignore_index=True), median(plain), watched
+        totals = pd.DataFrame(records, columns=["site", "op", "calls", *times]).groupby(["site", "op"]).sum()
+        sites = (totals.astype(float) / _WATCHED_STEPS).reset_index()
+        sites["share"] = sites[times].sum(axis=1) / step_s
+        return sites.sort_values("share", ascending=False, ignore_index=True), step_s, watched
 
     def _try(self, remedy: Remedy) -> Outcome:
         outcome = Outcome(remedy.name, "skipped", remedy.excuse, changes=remedy.changes)
@@ -184,7 +171,7 @@ class _Session:
             )
             if checked.status != "ok":
                 return checked
-            return self._timed(replace(checked, peak_bytes=self._peak(subject)), subject, _SURVEY)
+            return self._timed(replace(checked, peak_bytes=self._peak(subject)), subject, turns.SURVEY)
 
         return self._guarded(outcome, measure)
 
@@ -197,10 +184,7 @@ class _Session:
             remedy, outcome = tried[waiting[0]], outcomes[waiting[0]]
             self._say(f"Confirming {remedy.name}")
             confirmed.add(waiting[0])
-            outcomes[waiting[0]] = self._guarded(
-                outcome,
-                lambda: self._timed(outcome, Subject(self._script, remedy).train(), _CONFIRMATION),  # noqa: B023
-            )
+            outcomes[waiting[0]] = self._guarded(outcome, partial(self._confirmed, outcome, remedy))
 
     def _guarded(self, outcome: Outcome, measure: Callable[[], Outcome]) -> Outcome:
         try:
@@ -256,39 +240,11 @@ class _Session:
         with subject.context():
             return self._device.peak_bytes(subject.run)
 
-    def _timed(self, outcome: Outcome, subject: Subject, effort: _Effort) -> Outcome:
-        steps = {side: self._turn(side, 1, settle=False).seconds for side in (self._base, subject)}
-        samples: dict[Subject, list[Sample]] = {side: [] for side in steps}
-        started, ratios = perf_counter(), []
-        for pairs in range(1, _MOST_PAIRS + 1):
-            for side in random.SystemRandom().sample(list(steps), 2):  # the seeded generator is the user's
-                calls = math.ceil(_TURN_S / steps[side])
-                samples[side].append(self._turn(side, calls, settle=steps[side] < _SETTLING_S))
-            ratios.append(samples[self._base][-1].seconds / samples[subject][-1].seconds)
-            (speedup, low, high), spent_s = median_interval(ratios), perf_counter() - started
-            tight = (
-                high - low <= 2 * _TIGHT * speedup
-                and pairs >= effort.least_pairs
-                and spent_s > effort.least_s
-            )
-            if tight or (pairs >= effort.most_pairs and spent_s > effort.most_s):
-                break
-        self._busy += [bool(sample.contended) for side in samples.values() for sample in side]
-        before, after = ([sample.seconds for sample in side] for side in samples.values())
-        times: dict[str, Any] = {"time_s": median(after), "baseline_s": median(before)}
-        return replace(
-            outcome, **times, speedup=speedup, speedup_low=low, speedup_high=high, pairs=len(after)
-        )
+    def _timed(self, outcome: Outcome, subject: Subject, effort: turns.Effort) -> Outcome:
+        return turns.paired(outcome, _users_own(self._written), turns.turn_of(subject, self._busy), effort)
 
-    def _turn(self, side: Subject, calls: int, settle: bool) -> Sample:
-        try:
-            if settle:
-                self._device.sample(side, 1, watched=False)
-            return self._device.sample(side, calls)
-        except Exception as error:
-            if side is self._base:
-                raise _UsersError(error) from None
-            raise
+    def _confirmed(self, outcome: Outcome, remedy: Remedy) -> Outcome:
+        return self._timed(outcome, Subject(self._script, remedy).train(), turns.CONFIRMATION)
 
     def _notes(self) -> list[str]:
         notes = []

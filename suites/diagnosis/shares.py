@@ -1,5 +1,6 @@
 """Where a step's time goes. A clock is charged to one lookup at a time, or to none, as the step runs."""
 
+import timeit
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from suites.inputs.watching import Lookup
 Site = tuple[str, str]  # its name, and its op
 Account = tuple[Site, str] | None  # with one of results.diagnoses.PARTS
 
+_WATCHING: Account = ("", ""), "watching"
 _SET_GRAD = Tensor.grad.__set__  # type: ignore[union-attr]
 _BACKWARDS = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
@@ -37,6 +39,7 @@ class Table:
 class Watched:
     """One step's lookups."""
 
+    step_s: float = 0.0  # less what the watching cost
     seconds: dict[Account, float] = field(default_factory=lambda: defaultdict(float))
     calls: Counter[Site] = field(default_factory=Counter)
     tables: dict[Tensor, Table] = field(default_factory=dict)
@@ -45,11 +48,27 @@ class Watched:
 
 def watch(model: nn.Module, run: Callable[[], object], synchronize: Callable[[], None]) -> Watched:
     """Runs one step. The optimizer is called once more for each table, so use a model that can be spared."""
+    toll_s = _toll_s()
     with ExitStack() as hooks, (clock := _Clock(model, synchronize, hooks)):
         hooks.enter_context(register_optimizer_step_pre_hook(clock.update_tables))
         hooks.enter_context(register_optimizer_step_post_hook(clock.restore_gradients))
+        synchronize()
+        started = perf_counter()
         run()
-    return clock.found
+        synchronize()
+        elapsed = perf_counter() - started
+    found = clock.found
+    elapsed -= found.seconds.pop(_WATCHING, 0) + clock.passed * toll_s
+    found.step_s = max(elapsed, sum(found.seconds.values()))
+    return found
+
+
+def _toll_s() -> float:
+    """What it costs a call that is no lookup to pass the clock."""
+    probe = torch.empty(0, device="cpu")
+    with _Clock(nn.Module(), lambda: None, ExitStack()):
+        watched = min(timeit.repeat(probe.dim, number=100, repeat=5))
+    return (watched - min(timeit.repeat(probe.dim, number=100, repeat=5))) / 100
 
 
 class _Clock(TorchFunctionMode):
@@ -61,6 +80,7 @@ class _Clock(TorchFunctionMode):
         self._hidden: dict[Tensor, Tensor | None] = {}
         self._account: Account = None
         self._since = 0.0
+        self.passed = 0  # calls that were no lookups
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
@@ -68,8 +88,11 @@ class _Clock(TorchFunctionMode):
             return func(*args, **kwargs)
         if lookup := watching.recognise(func, args, kwargs):
             return self._look_up(lookup, lambda: func(*args, **kwargs))
+        self.passed += 1
         if func in _BACKWARDS:
+            self._charge(_WATCHING)
             self._follow(tree_leaves(args[0] if args else kwargs))
+            self._charge(None)
         elif func == _SET_GRAD and (table := self.found.tables.get(args[0])):
             self._charge((table.site, "update"))  # freeing a table's gradient can take milliseconds
         try:
@@ -109,6 +132,7 @@ class _Clock(TorchFunctionMode):
             self._account, self._since = account, now
 
     def _look_up(self, lookup: Lookup, call: Callable[[], Any]) -> Any:
+        self._charge(_WATCHING)
         site = watching.site(lookup, self._names), lookup.op
         self._charge((site, "forward"))
         try:

@@ -1,0 +1,285 @@
+"""suites.diagnose. Steps here are real, but where a test needs a speed it plants one far above any noise."""
+
+import itertools
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+import torch
+from torch import nn
+
+import embedlab
+import suites
+from suites.cli import run
+from suites.diagnosis import remedies, turns
+from suites.model.errors import UsageError
+from suites.results import diagnoses, diagnosis_text
+from suites.results.diagnoses import Outcome
+from tests.suite.helpers import ROOT
+
+OURS, STOCKS = "coalesced gradients with embedlab.optim", "torch's sparse gradients"
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    for name in ("SURVEY", "CONFIRMATION"):
+        monkeypatch.setattr(turns, name, turns.Effort(6, 0, 6, 0))
+    for name in ("_TURN_S", "_SETTLING_S"):
+        monkeypatch.setattr(turns, name, 1e-9)
+
+
+class Model(nn.Module):
+    def __init__(self, tied=False):
+        super().__init__()
+        self.towers = nn.ModuleDict({"it's <b>": nn.Embedding(500, 8), "bags": nn.EmbeddingBag(300, 8)})
+        self.head, self.tied = nn.Linear(8, 1), tied
+
+    def forward(self):
+        words, bags = self.towers.values()
+        x = words(torch.randint(500, (16,))) + bags(torch.randint(300, (16, 3)))
+        x = x[torch.randint(16, (9,))]
+        return self.head(x).square().mean() + ((x @ words.weight.T).mean() if self.tied else 0)
+
+
+def builder(optimizer=torch.optim.Adagrad, tied=False, **settings):
+    def build():
+        model = Model(tied)
+        return model, optimizer(model.parameters(), lr=0.01, **settings)
+
+    return build
+
+
+def step(model, optimizer):
+    for _ in range(2):
+        model().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+
+
+def rows_of(report):
+    return report.rows.set_index("remedy")
+
+
+def test_every_remedy_is_measured_and_reaches_the_same_parameters(tmp_path):
+    torch.manual_seed(5)
+    state, report = torch.get_rng_state(), suites.diagnose(builder(), step, out=tmp_path)
+    assert torch.equal(torch.get_rng_state(), state)
+    assert (embedlab.takeover.depth(), torch.are_deterministic_algorithms_enabled()) == (0, False)
+
+    rows, sites = rows_of(report), report.sites.set_index("site")
+    assert (list(rows.status), report.reproducible) == (["ok"] * 6, True)
+    assert (rows.difference[1:] < 1e-3).all() and (rows.peak_bytes > 0).all() and rows.reproducible.all()
+    assert (rows.speedup_low[1:] <= rows.speedup[1:]).all() and (rows.pairs[1:] == 6).all()
+    assert "embedlab.enable()" in rows.code[OURS]  # for x[index], which no module makes
+    line = Model.forward.__code__.co_firstlineno + 3
+    assert sites.op.to_dict() == {
+        "towers.it's <b>": "embedding",
+        "towers.bags": "embedding_bag",
+        f"test_diagnosis.py:{line}": "index_select",
+    }
+    assert (sites.loc[["towers.bags", "towers.it's <b>"]].filter(like="_s") > 0).all(axis=None)
+    assert set(sites.calls) == {2} and 0 < report.lookup_share <= 1
+
+    stored = diagnoses.read(report.path)
+    assert diagnoses.list_diagnoses(tmp_path) == [report.path]
+    assert diagnosis_text.as_text(stored) == str(report)
+    assert "&lt;b&gt;" in report._repr_html_() and "'s <b>" not in report._repr_html_()
+
+
+@pytest.mark.parametrize("part", diagnoses.PARTS)
+def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch):
+    def pause(*_):
+        time.sleep(0.03)
+
+    def build():
+        table = nn.Embedding(9, 2)
+        optimizer = torch.optim.SGD([table.weight], lr=0.1)
+        if part == "accumulation":
+            table.weight.register_post_accumulate_grad_hook(pause)
+        if part == "update":
+            optimizer.register_step_pre_hook(lambda *_: (table.weight.grad is not None and pause()) or None)
+        return table, optimizer
+
+    def step(table, optimizer):
+        time.sleep(0.03)
+        out = table(torch.tensor([1]))
+        if part == "backward":
+            out.grad_fn.register_hook(pause)
+        out.sum().backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    if part == "forward":
+        original = torch.embedding
+        monkeypatch.setattr(torch, "embedding", lambda *args: (pause(), original(*args))[1])
+    monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: [])
+    (site,) = suites.diagnose(build, step, out=None).sites.to_dict("records")
+    assert site[f"{part}_s"] >= 0.03
+    assert max(diagnoses.PARTS, key=lambda name: site[f"{name}_s"]) == part
+
+
+@pytest.mark.parametrize(
+    ("optimizer", "settings", "change"),
+    [
+        (torch.optim.AdamW, {}, "from AdamW to SparseAdam.*weight decay"),
+        (torch.optim.SGD, {"momentum": 0.9}, "lose their momentum"),
+        (torch.optim.Adagrad, {"fused": True}, None),
+    ],
+)
+def test_a_change_of_mathematics_is_said(optimizer, settings, change):
+    rows = rows_of(suites.diagnose(builder(optimizer, **settings), step, out=None)).loc[[STOCKS, OURS]]
+    assert list(rows.status) == ["ok", "ok"]
+    assert rows.changes.str.contains(change).all() if change else rows.changes.isna().all()
+    assert ((rows.difference > 0.02) == bool(change)).all()
+
+
+def test_a_tied_table_stays_dense_and_the_pasted_lines_run_on_their_own():
+    code = rows_of(suites.diagnose(builder(tied=True), step, out=None)).code[OURS]
+    model, optimizer = builder(tied=True)()
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
+    exec(code, {"model": model, "optimizer": optimizer})
+    embedlab.disable()
+    assert [table.sparse for table in model.towers.values()] == [False, True]
+    with torch.profiler.profile() as profile:
+        step(model, optimizer)
+    scheduler.step()
+    assert "embedlab::update_" in {event.key for event in profile.key_averages()}
+    assert optimizer.param_groups[0]["lr"] == 0.005
+
+
+def test_a_remedy_that_fails_or_goes_astray_is_a_row(monkeypatch):
+    planted = [
+        remedies.Remedy("breaks", ("model.head = None",), context=embedlab.enabled),
+        remedies.Remedy("strays", ("optimizer.param_groups[0]['lr'] *= 1.1",)),
+    ]
+    monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: planted)
+    report = suites.diagnose(builder(), step, out=None)
+    assert list(report.rows.status) == ["ok", "crashed", "wrong"]
+    assert (report.best_speedup, report.code, embedlab.takeover.depth()) == (1, "", 0)
+    assert "Failed (crashed): breaks, because TypeError" in str(report)
+
+
+@torch.library.custom_op("planted::noisy_gather", mutates_args=())
+def noisy_gather(x: torch.Tensor) -> torch.Tensor:
+    return x + time.perf_counter_ns() % 9973 / 9973
+
+
+@pytest.mark.parametrize(
+    ("noise", "phrase"),
+    [
+        (lambda: noisy_gather(torch.ones(1)), "planted::noisy_gather, which is a lookup"),
+        (
+            lambda: torch.rand(1, generator=torch.Generator().manual_seed(time.time_ns())),
+            "which is not a lookup",
+        ),
+        (lambda count=itertools.count(): torch.tensor([float(next(count))]), "No op is to blame"),  # noqa: B008
+    ],
+)
+def test_the_first_thing_to_differ_is_named(noise, phrase, monkeypatch):
+    def step(model, optimizer):
+        (model() * noise()).backward()
+        optimizer.step()
+
+    monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: [])
+    report = suites.diagnose(builder(), step, out=None)
+    assert not report.reproducible
+    assert phrase in diagnosis_text.repeatability(report)
+
+
+def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(monkeypatch):
+    monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: [])
+    report = suites.diagnose(builder(), lambda *built: (step(*built), time.sleep(0.4)), out=None)
+    assert "not the problem" in report.verdict
+    assert (report.best_speedup, report.code) == (1, "")
+
+
+def report_of(share, *outcomes):
+    sites = pd.DataFrame({"site": ["t"], "op": "embedding", "calls": 1, "forward_s": 1.0, "share": share})
+    written = Outcome("as written", "ok", time_s=1, speedup=1, reproducible=True)
+    return diagnosis_text.Report("id", "model", "machine", (written, *outcomes), sites, None)
+
+
+def gain(name, speedup, low=None, **more):
+    fields = {"speedup_low": low or speedup * 0.99, "speedup_high": 9, "difference": 0, "code": name} | more
+    return Outcome(name, "ok", time_s=1, speedup=speedup, pairs=6, **fields)
+
+
+def test_the_advice_is_the_smallest_clear_gain_and_names_its_price():
+    small, level, unclear = gain("small", 2), gain("level", 2.04), gain("unclear", 3, low=0.9)
+    other = gain("other", 4, changes="Adam becomes SparseAdam")
+    report = report_of(0.8, small, level, unclear, replace(gain("wrong", 9), status="wrong"), other)
+    assert (report.advised, report.best_speedup, report.code) == ([small, other], 2, "small")
+    assert "changes the mathematics: Adam becomes SparseAdam" in report_of(0.8, unclear, other).verdict
+    assert report_of(0.8, gain("slight", 1.04), unclear).verdict.endswith("Change nothing.")
+    assert report_of(0.03, small).best_speedup == 1
+
+
+@pytest.mark.parametrize(
+    ("build", "step", "phrase"),
+    [
+        (lambda: Model(), step, "must return a torch.nn.Module and its optimizer, not Model"),
+        (lambda built=builder()(): built, step, "a new model on each call"),  # noqa: B008
+        (builder(), lambda model, _: model().backward(), "changed no parameter"),
+    ],
+)
+def test_a_script_that_cannot_be_diagnosed_says_why(build, step, phrase):
+    with pytest.raises(UsageError, match=phrase):
+        suites.diagnose(build, step, out=None)
+
+
+SCRIPT = """
+import embedlab, torch
+
+def build():
+    embedlab.enable()
+    model = torch.nn.Embedding(9, 2)
+    return model, torch.optim.SGD(model.parameters(), 0.1)
+
+def step(model, optimizer):
+    model(torch.tensor([{index}])).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_the_command_shows_the_users_traceback_and_leaves_enable_off(tmp_path, capsys):
+    (path := tmp_path / "train.py").write_text(SCRIPT.format(index=99))
+    assert run.main([f"--model={path}", f"--out={tmp_path}"]) == 2
+    trace = capsys.readouterr().err.partition("Traceback (most recent call last):\n")[2]
+    assert trace.startswith(f'  File "{path}", line 10, in step') and "IndexError" in trace
+    assert embedlab.takeover.depth() == 0
+
+    path.write_text(SCRIPT.format(index=1))
+    assert run.main([f"--model={path}", f"--out={tmp_path}"]) == 0
+    assert "Not tried: embedlab.enable(), because it is already on" in capsys.readouterr().out
+    assert (embedlab.takeover.depth(), len(diagnoses.list_diagnoses(tmp_path))) == (0, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "flags", "phrase"),
+    [
+        (None, [], "no such file"),
+        ("x = 1", [], "it has no build"),
+        ("", ["--preset=smoke"], "takes no --preset"),
+    ],
+)
+def test_the_command_refuses_clearly(tmp_path, capsys, text, flags, phrase):
+    if text is not None:
+        (tmp_path / "train.py").write_text(text)
+    assert run.main([f"--model={tmp_path / 'train.py'}", *flags]) == 2
+    assert phrase in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["recommender", "graph_network", "distilgpt2"])
+def test_the_examples_take_a_step(name, tmp_path, monkeypatch):
+    if name == "distilgpt2":  # a small model of that kind, so that nothing is downloaded
+        transformers = pytest.importorskip("transformers")
+        config = transformers.GPT2Config(n_embd=8, n_layer=1, n_head=1)
+        transformers.GPT2Model(config).save_pretrained(tmp_path)
+        monkeypatch.setenv("MODEL", str(tmp_path))
+    check = "model, optimizer = build(); step(model, optimizer); assert optimizer.state"
+    subprocess.run(
+        [sys.executable, "-c", f"{(ROOT / f'examples/{name}.py').read_text()}\n{check}"], check=True
+    )
