@@ -117,12 +117,9 @@ def scaled_seconds(ours: pd.DataFrame) -> pd.Series:
 def races(rows: pd.DataFrame) -> pd.DataFrame:
     """One row for each case: our seconds, and those of whatever we are measured against."""
     judged = (rows.suite_kind == "op") | rows.suite.isin(["graph_network", "training_step"])
-    # A step without accumulation is judged with sparse gradients, and FBGEMM's is of that kind.
-    sparse_step = (rows.suite == "training_step") & (rows.calls == 1)
-    rows = rows.assign(
-        sparse=rows["sparse"].mask(sparse_step, "applied"),
-        sparse_gradient=rows.sparse_gradient | (sparse_step & (rows.origin == "peer")),
-    )[judged & (rows.status == "ok")]
+    # A step without accumulation is judged with sparse gradients, and one with it with dense ones.
+    other_kind = (rows.suite == "training_step") & (rows.sparse_gradient.eq(True) != (rows.calls == 1))
+    rows = rows[judged & (rows.status == "ok") & ~(other_kind & (rows.origin != "peer"))]
     rows = ranking.like_for_like(ranking.enrich(rows))
     ours = ranking.sorted_kernels(rows).set_index("case")
     duels = ranking.duels(rows).set_index("case")
@@ -148,7 +145,7 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
             allowed_scratch(row) for row in ours.fillna({"mode": "", "layout": ""}).to_dict("records")
         ],
         scratch_bytes=(ours.peak_bytes - ours.output_bytes).astype(float).clip(lower=1),
-        sparse=ours["sparse"].fillna(""),
+        sparse=ours["sparse"].fillna("").mask((ours.suite == "training_step") & (ours.calls == 1), "applied"),
         mode=ours["mode"].fillna(""),
         padded=ours.padding_idx.notna(),
         clips=ours.max_norm.notna(),

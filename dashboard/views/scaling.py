@@ -1,4 +1,4 @@
-"""How time grows with lookups, width and skew."""
+"""How time grows with lookups, width, skew, rows and bag size."""
 
 from functools import partial
 
@@ -16,9 +16,12 @@ _AXES = {
     "lookups": ("lookups", "lookups", Scale("lookups per call", words.number)),
     "dim": ("width", "elements a row", Scale("row width (elements)", words.number)),
     "hottest_share": ("skew", "on the hottest row", Scale("skew: hottest row's share (%)", words.percent)),
+    "rows": ("rows", "rows", Scale("rows in the table", words.number)),
+    "bag_size": ("bag size", "lookups a bag", Scale("lookups per bag", words.number)),
 }
+_ONLY_IF_SWEPT = ("rows", "bag_size")  # across unlike cases they say little
 _FIXED = (
-    *("rows", "dtype", "index_dtype", "mode", "layout", "device_name", "ragged", "tables", "calls"),
+    *("dtype", "index_dtype", "mode", "layout", "device_name", "ragged", "tables", "calls"),
     *("padding_idx", "scale_grad_by_freq", "per_sample_weights", "max_norm"),
 )
 
@@ -36,6 +39,8 @@ def show(page: Canvas, name: str, race: pd.DataFrame) -> None:
         if points["x"].nunique() < 2:
             continue
         swept = points[points.groupby(["impl", "series"])["x"].transform("nunique") > 1]
+        if swept.empty and column in _ONLY_IF_SWEPT:
+            continue
         points = points if swept.empty else swept
         title = "Unlike cases" if swept.empty else "All else equal"
         plots.append(
@@ -63,11 +68,12 @@ def show(page: Canvas, name: str, race: pd.DataFrame) -> None:
 
 def sweep(timed: pd.DataFrame, column: str) -> pd.DataFrame:
     """Time against `column`, with a series for each set of cases that agree on everything else."""
+    timed = timed.assign(bag_size=(timed["lookups"] / timed["bags"].astype(float)).round())
     others = ["zipf" if other == "hottest_share" else other for other in _AXES if other != column]
     keys = timed[[*_FIXED, *others]].assign(
         trace=timed["workload"].where(timed["workload_source"] == "trace"),
-        bag_size=(timed["lookups"] / timed["bags"]).round(),
-        hot_row=0 if column == "hottest_share" else timed["hottest_share"].round(1),
+        # Under one Zipf exponent the hottest row's share moves with the rows, but never to a half.
+        hot_row=0 if column == "hottest_share" else timed["hottest_share"].round(int(column != "rows")),
     )
     series = keys.groupby(list(keys.columns), dropna=False).ngroup()
     points = pd.DataFrame(

@@ -19,7 +19,7 @@ import embedlab
 from suites.devices import allocator
 from suites.diagnosis import divergence, shares, turns
 from suites.diagnosis.remedies import AS_WRITTEN, Remedy, remedies
-from suites.diagnosis.subject import Build, Script, Step, Subject, left_as_found
+from suites.diagnosis.subject import CHECKED_STEPS, Build, Script, Step, Subject, left_as_found
 from suites.engine.examine import failure
 from suites.model.config import RunConfig, Say
 from suites.model.errors import UsageError
@@ -46,6 +46,14 @@ def _users_own(turn: turns.Turn) -> turns.Turn:
             raise _UsersError(error) from None
 
     return guarded
+
+
+def _beyond_rounding(own: Tensor, final: Tensor) -> float:
+    """Each step may round an element the other way, which is all of an update that is smaller than that."""
+    wide = torch.promote_types(final.dtype, torch.float32)
+    gap = (own.detach().cpu().to(wide) - final).abs()
+    gap.sub_(final.abs(), alpha=CHECKED_STEPS * torch.finfo(final.dtype).eps)
+    return float(gap.clamp_(min=0).norm())
 
 
 def diagnose(
@@ -220,7 +228,7 @@ class _Session:
             for m in subject.model.modules()
             if isinstance(m, torch.nn.Embedding | torch.nn.EmbeddingBag)
         }
-        errors = [self._distance([own], [final]) for own, final, _ in pairs]
+        errors = [_beyond_rounding(own, final) for own, final, _ in pairs]
         moves = [self._distance([start], [final]) for _, final, start in pairs]
         each = [
             error / move

@@ -116,19 +116,28 @@ def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pic
 
 
 def like_for_like(run: pd.DataFrame) -> pd.DataFrame:
-    """The timed rows. Of a case about sparse gradients only the sparse ones, and else only the dense."""
-    return run[run["ok"] & run["time_median_s"].notna() & (run["sparse"].notna() == run["sparse_gradient"])]
+    """The timed rows. Of a case about sparse gradients only the sparse ones, and else only the dense.
+
+    Every set-up of a training step ends in the same tables, so all of them are alike.
+    """
+    alike = (run["sparse"].notna() == run["sparse_gradient"]) | (run["suite"] == "training_step")
+    return run[run["ok"] & run["time_median_s"].notna() & alike]
 
 
 def sorted_kernels(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[(rows["origin"] == "ours") & (rows["sum_order"] != "atomic")].drop_duplicates("case")
+    """Our deterministic row of each case. In a training step, that of our fastest set-up."""
+    ours = rows[(rows["origin"] == "ours") & (rows["sum_order"] != "atomic")]
+    fastest = ours["time_median_s"] == ours.groupby("case")["time_median_s"].transform("min")
+    return ours[fastest | (ours["suite"] != "training_step")].drop_duplicates("case")
 
 
 def duels(run: pd.DataFrame) -> pd.DataFrame:
     """Our deterministic kernel against the fastest correct rival, in each case that has both."""
-    timed = like_for_like(run[~is_unsummed(run)])[["case", "impl", "origin", "sum_order", *_MEASURES]]
+    timed = like_for_like(run[~is_unsummed(run)])[
+        ["case", "suite", "impl", "origin", "sum_order", *_MEASURES]
+    ]
     rivals = timed[timed["origin"] != "ours"].sort_values("time_median_s").drop_duplicates("case")
-    pairs = sorted_kernels(timed).merge(rivals, on="case", suffixes=("", "_rival"))
+    pairs = sorted_kernels(timed).merge(rivals, on=["case", "suite"], suffixes=("", "_rival"))
     lead = pairs["time_median_s_rival"] / pairs["time_median_s"]
     won = (lead > LEVEL) & ~(pairs["time_high_s"] >= pairs["time_low_s_rival"])
     lost = (lead < 1 / LEVEL) & ~(pairs["time_low_s"] <= pairs["time_high_s_rival"])

@@ -67,7 +67,7 @@ def test_a_peer_beating_us_is_a_loss_even_when_we_beat_stock():
 
 def test_sparse_gradients_duel_each_other():
     times = {"torch": 9, "embedlab": 3, "torch-sparse": 1, "embedlab-sparse": 2}
-    duels = ranking.duels(run(*(row(impl, ms, sparse="returned") for impl, ms in times.items())))
+    duels = ranking.duels(run(*(row(impl, ms, sparse="coalesced") for impl, ms in times.items())))
     assert duels[["impl", "impl_rival", "outcome"]].values.tolist() == [
         ["embedlab-sparse", "torch-sparse", "lost"]
     ]
@@ -96,3 +96,17 @@ def test_lucky_repeats_are_not_determinism():
     assert (
         ranking.pick(rows[rows["workload"] == "small"], "time_median_s", deterministic=True).impl == "torch"
     )
+
+
+def test_rows_and_bag_size_are_axes_of_a_sweep():
+    shapes = [(rows, bags, share) for rows, share in ((100, 0.19), (10**6, 0.07)) for bags in (4096, 64)]
+    timed = run(*(row("torch", workload=f"{r}-{b}", rows=r, bags=b, hottest_share=s) for r, b, s in shapes))
+    for column, ends in (("rows", [100, 10**6]), ("bag_size", [1, 64])):
+        assert [sorted(line["x"]) for _, line in sweep(timed, column).groupby("series")] == [ends, ends]
+
+
+def test_a_training_step_is_our_best_set_up_against_any_rivals():
+    step = {"suite": "training_step", "phase": "step"}
+    times = {"torch": 9, "torch-sparse": 3, "fbgemm": 4, "embedlab": 8, "embedlab-sparse": 2}
+    duel = ranking.duels(run(*(row(impl, ms, **step) for impl, ms in times.items()))).iloc[0]
+    assert (duel["impl"], duel["impl_rival"], duel["outcome"]) == ("embedlab-sparse", "torch-sparse", "won")

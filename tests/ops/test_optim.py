@@ -234,3 +234,23 @@ def test_a_hundred_steps_give_the_same_table_everywhere(set_threads, name, dtype
     assert not torch.equal(found[0], values(*found[0].shape).to(dtype))
     for table in found[1:]:
         assert_same_bits(table, found[0])
+
+
+def test_convert_keeps_the_scheduler_and_refuses_what_it_cannot_switch():
+    weight = torch.nn.Parameter(torch.ones(3, 2))
+    optimizer = torch.optim.SGD([weight], lr=1.0)
+    scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, gamma=0.5)
+    assert type(embedlab.optim.convert(optimizer)) is embedlab.optim.SGD
+    for _ in range(2):
+        weight.grad = torch.ones(3, 2).to_sparse(1)
+        optimizer.step()
+        scheduler.step()
+    assert weight.eq(-0.5).all()
+
+    with pytest.raises(TypeError, match="not Adam"):
+        embedlab.optim.convert(torch.optim.Adam([weight]))
+    wrapped = torch.optim.SGD([weight])
+    wrapped.step = lambda: None
+    with pytest.raises(TypeError, match="step was replaced"):
+        embedlab.optim.convert(wrapped)
+    assert type(wrapped) is torch.optim.SGD

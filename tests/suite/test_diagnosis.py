@@ -150,6 +150,20 @@ def test_a_tied_table_stays_dense_and_the_pasted_lines_run_on_their_own():
     assert optimizer.param_groups[0]["lr"] == 0.005
 
 
+def test_updates_below_a_rounding_make_no_remedy_wrong():
+    def build():
+        table = nn.Embedding.from_pretrained(torch.full((4, 8), 1.5), freeze=False)
+        return table, torch.optim.SGD(table.parameters(), lr=4e-8)
+
+    def step(table, optimizer):
+        table(torch.zeros(3, dtype=torch.long)).sum().backward()  # only the sum of the three moves the row
+        optimizer.step()
+        optimizer.zero_grad()
+
+    row = rows_of(suites.diagnose(build, step, out=None)).loc[STOCKS]
+    assert (row.status, row.same_bits) == ("ok", False)
+
+
 def test_a_remedy_that_fails_or_goes_astray_is_a_row(monkeypatch):
     planted = [
         remedies.Remedy("breaks", ("model.head = None",), context=embedlab.enabled),
