@@ -111,8 +111,10 @@ class EmbeddingBagCollection(EmbeddingBag):
         return torch.tensor([0, *accumulate(self.rows)], device=self.weight.device)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        before = self.starts
         super()._apply(fn, recurse)
-        self.starts = self._starts()  # which `to_empty` would leave as rubbish
+        if self.starts is not before:  # else a captured CUDA graph may hold its address
+            self.starts = self._starts()  # which `to_empty` would leave as rubbish
         return self
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:

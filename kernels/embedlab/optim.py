@@ -81,6 +81,11 @@ class _RowWise(torch.optim.Optimizer):
             raise ValueError(
                 f"a table of shape {tuple(table.shape)} has optimizer state of shape {shapes[0]}"
             )
+        if devices := [array.device for array in arrays if array.device != table.device]:
+            raise ValueError(
+                f"a table on {table.device} has optimizer state on {devices[0]}; "
+                "move the model before making its optimizer"
+            )
         return all(_is_plain(array) and array.dtype == grad.dtype for array in arrays)
 
     @contextmanager

@@ -35,7 +35,13 @@ MODELS = {
     "thrice": lambda t, seed, **extra: torch.cat(
         [embedlab.embedding(ids(seed), t, **extra) for _ in range(3)]
     ),
+    "mixed": lambda t, seed, **extra: torch.cat(
+        [embedlab.embedding_bag(ids(seed), t, mode=mode, **extra) for mode in ("mean", "max")]
+    ),
     "tied": tied,
+    "transposed": lambda t, seed, **extra: (
+        embedlab.embedding(ids(seed), t, **extra) + (t.t() * torch.ones(DIM, ROWS).to(t)).sum(1)
+    ),
     "scaled": lambda t, seed, **extra: embedlab.embedding(ids(seed), t.tanh(), **extra),
     "checkpointed": lambda t, seed, **extra: checkpoint(
         lambda t: embedlab.embedding(ids(seed), t, **extra).sin(), t, use_reentrant=False
@@ -56,10 +62,18 @@ def accumulated(model, accumulate, dtype=F32, prepare=lambda table: None):
     return table.grad
 
 
-@pytest.mark.parametrize("dtype", [F32, BF16])
+@pytest.mark.parametrize("dtype", [F32, BF16, torch.float16])
 @pytest.mark.parametrize("model", MODELS)
 def test_the_bits_do_not_change(device, model, dtype):
     assert_same_bits(accumulated(model, True, dtype), accumulated(model, False, dtype))
+
+
+@pytest.mark.parametrize("model", ["embedding", "gather"])
+def test_a_table_that_is_not_contiguous_gets_the_same_bits(device, model):
+    def transpose(table):
+        table.data = table.data.t().contiguous().t()
+
+    assert_same_bits(*(accumulated(model, accumulate, prepare=transpose) for accumulate in (True, False)))
 
 
 @pytest.mark.parametrize("model", ["embedding", "options", "mean", "max", "gather", "thrice", "checkpointed"])

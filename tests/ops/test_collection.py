@@ -141,3 +141,9 @@ def test_meta_construction_loading_and_tracing():
     for model in (empty, compiled, torch.fx.symbolic_trace(real), torch.export.export(real, args).module()):
         assert_same_bits(model(*args), real(*args))
     assert repr(real) == "EmbeddingBagCollection([7, 300, 1, 40], 12, mode='sum')"
+
+
+def test_a_move_to_where_it_is_keeps_its_buffers():
+    bags = embedlab.EmbeddingBagCollection([3, 4], 2)
+    starts = bags.starts
+    assert bags.to("cpu").double().starts is starts

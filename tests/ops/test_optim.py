@@ -254,3 +254,14 @@ def test_convert_keeps_the_scheduler_and_refuses_what_it_cannot_switch():
     with pytest.raises(TypeError, match="step was replaced"):
         embedlab.optim.convert(wrapped)
     assert type(wrapped) is torch.optim.SGD
+
+
+def test_state_on_another_device_changes_nothing():
+    tables = [nn.Parameter(values(9, 4)) for _ in range(2)]
+    optimizer = embedlab.optim.Adagrad(tables, lr=0.1)
+    for table in tables:
+        table.grad = gradient(table, 0)
+    optimizer.state[tables[1]]["sum"] = torch.empty(9, 4, device="meta")
+    with pytest.raises(ValueError, match="on cpu has optimizer state on meta"):
+        optimizer.step()
+    assert tables[0].equal(values(9, 4)) and optimizer.state[tables[0]]["step"] == 0

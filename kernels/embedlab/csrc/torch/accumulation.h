@@ -23,12 +23,22 @@ inline bool will_accumulate(torch::autograd::Node* accumulator) {
   return entry != plan->end() && entry->second.needed_ && !entry->second.captures_;
 }
 
-// On CUDA torch joins two sparse gradients end to end, and later adds the repeated rows atomically.
+// Autograd adds up what all users of a table send, before any of it reaches `.grad`.
+//
+// On CUDA it would add two sparse gradients' common rows atomically, and a sparse one into a dense one
+// without regard to that one's strides. On a CPU it merges two sparse ones only if they are alike, and not in
+// float16.
 template <class Lookup>
-bool is_only_lookup_into(const torch::autograd::Node* accumulator) {
-  return std::ranges::count_if(*torch::autograd::get_current_graph_task_nodes_in_graph(), [&](auto* node) {
-           return dynamic_cast<const Lookup*>(node) && node->next_edge(0).function.get() == accumulator;
-         }) == 1;
+bool adds_up_safely(const Lookup& lookup, const torch::autograd::Node* accumulator, const Tensor& sums) {
+  const auto is_harmless = [&](const torch::autograd::Node* node) {
+    const auto shares = [&](const auto& edge) { return edge.function.get() == accumulator; };
+    if (node == &lookup || std::ranges::none_of(node->next_edges(), shares)) return true;
+    const auto* const other = dynamic_cast<const Lookup*>(node);
+    return sums.is_cpu() &&
+           (!other || (other->sends_rows() && lookup.sends_rows() && sums.scalar_type() != at::kHalf));
+  };
+  return (sums.is_cpu() || sums.is_contiguous()) &&
+         std::ranges::all_of(*torch::autograd::get_current_graph_task_nodes_in_graph(), is_harmless);
 }
 
 template <class Lookup>
@@ -43,8 +53,7 @@ bool may_send_touched_rows(Lookup& lookup, const Tensor& upstream, const Tensor&
   if (watched || !sums.defined() || sums.layout() != at::kStrided || sums.dim() == 0 ||
       at::isTensorSubclassLike(sums) || at::isTensorSubclassLike(upstream))
     return false;
-  return sums.numel() >= kElementsPerIndex * indices.numel() &&
-         (sums.is_cpu() || is_only_lookup_into<Lookup>(accumulator));
+  return sums.numel() >= kElementsPerIndex * indices.numel() && adds_up_safely(lookup, accumulator, sums);
 }
 
 }  // namespace embedlab

@@ -34,6 +34,9 @@ class Backward final : public torch::autograd::Node {
     return std::string("Embedlab") + names[int(settings_.primitive)] + "Backward";
   }
 
+  // Whether its sparse gradient lists rows, as opposed to elements.
+  bool sends_rows() const { return settings_.primitive == Primitive::pool; }
+
   variable_list apply(variable_list&& upstream) override {
     std::lock_guard<std::mutex> lock(mutex_);
     const Slots saved = unpack();
