@@ -34,7 +34,7 @@ jobs:
       - name: Compare with the merge base
         run: |
           base=$(git merge-base "$BASE_SHA" HEAD)
-          .venv/bin/python -m suites.compare "$base" HEAD --device cpu --preset smoke \
+          .venv/bin/python -m suites.compare "$base" HEAD --device cpu --preset gate \
             --out comparison --markdown comparison/summary.md --benchmark-json comparison/benchmark.json
       - uses: actions/upload-artifact@v4
         if: ${{ !cancelled() }}

@@ -20,6 +20,7 @@ from suites.model.measurement import Role, Row, columns
 if TYPE_CHECKING:  # workers need no pandas
     import pandas as pd
 
+    from suites.inputs.survey import Survey
     from suites.results.findings import Finding
 
 
@@ -77,6 +78,14 @@ class Suite(ABC):
     @abstractmethod
     def reference(self, inputs: Inputs) -> Sequence[Expected]:
         """What the case's phase must return, one entry per tensor. Called under `no_grad`."""
+
+    def memory_bound(self, request: Request) -> Iterable[Case]:
+        """What the gate preset adds to smoke: a few cases that are too large for the caches."""
+        return ()
+
+    def surveyed(self, survey: "Survey") -> Iterable[Case]:
+        """The survey preset's cases."""
+        return ()
 
     def lookups(self, case: Case) -> int:
         """How many indices one call reads."""

@@ -1,10 +1,10 @@
 """From what the user asked for to the tasks that it means."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from suites.catalog import plugins, registry
-from suites.inputs import custom, replay, team
+from suites.inputs import custom, replay, survey, team
 from suites.model.cases import DTYPE_BYTES, Case, Request, Task, Workload
 from suites.model.config import Say, Selection
 from suites.model.errors import UsageError
@@ -34,6 +34,10 @@ def ours(task: Task) -> tuple[str, ...]:
 
 
 def _listed(asked: Selection, request: Request, say: Say) -> Iterator[Case]:
+    if asked.preset == "survey" and (stray := asked.workload_flags()):
+        raise UsageError(f"the survey draws its own shapes, so it cannot go with {stray[0]}")
+    if asked.preset != "survey" and asked.seed is not None:
+        raise UsageError("--seed draws the shapes of --preset survey; other presets have fixed ones")
     if asked.workloads is not None:
         if stray := replace(asked, workloads=None).workload_flags():
             raise UsageError(f"--workloads names its own shapes and traces, so it cannot go with {stray[0]}")
@@ -46,11 +50,22 @@ def _listed(asked: Selection, request: Request, say: Say) -> Iterator[Case]:
     for suite in (registry.SUITES[name] for name in registry.SUITES if name in (asked.suite or [name])):
         for load in loads:
             if not (load and load.tables) or suite.many_tables:
-                yield from suite.cases(replace(request, workload=load))
+                yield from _of_preset(suite, replace(request, workload=load), asked.seed)
             elif asked.suite:
                 raise UsageError(
                     f"--table all is for training_step; {suite.name} takes one table, as in --table 0"
                 )
+
+
+def _of_preset(suite: registry.Suite, request: Request, seed: int | None) -> Iterable[Case]:
+    if request.preset == "survey":
+        return suite.surveyed(
+            survey.Survey(survey.DEFAULT_SEED if seed is None else seed, request.device_type)
+        )
+    if request.preset == "gate":
+        request = replace(request, preset="smoke")
+        return [*suite.cases(request), *(() if request.workload else suite.memory_bound(request))]
+    return suite.cases(request)
 
 
 def _in_dtypes(case: Case, dtypes: Sequence[str]) -> list[Case]:

@@ -6,7 +6,7 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from suites.inputs import custom, replay, traces
+from suites.inputs import custom, replay, survey, traces
 from suites.model.cases import DTYPE_BYTES, PRESETS
 from suites.model.config import Selection
 
@@ -17,6 +17,7 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     several: dict[str, Any] = {"type": names, "action": "extend", "metavar": "NAME[,NAME]"}
     add = parser.add_argument_group("which cases").add_argument
     add("--preset", choices=PRESETS, help=f"how much to run (default: {kind.preset})")
+    add("--seed", type=_seed, metavar="N", help=f"of the survey's shapes (default: {survey.DEFAULT_SEED})")
     add("--suite", **several, help="only these ops or studies")
     add("-k", dest="keywords", action="append", metavar="TEXT", help="only cases whose id contains TEXT")
     add("--impl", **several, help="only these implementations")
@@ -76,6 +77,12 @@ def _sweep(parse_one: Callable[[str], Any], large: bool = False) -> Callable[[st
         return values if len(values) > 1 else values[0]
 
     return parse_all
+
+
+def _seed(text: str) -> int:
+    if not text.isdecimal():
+        raise ArgumentTypeError(f"expected a whole number from 0 up, not {text!r}")
+    return int(text)
 
 
 def _separator(text: str) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from suites.catalog import registry
 from suites.comparison.sides import Side
-from suites.model.config import Selection
+from suites.model.config import Selection, as_flags
 from suites.results import released
 from suites.results.comparisons import Key
 
@@ -47,6 +47,7 @@ def _listing(side: Side, asked: Selection) -> set[Key] | None:
     if not (root / "suites" / "run.py").exists():
         return None
     flags = [f"--preset={asked.preset}", f"--device={side.settings.device}"]
+    flags += as_flags({"seed": asked.seed})
     flags += [f"--dtype={name}" for name in asked.dtype]
     paths = [root, side.settings.kernels_folder, *filter(None, [os.environ.get("PYTHONPATH")])]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, paths))}

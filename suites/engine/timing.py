@@ -34,13 +34,18 @@ def median_interval(values: Sequence[float]) -> tuple[float, float, float]:
 
 
 def time_trials(
-    trials: Sequence[Trial], shortest_s: float, turn: Turn, budget_s: float
+    trials: Sequence[Trial],
+    shortest_s: float,
+    turn: Turn,
+    budget_s: float,
+    before_round: Callable[[], object] = lambda: None,
 ) -> dict[Trial, Times]:
     """The times of each trial whose turns all succeeded."""
     calls = {trial: each for trial in trials if (each := _calls_per_sample(trial, shortest_s, turn))}
     samples: dict[Trial, list[Sample]] = {trial: [] for trial in calls}
     deadline = perf_counter() + budget_s
     for rounds in range(1, MAX_ROUNDS + 1):
+        before_round()
         for trial in random.sample(list(samples), len(samples)):
             if sample := turn(trial, calls[trial]):
                 samples[trial].append(sample)

@@ -28,7 +28,8 @@ from suites.model.measurement import Bandwidth, Measurement
 
 Found = dict[str, Measurement]  # by implementation
 
-_SECONDS_PER_IMPL = {"smoke": 0.04, "default": 0.2, "full": 1.0}  # the timing budget of one case
+# The timing budget of one case.
+_SECONDS_PER_IMPL = {"smoke": 0.04, "gate": 0.04, "survey": 0.1, "default": 0.2, "full": 1.0}
 _STRANGER = (
     "it was registered in the calling process, which workers do not see; "
     "put it in a file for --plugin, or pass it to suites.race"
@@ -102,8 +103,10 @@ class Worker:
 
         traffic = suite.traffic(self._batches[0]) if bandwidth else None
         budget_s = _SECONDS_PER_IMPL[self.settings.preset] * len(trials)
+        sweeps = floor.Sweeps(self.device, self.settings, traffic)
         gc.disable()
-        times = time_trials(trials, self.device.shortest_sample_s, turn, budget_s)
+        times = time_trials(trials, self.device.shortest_sample_s, turn, budget_s, sweeps.take_turn)
+        bandwidth = bandwidth and sweeps.bandwidth(bandwidth)
         state = self.device.state()
         gc.enable()
         for trial, taken in times.items():

@@ -49,7 +49,7 @@ def workloads(asked: Selection, say: Say) -> list[Workload]:
         raise UsageError(f"{stray[0]} needs --trace FILE")
     if not asked.workload_flags():
         return []
-    return [_named("custom", s, s.rows or ROWS, s.dim or DIM, s.lookups or LOOKUPS) for s in shapes]
+    return [named("custom", s, s.rows or ROWS, s.dim or DIM, s.lookups or LOOKUPS) for s in shapes]
 
 
 def _from_trace(
@@ -69,7 +69,7 @@ def _from_trace(
     if asked.lookups and lookups < wanted:
         say(f"The trace is shorter than --lookups, so each call takes {lookups:,}.")
     name = found.name + ("" if table is None else f"-table-{table}")
-    load = _named(name, asked, found.rows, asked.dim or found.dim or DIM, lookups)
+    load = named(name, asked, found.rows, asked.dim or found.dim or DIM, lookups)
     return replace(load, source="trace", trace=Lookups(found.indices, offsets, found.weights))
 
 
@@ -98,10 +98,10 @@ def _of_tables(found: list[traces.Trace], asked: Shape, say: Say) -> Workload:
         f"Read {found[0].name}: {len(tables)} tables of {load.rows:,} rows in all. "
         f"A call takes {batch:,} bags of each, with {load.lookups:,} lookups.{unweighted}"
     )
-    return replace(load, name=_named(f"{found[0].name}-all", asked, load.rows, load.dim, load.lookups).name)
+    return replace(load, name=named(f"{found[0].name}-all", asked, load.rows, load.dim, load.lookups).name)
 
 
-def _named(stem: str, asked: Shape, rows: int, dim: int, lookups: int) -> Workload:
+def named(stem: str, asked: Shape, rows: int, dim: int, lookups: int) -> Workload:
     name = f"{printable(stem)}-{rows}x{dim}-n{lookups}"
     name += f"-bag{asked.bag_size}" if asked.bag_size else ""
     name += f"-zipf{asked.zipf:g}" if asked.zipf else ""

@@ -40,7 +40,7 @@ _OF_ROWS = {
 _OPTIONS: dict[str, dict[str, Check]] = {
     "embedding": _OF_ROWS,
     "embedding_bag": {"mode": _one_of("sum", "mean", "max"), "per_sample_weights": _SWITCH, **_OF_ROWS},
-    "gather": {"layout": _one_of("rows", "dim0", "dim1", "column"), **_SPARSE},
+    "gather": {"layout": _one_of("rows", "dim0", "dim1", "top-k", "column"), **_SPARSE},
     **{op: {} for op in ("index_select", "index_add", "scatter_add")},
     "training_step": {"optimizer": _one_of("sgd", "adagrad")},
 }

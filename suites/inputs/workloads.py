@@ -16,6 +16,9 @@ TOKEN_TYPE = Workload("token-type", 2, 768, 16_384)
 NARROW = Workload("narrow", 100_000, 16, 262_144, zipf=1.05)
 NARROW_UNIFORM = replace(NARROW, name="narrow-uniform", zipf=None)
 
+# For the gate: its rows miss every cache, so that a lost prefetch shows, and a call is still short.
+UNCACHED = Workload("uncached", 500_000, 64, 65_536)
+
 # One axis at a time, from a common base.
 _BASE = Workload("scale-base", 20_000, 64, 32_768)
 SCALING = (
@@ -28,6 +31,8 @@ SCALING_WIDE = replace(_BASE, name="scale-4x-width", dim=4 * _BASE.dim)
 
 SQUARE = Workload("square", 4_096, 1_024, 4_096)
 SQUARE_SKEWED = replace(SQUARE, name="square-skewed", zipf=1.05)
+VECTOR = Workload("vector", 1_000_000, 1, 2_000_000)
+SCORES = Workload("top-8-of-64", 65_536, 64, 65_536 * 8)
 LOGITS = Workload("logits", 4_096, 30_000, 4_096, zipf=1.05)
 
 # Nodes, features and edges of about ogbn-arxiv's size. The busiest node has some 1% of the edges.

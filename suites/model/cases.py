@@ -7,7 +7,8 @@ import numpy as np
 
 from suites.model.measurement import Row
 
-PRESETS = ("smoke", "default", "full")
+SIZES = ("smoke", "default", "full")  # the presets that a suite's `cases` is asked for
+PRESETS = (*SIZES, "gate", "survey")
 PHASES = ("forward", "backward", "double_backward", "step")
 DTYPE_BYTES = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2}
 INDEX_DTYPES = ("int64", "int32")

@@ -57,6 +57,7 @@ class Selection:
     device: str = "auto"
     replay: bool = False
     workloads: str | None = None
+    seed: int | None = None
 
     def keeps(self, suite: str, case: str, impl: str | None = None, dtype: str | None = None) -> bool:
         """The one filter, for cases to run, listed cases and stored rows. None passes."""

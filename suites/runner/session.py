@@ -90,7 +90,7 @@ def _rerun_command(config: RunConfig, task: Task) -> str:
     words = [f"--preset={config.preset}", f"--suite={case.suite}", "-k", case.id, f"--dtype={case.dtype}"]
     words += [f"--impl={','.join(task.impls)}"] if config.impl else ["--peers"] * config.peers
     words += [*config.workload_flags(), *(f"--plugin={path}" for path in config.plugin)]
-    words += as_flags({name: getattr(config, name) for name in ("device", "threads", "allocator")})
+    words += as_flags({name: getattr(config, name) for name in ("seed", "device", "threads", "allocator")})
     return f"python -m suites.run {shlex.join(words)}"
 
 

@@ -1,10 +1,14 @@
+import shlex
 from itertools import product
 
 import pytest
 
-from suites.model.cases import PRESETS
+from suites.model.cases import PRESETS, SIZES
+from suites.model.errors import UsageError
 from suites.runner import session
 from tests.suite.helpers import config, plan
+
+OPS = ("embedding", "embedding_bag", "gather", "index_select", "index_add", "scatter_add")
 
 
 def ids(*argv):
@@ -13,7 +17,7 @@ def ids(*argv):
 
 @pytest.mark.parametrize("shape", [[], ["--rows=100"]])
 @pytest.mark.parametrize("device_type", ["cpu", "cuda"])
-@pytest.mark.parametrize("preset", PRESETS)
+@pytest.mark.parametrize("preset", [*SIZES, "gate"])
 def test_every_preset_covers_the_ops_phases_and_index_dtypes(preset, device_type, shape):
     cases = [task.case for task in plan(f"--preset={preset}", *shape, device_type=device_type)]
     for op in ("embedding", "embedding_bag", "gather"):
@@ -89,3 +93,55 @@ def test_a_table_too_tall_for_int32_gets_no_int32_case():
 def test_a_workload_that_a_study_cuts_down_gets_a_name_of_its_own():
     sizes = {(task.case.workload.name, task.case.workload.lookups) for task in plan("--lookups=5000")}
     assert sizes == {("custom-100000x64-n5000", 5000), ("custom-100000x64-n5000-cut167", 167)}
+
+
+def test_the_gate_adds_a_memory_bound_case_of_each_op_and_a_training_step_to_smoke():
+    smoke, gate = set(ids("--preset=smoke")), plan("--preset=gate")
+    added = [task.case for task in gate if task.case.id not in smoke]
+    assert smoke < {task.case.id for task in gate}
+    assert {case.suite for case in added} == {*OPS, "training_step"}
+    assert all(case.workload.rows * case.workload.dim * 4 > 1e8 for case in added)
+    assert ids("--preset=gate", "--rows=100") == ids("--preset=smoke", "--rows=100")
+
+
+def test_a_seed_gives_one_survey_and_another_seed_a_fresh_one():
+    first = ids("--preset=survey")
+    assert first == ids("--preset=survey", "--seed=0")
+    assert not set(first) & set(ids("--preset=survey", "--seed=1"))
+    assert ids("--preset=survey", "--suite=gather") == [case for case in first if case.startswith("gather/")]
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_survey_spans_every_axis(seed):
+    cases = [task.case for task in plan("--preset=survey", f"--seed={seed}")]
+    assert {case.suite for case in cases} == {*OPS, "training_step"}
+    assert {case.options["layout"] for case in cases if case.suite == "gather"} == {
+        *("rows", "dim0", "dim1", "top-k")
+    }
+    bags = [case.workload for case in cases if case.suite == "embedding_bag"]
+    for axis, below, above in (
+        ("rows", 40, 1e5),
+        ("dim", 4, 500),
+        ("lookups", 200, 2e4),
+        ("bag_size", 2, 60),
+    ):
+        values = [getattr(load, axis) for load in bags]
+        assert min(values) < below and max(values) > above
+    assert {case.dtype for case in cases} == {"float32", "bfloat16", "float16"}
+    assert max(case.workload.rows * case.workload.dim for case in cases) < 2**26 + 2**10
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [(["--seed=1"], "--preset survey"), (["--preset=survey", "--dim=8"], "cannot go with --dim=8")],
+)
+def test_the_surveys_flags_go_only_with_each_other(flags, words):
+    with pytest.raises(UsageError, match=words):
+        plan(*flags)
+
+
+def test_a_surveyed_case_reruns_with_its_seed():
+    flags = "--preset=survey", "--seed=7"
+    task = plan(*flags)[3]
+    again = shlex.split(session._rerun_command(config(*flags), task))[3:]
+    assert ids(*again) == [task.case.id]

@@ -10,7 +10,7 @@ import pytest
 
 from suites.devices import Sample
 from suites.engine import timing
-from suites.engine.floor import add_floor
+from suites.engine.floor import LARGE, Sweeps, add_floor
 from suites.engine.timing import MAX_ROUNDS, MIN_ROUNDS, median_interval, time_trials
 from suites.model.measurement import Bandwidth, Measurement
 
@@ -121,3 +121,15 @@ def test_the_floor_adds_reading_and_writing():
     found, dense = Measurement("ok"), SimpleNamespace(coalesces=False, impl=SimpleNamespace(sparse=False))
     add_floor(found, dense, (20, 15), Bandwidth(10, 5, 7))
     assert (found.floor_s, found.floor_bytes) == (5, 35)
+
+
+def test_a_large_cases_bandwidth_is_that_of_its_own_rounds():
+    slowness, at_start = [1], Bandwidth(1, 2, 3)
+    device = SimpleNamespace(name="cpu", free_bytes=lambda: 2**40, seconds=lambda sweep: slowness[0])
+    large, small = (
+        Sweeps(device, SimpleNamespace(kernels=False), (size, size)) for size in (LARGE // 2, LARGE // 4)
+    )
+    slowness[0] = 4
+    time_trials([Entrant("a")], 1e-3, lambda *_: Sample(1, 1), 3600, large.take_turn)
+    assert large.bandwidth(at_start) == Bandwidth(LARGE / 4, LARGE / 4, 3)
+    assert small.bandwidth(at_start) == at_start

@@ -12,6 +12,7 @@ from suites.catalog.problem import Expected, Inputs
 from suites.catalog.registry import suite
 from suites.inputs import seeded
 from suites.inputs import workloads as w
+from suites.inputs.survey import Survey
 from suites.model.cases import Case, Request, Workload
 
 
@@ -39,6 +40,13 @@ class Embedding(base.OpSuite):
         yield from self.cross(w.SCALING_WIDE, BACKWARD)
         if request.device_type == "cuda":
             yield from self.cross(w.LLM, FIRST_ORDER, BOTH)
+
+    def memory_bound(self, request: Request) -> Iterator[Case]:
+        return self.cross(w.UNCACHED, FIRST_ORDER)
+
+    def surveyed(self, survey: Survey) -> Iterator[Case]:
+        for draw in survey.draws(self.name, 16):
+            yield from self.cross(draw.load, FIRST_ORDER, (draw.dtype,))
 
     def custom(self, load: Workload, preset: str) -> Iterator[Case]:
         yield from self.core(load, preset)

@@ -13,6 +13,7 @@ from suites.catalog.problem import Expected, Inputs
 from suites.catalog.registry import suite
 from suites.inputs import seeded
 from suites.inputs import workloads as w
+from suites.inputs.survey import Survey
 from suites.model.cases import Case, Request, Workload
 
 
@@ -40,6 +41,13 @@ class EmbeddingBag(base.OpSuite):
         yield from self.cross(w.NARROW, BACKWARD, mode="sum", per_sample_weights=True)
         yield from self.cross(w.NARROW, BACKWARD, BOTH, mode="sum", sparse="coalesced")
         yield from self.cross(w.NARROW, BACKWARD, mode="sum", sparse="returned")
+
+    def memory_bound(self, request: Request) -> Iterator[Case]:
+        return self.cross(w.UNCACHED, FIRST_ORDER, mode="sum")
+
+    def surveyed(self, survey: Survey) -> Iterator[Case]:
+        for draw in survey.draws(self.name, 24, bags=True):
+            yield from self.cross(draw.load, FIRST_ORDER, (draw.dtype,), mode=draw.pick(("sum", "mean")))
 
     def custom(self, load: Workload, preset: str) -> Iterator[Case]:
         yield from self.core(load, preset, mode="sum")

@@ -3,6 +3,7 @@
 rows    `lookups` row numbers, each expanded along its row
 dim0    lookups x dim, along dimension 0
 dim1    rows x dim, along dimension 1
+top-k   rows x (lookups / rows), along dimension 1, as a router picks each token's experts
 column  one element of each row, as a loss picks its targets
 """
 
@@ -19,8 +20,9 @@ from suites.catalog.ops.base import BACKWARD, BOTH, DOUBLE, FIRST_ORDER, INT32, 
 from suites.catalog.ops.recorded import Recorded
 from suites.catalog.problem import Expected, Inputs
 from suites.catalog.registry import suite
-from suites.inputs import seeded
+from suites.inputs import custom, seeded
 from suites.inputs import workloads as w
+from suites.inputs.survey import Survey, named
 from suites.model.cases import Case, Request, Workload
 
 
@@ -41,8 +43,21 @@ class Gather(base.OpSuite):
         yield from self.cross(w.SQUARE, DOUBLE, ("float32",), INT32, layout="dim1")
         if request.device_type == "cuda":  # where skew makes atomics collide
             yield from self.cross(w.SQUARE_SKEWED, BACKWARD, BOTH, layout="dim0")
+        yield from self.cross(w.VECTOR, BACKWARD, layout="dim0")
+        yield from self.cross(w.SCORES, BACKWARD, layout="top-k")
         yield from self.cross(w.LOGITS, FIRST_ORDER, layout="column")
         yield from self.cross(w.LOGITS, BACKWARD, layout="column", sparse="coalesced")
+
+    def memory_bound(self, request: Request) -> Iterator[Case]:
+        return self.cross(w.UNCACHED, FIRST_ORDER, layout="dim0")
+
+    def surveyed(self, survey: Survey) -> Iterator[Case]:
+        for draw in survey.draws(self.name, 12):
+            layout, load = draw.pick(("rows", "dim0", "dim1", "top-k")), draw.load
+            if layout in ("dim1", "top-k"):  # the index has a line for each row of the table
+                picks = load.dim if layout == "dim1" else max(1, load.dim // 8)
+                load = named(custom.Shape(load.lookups, load.dim, load.lookups * picks, None, load.zipf))
+            yield from self.cross(load, FIRST_ORDER, (draw.dtype,), layout=layout)
 
     def full(self, request: Request) -> Iterator[Case]:
         for load in (w.SQUARE, w.SQUARE_SKEWED):
@@ -113,7 +128,10 @@ def _index_shape(case: Case) -> tuple[int, tuple[int, int]]:
     load, layout = case.workload, case.options["layout"]
     if layout in ("rows", "dim0"):
         return 0, (load.lookups, load.dim)
-    return 1, (load.rows, load.dim if layout == "dim1" else 1)
+    return 1, (
+        load.rows,
+        {"dim1": load.dim, "top-k": max(1, load.lookups // load.rows), "column": 1}[str(layout)],
+    )
 
 
 def _positions(inputs: Inputs) -> np.ndarray:

@@ -16,6 +16,7 @@ from suites.catalog.ops.recorded import Recorded
 from suites.catalog.problem import Expected, Inputs
 from suites.inputs import seeded
 from suites.inputs import workloads as w
+from suites.inputs.survey import Survey
 from suites.model.cases import INDEX_DTYPES, Case, Request, Workload
 
 
@@ -35,6 +36,13 @@ class SliceSuite(base.OpSuite):
     def full(self, request: Request) -> Iterator[Case]:
         yield from self.custom(w.GRAPH, "full")
         yield from self.routed(w.ROUTING, FIRST_ORDER, self.dtypes, INDEX_DTYPES)
+
+    def memory_bound(self, request: Request) -> Iterator[Case]:
+        return self.cross(w.UNCACHED, self.summing, layout="rows")
+
+    def surveyed(self, survey: Survey) -> Iterator[Case]:
+        for draw in survey.draws(self.name, 6):
+            yield from self.cross(draw.load, self.summing, (draw.dtype,), layout="rows")
 
     def custom(self, load: Workload, preset: str) -> Iterator[Case]:
         yield from self.cross(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import starmap
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,13 @@ from suites.catalog.problem import Call, Expected, Inputs, Results
 from suites.catalog.registry import suite
 from suites.catalog.studies.study import Study
 from suites.inputs import seeded, workloads
+from suites.inputs.survey import Survey
 from suites.model.cases import DTYPE_BYTES, Case, Lookups, Request, Workload
 
 LEARNING_RATE, EPS = 2**-4, 1e-10
 # From 0, Adagrad's first step would be the gradient's sign, and any sum of that sign would pass the check.
 ACCUMULATOR = 1.0
+_OPTIMIZERS = ("sgd", "adagrad")
 _SETUPS = 5  # each has its own tables, and all are alive while they take turns
 
 
@@ -59,12 +62,18 @@ class TrainingStep(Study):
 
     def cases(self, request: Request) -> Iterator[Case]:
         if request.workload:
-            listed = [(request.workload, optimizer) for optimizer in ("sgd", "adagrad")]
-        else:
-            listed = workloads.training_steps(request.preset, request.device_type)
-        for load, optimizer in listed:
-            op = "embedding" if load.calls > 1 else "embedding_bag"
-            yield Case(self.name, load, "step", options={"op": op, "optimizer": optimizer})
+            return (self.case(request.workload, optimizer) for optimizer in _OPTIMIZERS)
+        return starmap(self.case, workloads.training_steps(request.preset, request.device_type))
+
+    def memory_bound(self, request: Request) -> Iterator[Case]:
+        yield self.case(workloads.UNCACHED, "adagrad")
+
+    def surveyed(self, survey: Survey) -> Iterator[Case]:
+        return (self.case(d.load, d.pick(_OPTIMIZERS)) for d in survey.draws(self.name, 6, bags=True))
+
+    def case(self, load: Workload, optimizer: str) -> Case:
+        op = "embedding" if load.calls > 1 else "embedding_bag"
+        return Case(self.name, load, "step", options={"op": op, "optimizer": optimizer})
 
     def inputs(self, case: Case, device: torch.device) -> Iterator[Inputs]:
         load = replace(case.workload, tables=tuple(sorted(case.workload.tables, key=lambda table: table.dim)))
