@@ -39,13 +39,18 @@ def show(rows: pd.DataFrame, path: Path, dashboard: str, verbose: bool = False) 
     for block in filter(None, blocks):
         say()
         for line in block:
-            say(
-                textwrap.fill(
-                    line, _WIDTH, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False
-                )
-            )
+            say(_wrapped(line))
     more = "" if verbose else "    (--verbose prints every figure)"
     say(f"\nResults: {path}\nNext:    {dashboard} {shlex.quote(str(path.parent))}{more}")
+
+
+def _wrapped(line: str) -> str:
+    """A line of columns goes on under its last one."""
+    last_column = line.rfind("  ") + 2
+    indent = " " * (last_column if 2 < last_column < _WIDTH // 2 else 2)
+    return textwrap.fill(
+        line, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _choices(rows: pd.DataFrame) -> list[str]:

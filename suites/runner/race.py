@@ -1,5 +1,6 @@
 """One case, raced in this very process, for functions that a script or a notebook defines."""
 
+import gc
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -68,12 +69,14 @@ def race(
     about = {"run_id": results.new_run_id(), "device": chosen.name, "threads": threads, "allocator": heap}
     with _entered(functions, op):
         worker = Worker(Settings(chosen.name, threads, heap, "smoke"))
+        gc.freeze()  # or each collection between cases walks through all that the caller has imported
         try:
             for case in cases:
                 measured = worker.measure(Task(case, selection.entrants(Selection(peers=peers), case)), None)
                 found += [about | registry.row(case, name, each) for name, each in measured.items()]
         finally:
             worker.release()
+            gc.unfreeze()
             torch.set_float32_matmul_precision(precision)
     table = results.to_table(found).to_pandas()
     table["speedup"] = results.speedups(table)
