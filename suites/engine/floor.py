@@ -37,7 +37,8 @@ def measure_bandwidth(device: Device, settings: Settings) -> Bandwidth:
     def best(ways: list[Sweep]) -> float:
         return buffer.nbytes / min(device.seconds(sweep) for sweep in ways for _ in range(_SWEEPS))
 
-    return Bandwidth(*map(best, (*_ways(buffer, settings), [partial(target.copy_, source)])))
+    reads, writes = _ways(buffer, settings)
+    return Bandwidth(best(reads), best(writes), best([partial(target.copy_, source)]))
 
 
 class Sweeps:
