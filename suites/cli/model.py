@@ -28,19 +28,20 @@ def diagnose(given: dict[str, Any]) -> bool:
     import torch
 
     from suites.catalog import plugins
-    from suites.diagnosis import session, subject
+    from suites.diagnosis import apart, session, subject
 
     if "threads" in given:
         torch.set_num_threads(given["threads"])
     arguments, sys.argv = sys.argv, [str(path)]  # the file may parse its own
     try:
         with chdir("."), subject.left_as_found():
-            script = plugins.run_file(path, "embedlab_model")
+            file = apart.ModelFile(path, Path.cwd())
+            script = plugins.run_file(path, apart.MODULE)
             if missing := [name for name in ("build", "step") if not callable(getattr(script, name, None))]:
                 raise UsageError(
                     f"--model {path} must define build() and step(model, optimizer); it has no {missing[0]}"
                 )
-            report = session.diagnose(script.build, script.step, name=path.name, out=out, say=note)
+            report = session.diagnose(script.build, script.step, name=path.name, out=out, say=note, file=file)
     except UsageError:
         raise
     except (Exception, SystemExit) as error:

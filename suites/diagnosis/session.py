@@ -17,13 +17,13 @@ from torch import Tensor
 
 import embedlab
 from suites.devices import allocator
-from suites.diagnosis import divergence, shares, turns
+from suites.diagnosis import apart, divergence, shares, turns
 from suites.diagnosis.remedies import AS_WRITTEN, Remedy, remedies
 from suites.diagnosis.subject import CHECKED_STEPS, Build, Script, Step, Subject, left_as_found
 from suites.engine.examine import failure
 from suites.model.config import RunConfig, Say
 from suites.model.errors import UsageError
-from suites.results import diagnoses, new_run_id
+from suites.results import diagnoses, new_run_id, words
 from suites.results.diagnoses import OUTSIDE, PARTS, Divergence, Outcome
 from suites.results.diagnosis_text import Report
 from suites.results.files import check_writable
@@ -63,11 +63,13 @@ def diagnose(
     name: str | None = None,
     out: str | os.PathLike[str] | None = RunConfig.out,
     say: Say = lambda text: None,
+    file: apart.ModelFile | None = None,
 ) -> Report:
     """Measure how much of a training step its lookups take, and what each remedy gains.
 
     `build()` returns a new model and its optimizer, and `step(model, optimizer)` takes one step. Both run
     many times, in this process. The report is stored under `out`, unless that is None. `say` hears progress.
+    Given the `file` that defines both, advice for a CPU is confirmed in new processes.
     """
     if not (callable(build) and callable(step)):
         raise UsageError("diagnose takes two functions: build(), and step(model, optimizer)")
@@ -76,7 +78,7 @@ def diagnose(
         check_writable(folder)
     with left_as_found(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse invariant checks")  # stock's sparse optimizers say so
-        report = _Session(Script(build, step), say).report(name)
+        report = _Session(Script(build, step), say, file).report(name)
     return replace(report, path=diagnoses.write(report, folder)) if folder else report
 
 
@@ -89,7 +91,7 @@ class _Reference:
 
 
 class _Session:
-    def __init__(self, script: Script, say: Say) -> None:
+    def __init__(self, script: Script, say: Say, file: apart.ModelFile | None) -> None:
         self._script, self._say, self._busy = script, say, list[bool]()
         say("Building the model, and taking its first steps")
         # The second is built first: were they one model, any step would train the user's own.
@@ -101,6 +103,8 @@ class _Session:
         del other
         self._base, self._device, self._start = base, base.device, base.snapshot()
         self._device.open()
+        self._file = file if self._device.type == "cpu" else None
+        self._apart: list[str] = []
         base.train()
         self._references: dict[str | None, _Reference] = {
             None: _Reference(base.snapshot(), base.digest())
@@ -252,10 +256,18 @@ class _Session:
         return turns.paired(outcome, _users_own(self._written), turns.turn_of(subject, self._busy), effort)
 
     def _confirmed(self, outcome: Outcome, remedy: Remedy) -> Outcome:
-        return self._timed(outcome, Subject(self._script, remedy).train(), turns.CONFIRMATION)
+        if not self._file:
+            return self._timed(outcome, Subject(self._script, remedy).train(), turns.CONFIRMATION)
+        with apart.sides(self._file, remedy.code, self._busy) as (written, remedied):
+            outcome = turns.paired(outcome, _users_own(written), remedied, turns.CONFIRMATION)
+        self._apart.append(
+            f"The row of {remedy.name} is from two new processes, as plain scripts would run. "
+            f"There the step as written took {words.seconds(outcome.baseline_s or 0)}."
+        )
+        return outcome
 
     def _notes(self) -> list[str]:
-        notes = []
+        notes = [*self._apart]
         if sum(self._busy) > len(self._busy) / 4:
             notes.append("Caution: the machine was busy during these timings. Rerun when it is idle.")
         if any(

@@ -1,6 +1,7 @@
 """suites.diagnose. Steps here are real, but where a test needs a speed it plants one far above any noise."""
 
 import itertools
+import os
 import subprocess
 import sys
 import time
@@ -269,6 +270,31 @@ def test_the_command_shows_the_users_traceback_and_leaves_enable_off(tmp_path, c
     assert run.main([f"--model={path}", f"--out={tmp_path}"]) == 0
     assert "Not tried: embedlab.enable(), because it is already on" in capsys.readouterr().out
     assert (embedlab.takeover.depth(), len(diagnoses.list_diagnoses(tmp_path))) == (0, 1)
+
+
+DENSE = """
+import os, torch
+def build():
+    model = torch.nn.Embedding(200_000, 32)
+    return model, torch.optim.Adagrad(model.parameters())
+def step(model, optimizer):
+    model(torch.tensor([1, 5])).sum().backward()
+    optimizer.step()
+    optimizer.zero_grad()
+    with open("steps", "a") as log:
+        print(os.getpid(), model.sparse, torch.get_num_threads(), file=log)
+"""
+
+
+def test_a_files_advice_is_confirmed_with_each_side_in_a_new_process(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "train.py").write_text(DENSE)
+    assert run.main(["--model=train.py", "--out=."]) == 0
+    steps = pd.read_csv("steps", sep=" ", names=["pid", "sparse", "threads"]).drop_duplicates()
+    assert sorted(steps[steps.pid != os.getpid()].sparse) == [False, True] and steps.pid.nunique() == 3
+    assert set(steps.threads) == {torch.get_num_threads()}
+    report = diagnoses.read(*diagnoses.list_diagnoses(tmp_path))
+    assert report.best_speedup > 2 and "two new processes" in report.notes[0]
 
 
 @pytest.mark.parametrize(
