@@ -1,6 +1,6 @@
 """What to use for each op, by how much, and where we lose. The terminal and the dashboard both say this."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -19,6 +19,10 @@ class Choice:
     usage: str | None
     gains: dict[str, float]  # its speed over stock's dense call, by phase
     level: list[str]  # others that tie with it
+    deterministic: bool
+    cases: int  # that it ran
+    cases_raced: int
+    bags: str  # from `special_bags`
 
     @property
     def label(self) -> str:
@@ -28,28 +32,115 @@ class Choice:
     def gain(self) -> str:
         if self.impl == BASELINE:
             return "nothing beat it clearly" if self.gains else ""
-        return ", ".join(f"{words.times(gain)} {words.spaced(phase)}" for phase, gain in self.gains.items())
+        means = in_words(self.gains)
+        scope = [f"it ran {self.cases} of {self.cases_raced} cases"] * (self.cases < self.cases_raced)
+        scope += [f"includes {self.bags}"] * bool(self.bags)
+        return f"{means} ({'; '.join(scope)})" if means and scope else means
 
 
-def choices(rows: pd.DataFrame) -> Iterator[Choice]:
-    """From enriched rows. A failure in any of an op's cases rules an implementation out."""
+def gains(own: pd.DataFrame) -> dict[str, float]:
+    by_phase = own["speedup"].dropna().groupby(own["phase"], sort=False)
+    return {str(phase): ranking.geomean(speedups) for phase, speedups in by_phase}
+
+
+def in_words(by_phase: dict[str, float]) -> str:
+    return ", ".join(f"{words.times(gain)} {words.spaced(phase)}" for phase, gain in by_phase.items())
+
+
+def is_special_bag(rows: pd.DataFrame) -> pd.Series:
+    return (rows["mode"] == "max") | (rows["mode"].notna() & rows["padding_idx"].notna())
+
+
+def special_bags(rows: pd.DataFrame) -> str:
+    """Those among the rows, in words. Stock has slower code for them, so they flatter a mean speed-up."""
+    special = rows[is_special_bag(rows) & rows["speedup"].notna()]
+    kinds = {"max": (special["mode"] == "max").any(), "padded": special["padding_idx"].notna().any()}
+    return f"{words.listing(kind for kind in kinds if kinds[kind])} bags" if len(special) else ""
+
+
+def choices(rows: pd.DataFrame, *, deterministic: bool = False) -> Iterator[Choice]:
+    """From enriched rows."""
+    rows = ranking.slim(rows)
     ops = rows[(rows["suite_kind"] == "op") & (rows["sparse"] != "returned")]
     for (op, sparse), race in ops.groupby(["suite", ops["sparse"].notna()], sort=False):
-        if best := ranking.pick(race, "time_median_s"):
-            own = race[race["impl"] == best.impl]
-            gains = own.groupby("phase", sort=False)["speedup"].agg(ranking.geomean).dropna().to_dict()
+        if best := ranking.pick(race, "time_median_s", deterministic=deterministic):
+            own = race[(race["impl"] == best.impl) & race["ok"]]
             usage = own["usage"].iloc[0] if pd.notna(own["usage"].iloc[0]) else None
             if usage and sparse and own["origin"].iloc[0] == "ours" and own["sparse_gradient"].iloc[0]:
                 usage = f"{usage.removesuffix(')')}, coalesce=True)"
             yield Choice(
-                str(op), bool(sparse), best.impl, usage, {str(k): v for k, v in gains.items()}, best.level
+                *(str(op), bool(sparse), best.impl, usage),
+                gains=gains(own),
+                level=best.level,
+                deterministic=bool(own["repeatable"].all()),
+                cases=best.cases,
+                cases_raced=race["case"].nunique(),
+                bags=special_bags(own),
             )
+
+
+@dataclass(frozen=True, eq=False)
+class Standing:
+    """How one implementation fared, case by case. With no `impl`, how our deterministic kernels did."""
+
+    impl: str | None
+    duels: pd.DataFrame
+    ruled_out_of: list[str]
+
+    @property
+    def name(self) -> str:
+        return self.impl or "embedlab"
+
+    @property
+    def losses(self) -> pd.DataFrame:
+        """The worst comes first."""
+        return self.duels[self.duels["outcome"] == "lost"].sort_values("lead")
+
+    @property
+    def summary(self) -> str:
+        barred = (
+            self.ruled_out_of and f"A failure rules {self.name} out of {words.listing(self.ruled_out_of)}. "
+        )
+        if self.duels.empty:
+            return f"{barred or ''}No case has a time for both {self.name} and a rival."
+        won, level, lost = ((self.duels["outcome"] == outcome).sum() for outcome in ("won", "level", "lost"))
+        who = self.impl or "embedlab's deterministic kernel"
+        speeds = [f"{words.times(ranking.geomean(self.duels['lead']))} as fast on average"] * bool(self.impl)
+        speeds += [f"{words.times(self.losses['lead'].min())} as fast in its worst loss"] * bool(lost)
+        bags = special_bags(self.duels) if self.impl else ""
+        return (
+            f"{barred or ''}Of {words.count(len(self.duels), 'case')}, each against the fastest rival, "
+            f"{who} wins {won}, ties {level} and loses {lost}."
+            + (f" It is {words.listing(speeds)}." if speeds else "")
+            + (f" The average includes {bags}." if bags else "")
+        )
+
+
+def standing(rows: pd.DataFrame, impl: str | None = None) -> Standing:
+    ours = (rows["origin"] == "ours") & (rows["sum_order"] != "atomic")
+    barred = rows.loc[(ours if impl is None else rows["impl"] == impl) & rows["ruled_out"], "suite"]
+    return Standing(impl, ranking.duels(rows, impl), list(barred.unique()))
 
 
 def losses(rows: pd.DataFrame) -> pd.DataFrame:
     """Every case that our deterministic kernel clearly loses, studies' included. The worst comes first."""
-    duels = ranking.duels(rows)
-    return duels[duels["outcome"] == "lost"].sort_values("lead")
+    return standing(rows).losses
+
+
+def cost_of_determinism(races: Sequence[ranking.Race]) -> str:
+    prices = {race: price for race in races if (price := race.price) is not None}
+    if not prices:
+        return "No race has a deterministic implementation to set against its fastest."
+    costly = {race: price for race, price in prices.items() if price > 1}
+    total = words.count(len(prices), "race") + " with a deterministic entry" * (len(prices) < len(races))
+    if not costly:
+        return f"Determinism costs nothing in {total}: a deterministic implementation matches the fastest."
+    worst = max(costly, key=costly.__getitem__)
+    assert worst.fastest and worst.steadiest
+    return (
+        f"Determinism costs time in {len(costly)} of {total}. It costs most in {worst.name}, where "
+        f"{worst.steadiest.impl} takes {words.times(costly[worst])} the time of {worst.fastest.impl}."
+    )
 
 
 def replayed(rows: pd.DataFrame) -> pd.DataFrame:
@@ -58,14 +149,13 @@ def replayed(rows: pd.DataFrame) -> pd.DataFrame:
     Times are summed over its phases, and the busiest comes first.
     """
     timed = ranking.like_for_like(rows[rows["site"].notna()])
-    ruled_out = rows.loc[rows["status"].isin(["wrong", "crashed", "timeout"]), ["suite", "workload", "impl"]]
     found = []
     for (op, workload), kind in timed.groupby(["suite", "workload"], sort=False):
         made = kind[kind["impl"] == kind["recorded_impl"]].set_index("case")["time_median_s"]
         if made.empty:
             continue
-        failed = ruled_out.loc[(ruled_out["suite"] == op) & (ruled_out["workload"] == workload), "impl"]
-        kind = kind[~kind["impl"].isin(failed) & kind["case"].isin(made.index)]
+        allowed = ~kind["ruled_out"] | (kind["impl"] == kind["recorded_impl"])
+        kind = kind[allowed & kind["case"].isin(made.index)]
         # A sparse backward goes with its own maker's forward, and what has no row of its own runs as made.
         times = kind.pivot_table("time_median_s", "case", kind["impl"].str.removesuffix("-sparse"))
         totals = times.apply(lambda column, made=made: column.fillna(made)).sum()

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from suites.model.measurement import BASELINE
+from suites.model.measurement import BASELINE, FAILURES
 from suites.results import training, words
-from suites.results.ranking import geomean
+from suites.results.ranking import geomean, outcomes
 
 Parts = Iterator[Any]  # a study yields its answer, and then its figures
-_NONE = "No finding: the rows that it compares were filtered out or did not succeed."
+_NONE = "No finding: the rows that it compares were filtered out, did not succeed or are ruled out."
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,23 @@ def finding(suite: str, rows: pd.DataFrame) -> Finding | None:
     if suite not in _STUDIES:
         return None
     question, study = _STUDIES[suite]
-    rows = _timed(rows[rows["suite"] == suite])
-    scope = [("Dtype", rows["dtype"].iloc[0])] if rows["dtype"].nunique() > 1 else []
-    rows = rows[rows["dtype"] == scope[0][1]] if scope else rows
-    answer, *figures = list(study(rows) if len(rows) else ()) or [_NONE]
-    return Finding(question, answer, (*scope, *figures))
+    rows = timed(rows[rows["suite"] == suite])
+    answer, *figures = list(study(in_one_dtype(rows)) if len(rows) else ()) or [_NONE]
+    if rows["dtype"].nunique() > 1:
+        answer = f"{answer.removesuffix('.')} (in {rows['dtype'].iloc[0]})."
+    return Finding(question, answer, tuple(figures))
+
+
+def in_one_dtype(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["dtype"].isin(rows["dtype"][:1])]
 
 
 def sweep(rows: pd.DataFrame) -> pd.DataFrame:
     """Dense time over coalesced sparse time, by op, sparse implementation and share of elements touched."""
-    pairs = _sparse_pairs(_timed(rows[(rows["suite"] == "label_smoothing") & (rows["op"] != "loss")]))
-    points = pairs[["op", "share_touched"]].assign(impl=pairs["impl_other"], speedup=pairs["ratio"])
+    pairs = _sparse_pairs(timed(rows[(rows["suite"] == "label_smoothing") & (rows["op"] != "loss")]))
+    points = pairs[["op", "share_touched"]].assign(
+        impl=pairs["impl_other"], speedup=pairs["ratio"], dense=pairs["impl"], outcome=pairs["outcome"]
+    )
     return points.sort_values(["op", "impl", "share_touched"], ignore_index=True)
 
 
@@ -53,14 +59,27 @@ def crossover(points: pd.DataFrame) -> float | None:
     return float(np.exp(np.interp(0, gains[[paying, paying - 1]], shares[[paying, paying - 1]])))
 
 
-def _timed(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[(rows["status"] == "ok") & rows["time_median_s"].notna()]
+def timed(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows of one study that a finding may rest on. Enriched rows remember a failure that is hidden."""
+    failed = rows["impl"].isin(rows.loc[rows["status"].isin(FAILURES), "impl"])
+    failed = rows["ruled_out"] if "ruled_out" in rows else failed
+    return rows[(rows["status"] == "ok") & rows["time_median_s"].notna() & ~failed]
 
 
 def _joined(first: pd.DataFrame, second: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """The first's columns, the second's ending in _other, and the ratio of their times."""
+    """The first's columns, the second's ending in _other, the ratio of their times, and the second's outcome."""
     both = first.merge(second, on=keys, suffixes=("", "_other"))
-    return both.assign(ratio=both["time_median_s"] / both["time_median_s_other"])
+    ratio = both["time_median_s"] / both["time_median_s_other"]
+    return both.assign(ratio=ratio, outcome=outcomes(both, "_other", ""))
+
+
+def _doubt(pairs: pd.DataFrame) -> str:
+    """Ends a sentence about the pairs' ratios."""
+    if not (close := int((pairs["outcome"] == "level").sum())):
+        return "."
+    if len(pairs) == 1:
+        return "; that is too close to call."
+    return f"; {close} of the {len(pairs)} comparisons {'is' if close == 1 else 'are'} too close to call."
 
 
 def _sparse_pairs(rows: pd.DataFrame) -> pd.DataFrame:
@@ -79,8 +98,9 @@ def _gradient_penalty(rows: pd.DataFrame) -> Parts:
     if (pairs := _joined(rows[sorted_], rows[~sorted_], ["case"])).empty:
         return
     rival = pairs.groupby("impl_other")["ratio"].agg(geomean).idxmax()
-    price = words.span(pairs.loc[pairs["impl_other"] == rival, "ratio"])
-    yield f"With {pairs['impl'].iloc[0]} the step takes {price} as long as with {rival}, its fastest rival."
+    pairs = pairs[pairs["impl_other"] == rival]
+    price = f"{words.span(pairs['ratio'])} as long as with {rival}"
+    yield f"With {pairs['impl'].iloc[0]} the step takes {price}, its fastest rival{_doubt(pairs)}"
     yield "Lookups on the hottest row", words.span(rows["hottest_share"], words.percent)
     for impl, own in rows.groupby("impl", sort=False):
         spread = max(words.spread_of(samples) for samples in own["samples_s"])
@@ -91,27 +111,51 @@ def _gradient_penalty(rows: pd.DataFrame) -> Parts:
 
 
 def _label_smoothing(rows: pd.DataFrame) -> Parts:
-    losses, points = _sparse_pairs(rows[rows["op"] == "loss"]).to_dict("records"), sweep(rows)
+    pairs, points = _sparse_pairs(rows[rows["op"] == "loss"]), sweep(rows)
+    losses = pairs.to_dict("records")
+    if len(points):
+        clauses = (
+            f"{impl} beats {own['dense'].iloc[0]} "
+            + words.listing(f"in {op} {_where_it_pays(line)}" for op, line in own.groupby("op"))
+            for impl, own in points.groupby("impl")
+        )
+        yield "; ".join(clauses) + _doubt(points)
     if losses:
         size = f"{losses[0]['lookups']:,.0f} tokens x {losses[0]['rows']:,.0f} words"
-        gains = (f"{words.times(loss['ratio'])} as fast with {loss['impl_other']}" for loss in losses)
-        yield f"At {size}, the loss's backward is {words.listing(gains)}."
+        gains = (
+            f"{words.times(x['ratio'])} as fast with {x['impl_other']} as with {x['impl']}" for x in losses
+        )
+        gain = f"At {size}, the loss's backward is {words.listing(gains)}{_doubt(pairs)}"
+        yield ("Label smoothing", gain) if len(points) else gain
         for loss, end in ((loss, end) for loss in losses for end in ("", "_other")):
             yield loss[f"impl{end}"], _cost(loss[f"time_median_s{end}"], loss[f"peak_bytes{end}"])
         yield "Published", "1.73× (12.6 ms against 7.3 ms) at 9,000 x 30,000, on a 2019 GPU"
-    elif len(points):
-        wins = (points["speedup"] > 1).sum()
-        yield f"Sparse beats dense in {wins} of {words.count(len(points), 'comparison')}."
-    for (op, impl), own in points.groupby(["op", "impl"]):
-        paying = own.loc[own["speedup"] > 1, "share_touched"]
-        tried = words.span(own["share_touched"], words.percent)
-        if share := crossover(own):
-            where = f"below about {words.percent(float(f'{share:.2g}'))} touched"
-        elif 0 < len(paying) < len(own):
-            where = f"only at {words.listing(map(words.percent, paying))} touched, of the shares from {tried}"
-        else:
-            where = f"at {'every' if len(paying) else 'no'} share tried ({tried})"
-        yield f"{impl} in {op}", f"pays {where}"
+    for (op, impl), line in points.groupby(["op", "impl"]):
+        verbs = {"won": "pays", "lost": "does not pay", "level": "is too close to call"}
+        found = [f"{verbs[name]} at {_shares(line, name)}" for name in verbs if name in set(line["outcome"])]
+        if share := clear_crossover(line):
+            found.append(f"breaks even at about {words.percent(float(f'{share:.2g}'))}")
+        yield f"{impl} in {op}", "; ".join(found)
+
+
+def clear_crossover(line: pd.DataFrame) -> float | None:
+    """`crossover`, where sparse clearly wins on one side of it and clearly loses on the other."""
+    return crossover(line) if {"won", "lost"} <= set(line["outcome"]) else None
+
+
+def _shares(line: pd.DataFrame, outcome: str) -> str:
+    return (
+        words.listing(map(words.percent, line.loc[line["outcome"] == outcome, "share_touched"])) + " touched"
+    )
+
+
+def _where_it_pays(line: pd.DataFrame) -> str:
+    won = line["outcome"] == "won"
+    if won.all() or not won.any():
+        return f"at {'every' if won.all() else 'no'} share tried"
+    if won.is_monotonic_decreasing and won.sum() > 1:
+        return f"only up to {words.percent(line.loc[won, 'share_touched'].max())} touched"
+    return f"only at {_shares(line, 'won')}"
 
 
 def _index_width(rows: pd.DataFrame) -> Parts:
@@ -121,7 +165,10 @@ def _index_width(rows: pd.DataFrame) -> Parts:
     largest = pairs.sort_values("index_bytes").iloc[-1]
     before, after = words.size(largest["index_bytes"]), words.size(largest["index_bytes_other"])
     speed = words.span(pairs["ratio"])
-    yield f"int32 cuts the largest indices from {before} to {after}, and runs {speed} as fast."
+    yield (
+        f"int32 cuts the largest indices from {before} to {after}, "
+        f"and runs {speed} as fast as int64{_doubt(pairs)}"
+    )
     copies = "Copy to the GPU, " + pairs["copy_kind"].astype("string")
     labels = copies.fillna(pairs["impl"] + " " + pairs["phase"])
     for label, ratios in pairs["ratio"].groupby(labels, sort=False):
@@ -136,9 +183,9 @@ def _max_norm(rows: pd.DataFrame) -> Parts:
     unsafe = rows[rows["survives_backward"].eq(False)].sort_values("time_median_s")
     if safe.empty or unsafe.empty:
         return
-    best, in_place = safe.iloc[0], unsafe.iloc[0]
-    price = words.times(best["time_median_s"] / in_place["time_median_s"])
-    yield f"A {phase} takes {price} as long with {best['impl']} as in place with {in_place['impl']}."
+    pair = _joined(safe[:1], unsafe[:1], ["phase"])
+    price, best, in_place = pair[["ratio", "impl", "impl_other"]].iloc[0]
+    yield f"A {phase} takes {words.times(price)} as long with {best} as in place with {in_place}{_doubt(pair)}"
     for row in rows.to_dict("records"):
         facts = [_cost(row["time_median_s"], row["peak_bytes"])]
         if pd.notna(survives := row["survives_backward"]):
@@ -152,7 +199,10 @@ def _graph_network(rows: pd.DataFrame) -> Parts:
     ours = rows["origin"] == "ours"
     if (pairs := _joined(rows[rows["impl"] == BASELINE], rows[ours], ["case"])).empty:
         return
-    yield f"Under embedlab.enable() the step is {words.span(pairs['ratio'])} as fast as on stock's kernels."
+    yield (
+        f"Under embedlab.enable() the step is {words.span(pairs['ratio'])} as fast, "
+        f"which is {pairs['impl_other'].iloc[0]} against {BASELINE}{_doubt(pairs)}"
+    )
     for row in rows.to_dict("records"):
         facts = _cost(row["time_median_s"], row["peak_bytes"])
         if pd.notna(distinct := row["distinct_results"]):

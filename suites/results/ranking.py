@@ -1,10 +1,10 @@
 """Who wins. A race is one op and phase, over the cases of a single run."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.stats import gmean
 
 from suites.model.cases import PHASES
 from suites.model.measurement import BASELINE, FAILURES
@@ -13,16 +13,24 @@ from suites.results.runs import speedups
 
 LEVEL = 1.03  # closer than this is a tie: one process's own bias is as large
 _MEASURES = ("time_median_s", "time_low_s", "time_high_s", "peak_bytes")
+_RANKED_BY = (
+    *("case", "suite", "suite_kind", "phase", "race", "sparse", "mode", "padding_idx", "impl", "origin"),
+    *("sparse_gradient", "sum_order", "usage", "status", "ok", "ruled_out", "deterministic", "repeatable"),
+    *(*_MEASURES, "speedup", "memory_ratio"),
+)
 
 
 def geomean(series: pd.Series | np.ndarray) -> float:
     values = np.asarray(series, float)
     usable = values[np.isfinite(values) & (values > 0)]
-    return float(gmean(usable)) if len(usable) else np.nan
+    return float(np.exp(np.log(usable).mean())) if len(usable) else np.nan
 
 
 def enrich(run: pd.DataFrame) -> pd.DataFrame:
-    """Sort one run and add its ratios, before any filter can hide the baseline. Only `ok` rows get them."""
+    """Sort one run and add its ratios, before any filter can hide the baseline or a failure.
+
+    Only `ok` rows get ratios. One failure anywhere in an op or a study rules an implementation out of it.
+    """
     run = _sorted(run.fillna(dict.fromkeys(("phase", "dtype", "index_dtype", "workload"), "unknown")))
     ok, case = run["status"] == "ok", run["case"]
     time, peak = run["time_median_s"].where(ok), run["peak_bytes"].where(ok)
@@ -38,6 +46,7 @@ def enrich(run: pd.DataFrame) -> pd.DataFrame:
     added = {
         "ok": ok,
         "race": race,
+        "ruled_out": run["status"].isin(FAILURES).groupby([run["suite"], run["impl"]]).transform("any"),
         "speedup": speedups(run).mask(is_unsummed(run)),
         "memory_ratio": peak.clip(lower=1) / stock_peak.clip(lower=1),
         "floor_share": run["floor_s"] / time,
@@ -47,9 +56,18 @@ def enrich(run: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([run.drop(columns=list(added), errors="ignore"), pd.DataFrame(added)], axis=1)
 
 
+def slim(rows: pd.DataFrame) -> pd.DataFrame:
+    """Only the columns that rankings read, which makes each selection of rows several times as quick."""
+    return rows[list(_RANKED_BY)]
+
+
 def is_unsummed(rows: pd.DataFrame) -> pd.Series:
     """A sparse gradient that is timed as returned has done none of the work, so it can win nothing."""
     return (rows["sparse"] == "returned") & rows["sparse_gradient"].eq(True)
+
+
+def can_win(rows: pd.DataFrame) -> pd.Series:
+    return rows["ok"] & ~rows["ruled_out"] & ~is_unsummed(rows)
 
 
 def contenders(rows: pd.DataFrame) -> pd.DataFrame:
@@ -82,17 +100,14 @@ class Pick:
 def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pick | None:
     """The implementation with the lowest geometric mean of `column`.
 
-    One failure in the race rules an implementation out. Where one sits a case out, it is charged
-    what a user would fall back on, so that entering only the easy cases wins nothing.
+    Where one sits a case out, it is charged what a user would fall back on, so that entering only the easy
+    cases wins nothing. A tie goes to stock, and else to one that is deterministic.
     """
-    ruled_out = race["status"].isin(FAILURES)
-    if deterministic:
-        ruled_out |= race["ok"] & ~race["repeatable"]
+    varying = set(race.loc[race["ok"] & ~race["repeatable"], "impl"])
     entries = race.loc[
-        race["ok"] & race[column].notna() & ~is_unsummed(race),
+        can_win(race) & race[column].notna() & ~race["impl"].isin(varying if deterministic else ()),
         ["case", "impl", column, "speedup", "memory_ratio"],
     ]
-    entries = entries[~entries["impl"].isin(race.loc[ruled_out, "impl"])]
     if entries.empty:
         return None
     cases, _ = pd.factorize(entries["case"])
@@ -109,10 +124,57 @@ def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pic
     tied = [
         i for i in ranked if scores[i] - scores.min() < np.log(LEVEL) and entered[i] >= entered[ranked[0]]
     ]
-    best, *level = sorted(tied, key=lambda i: names[i] != BASELINE)  # a tie is no reason to leave stock
+    best, *level = sorted(tied, key=lambda i: (names[i] != BASELINE, names[i] in varying))
     own = entries[impls == best]
     ratio = geomean(own["memory_ratio"]) if column == "peak_bytes" else 1 / geomean(own["speedup"])
     return Pick(names[best], ratio, len(own), [names[i] for i in level])
+
+
+def ratios(rows: pd.DataFrame, column: str, impl: str, other: str) -> pd.Series:
+    """One implementation's `column` over another's, by case, where both are `ok`."""
+    first, second = (
+        rows[rows["ok"] & (rows["impl"] == name)].set_index("case")[column] for name in (impl, other)
+    )
+    least = 1 if column == "peak_bytes" else 0
+    return (first.clip(lower=least) / second.clip(lower=least)).dropna()
+
+
+@dataclass(frozen=True, eq=False)
+class Race:
+    name: str
+    rows: pd.DataFrame
+    fastest: Pick | None
+    steadiest: Pick | None  # the fastest that is deterministic
+
+    @property
+    def price(self) -> float | None:
+        """Of determinism: 1 where the fastest is deterministic or ties with one that is. None if unknown."""
+        if not (self.fastest and self.steadiest):
+            return None
+        varying = self.rows.loc[self.rows["ok"] & ~self.rows["repeatable"], "impl"]
+        if {self.fastest.impl, *self.fastest.level} - set(varying):
+            return 1.0
+        price = geomean(ratios(self.rows, "time_median_s", self.steadiest.impl, self.fastest.impl))
+        return None if np.isnan(price) else price
+
+
+def races(rows: pd.DataFrame) -> Iterator[Race]:
+    """The dense ones first. Gradients that are timed as returned can win nothing, so they make no race."""
+    rows = slim(contenders(rows))
+    rows = rows[rows["sparse"] != "returned"].sort_values("sparse", key=pd.Series.notna, kind="stable")
+    for name, own in rows.groupby("race", sort=False):
+        yield Race(str(name), own, pick(own, "time_median_s"), pick(own, "time_median_s", deterministic=True))
+
+
+def winners(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each case, the row that `pick` gives. Its `lead` is over the fastest other, `impl_next`."""
+    timed = rows[can_win(rows) & rows["time_median_s"].notna()].sort_values("time_median_s", kind="stable")
+    level = timed[timed["time_median_s"] < LEVEL * timed.groupby("case")["time_median_s"].transform("min")]
+    order = np.lexsort((~level["repeatable"], level["impl"] != BASELINE))
+    best = level.iloc[order].drop_duplicates("case").sort_index()
+    others = timed.drop(best.index).drop_duplicates("case")[["case", "impl", "time_median_s"]]
+    found = best.merge(others, "left", "case", suffixes=("", "_next"))
+    return found.assign(lead=found["time_median_s_next"] / found["time_median_s"])
 
 
 def like_for_like(run: pd.DataFrame) -> pd.DataFrame:
@@ -131,26 +193,38 @@ def sorted_kernels(rows: pd.DataFrame) -> pd.DataFrame:
     return ours[fastest | (ours["suite"] != "training_step")].drop_duplicates("case")
 
 
-def duels(run: pd.DataFrame) -> pd.DataFrame:
-    """Our deterministic kernel against the fastest correct rival, in each case that has both."""
-    timed = like_for_like(run[~is_unsummed(run)])[
-        ["case", "suite", "impl", "origin", "sum_order", *_MEASURES]
-    ]
-    rivals = timed[timed["origin"] != "ours"].sort_values("time_median_s").drop_duplicates("case")
-    pairs = sorted_kernels(timed).merge(rivals, on=["case", "suite"], suffixes=("", "_rival"))
+def duels(run: pd.DataFrame, impl: str | None = None) -> pd.DataFrame:
+    """`impl` against the fastest other, in each case that has both. By default, ours against all but ours.
+
+    A rival that is ruled out does not count, unless it is stock, which is there in any case.
+    """
+    run = slim(run)
+    timed = like_for_like(run[~is_unsummed(run)])
+    own = sorted_kernels(timed) if impl is None else timed[timed["impl"] == impl]
+    rivals = timed[timed["origin"] != "ours"] if impl is None else timed[timed["impl"] != impl]
+    rivals = rivals[~rivals["ruled_out"] | (rivals["impl"] == BASELINE)]
+    rivals = rivals.sort_values("time_median_s").drop_duplicates("case")
+    pairs = own.merge(rivals[["case", "impl", "origin", *_MEASURES]], on="case", suffixes=("", "_rival"))
     lead = pairs["time_median_s_rival"] / pairs["time_median_s"]
-    won = (lead > LEVEL) & ~(pairs["time_high_s"] >= pairs["time_low_s_rival"])
-    lost = (lead < 1 / LEVEL) & ~(pairs["time_low_s"] <= pairs["time_high_s_rival"])
-    return pairs.assign(lead=lead, outcome=np.select([won, lost], ["won", "lost"], "level"))
+    return pairs.assign(lead=lead, outcome=outcomes(pairs, "", "_rival"))
+
+
+def outcomes(pairs: pd.DataFrame, own: str, other: str) -> np.ndarray:
+    """How the side whose columns end in `own` fared: "won", "lost", or "level" unless the gap is clear."""
+
+    def ahead(first: str, second: str) -> pd.Series:
+        names = f"time_high_s{first}", f"time_low_s{second}"
+        ends = pairs.reindex(columns=list(names))
+        gap = pairs[f"time_median_s{second}"] / pairs[f"time_median_s{first}"]
+        return (gap > LEVEL) & ~(ends[names[0]] >= ends[names[1]])
+
+    return np.select([ahead(own, other), ahead(other, own)], ["won", "lost"], "level")
 
 
 def price_of_determinism(rows: pd.DataFrame) -> pd.DataFrame:
-    """In each case that has both: the fastest row whose bits repeat, and the fastest whose bits do not."""
-    timed = rows.loc[rows["ok"], ["case", "race", "impl", "deterministic", "repeatable", "time_median_s"]]
+    """In each case that has both: the fastest row that is deterministic, and the fastest that is not."""
+    timed = rows.loc[can_win(rows), ["case", "race", "impl", "repeatable", "time_median_s"]]
     timed = timed.dropna().sort_values("time_median_s")
-    steady, loose = (
-        timed[kind].drop_duplicates("case")
-        for kind in (timed["repeatable"], timed["deterministic"].eq(False))
-    )
+    steady, loose = (timed[timed["repeatable"] == kind].drop_duplicates("case") for kind in (True, False))
     pairs = steady.merge(loose, on=["case", "race"], suffixes=("", "_loose"))
     return pairs.assign(price=pairs["time_median_s"] / pairs["time_median_s_loose"])

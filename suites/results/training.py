@@ -13,20 +13,21 @@ DENSE, SPARSE, FUSED = "dense gradients", "sparse gradients", "a fused optimizer
 _OPTIMIZERS = {"sgd": "SGD", "adagrad": "Adagrad"}
 
 
+def labelled(rows: pd.DataFrame) -> pd.DataFrame:
+    """Adds each row's `approach`, and a label for its `step`."""
+    approach = np.select([rows["origin"] == "peer", rows["sparse_gradient"].eq(True)], [FUSED, SPARSE], DENSE)
+    step = rows["workload"] + ", " + rows["optimizer"].replace(_OPTIMIZERS)
+    dtype = ", " + rows["dtype"] if rows["dtype"].nunique() > 1 else ""
+    return rows.assign(approach=approach, step=step.fillna(rows["case"]) + dtype)
+
+
 def steps(timed: pd.DataFrame) -> pd.DataFrame:
-    """Adds each row's `approach`, a label for its `step`, and how it stands against that step's fastest."""
-    timed = timed.sort_values("time_median_s", kind="stable")
+    """Labelled, with how each row stands against its step's fastest."""
+    timed = labelled(timed).sort_values("time_median_s", kind="stable")
     best = timed.groupby("case")[["time_median_s", "time_high_s"]].transform("first")
     behind = timed["time_median_s"] / best["time_median_s"]
-    approach = np.select(
-        [timed["origin"] == "peer", timed["sparse_gradient"].eq(True)], [FUSED, SPARSE], DENSE
-    )
-    return timed.assign(
-        approach=approach,
-        step=timed["workload"] + ", " + timed["optimizer"].replace(_OPTIMIZERS),
-        behind=behind,
-        level=(behind < LEVEL) | (timed["time_low_s"] <= best["time_high_s"]),
-    )
+    level = (behind < LEVEL) | (timed["time_low_s"] <= best["time_high_s"])
+    return timed.assign(behind=behind, level=level)
 
 
 def parts(timed: pd.DataFrame) -> Iterator[Any]:

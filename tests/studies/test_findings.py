@@ -1,3 +1,5 @@
+import itertools
+import re
 import subprocess
 import sys
 
@@ -54,19 +56,43 @@ def swept(library, speedups):
 
 
 @pytest.mark.parametrize(
-    ("speedups", "crossover", "words"),
+    ("speedups", "crossover"),
     [
-        ({0.01: 4, 1: 0.25}, 0.1, "below about 10% touched"),
-        ({0.001: 0.9, 0.01: 4, 1: 0.25}, None, "only at 1% touched, of the shares from 0.1% to 100%"),
-        ({0.01: 0.62, 1: 1.03}, None, "only at 100% touched, of the shares from 1% to 100%"),
-        ({0.01: 4, 1: 2}, None, "at every share tried (1% to 100%)"),
-        ({0.01: 0.9, 1: 0.1}, None, "at no share tried (1% to 100%)"),
+        ({0.01: 4, 1: 0.25}, 0.1),
+        ({0.001: 0.9, 0.01: 4, 1: 0.25}, None),
+        ({0.01: 0.62, 1: 1.03}, None),
+        ({0.01: 4, 1: 2}, None),
+        ({0.01: 0.9, 1: 0.1}, None),
     ],
 )
-def test_crossover(speedups, crossover, words):
+def test_crossover(speedups, crossover):
     rows = frame("label_smoothing", *swept("torch", speedups))
     assert findings.crossover(findings.sweep(rows)) == pytest.approx(crossover)
-    assert findings.finding("label_smoothing", rows).figures == (("torch-sparse in gather", f"pays {words}"),)
+    ((_, figure),) = findings.finding("label_smoothing", rows).figures
+    assert ("breaks even at about 10%" in figure) == bool(crossover)
+
+
+# A speed-up, how far each side's interval reaches, and what may be said of it.
+KINDS = [(0.62, 1.01, "does not pay"), (1.02, 1.001, "close"), (1.3, 1.2, "close"), (2, 1.01, "pays")]
+
+
+@pytest.mark.parametrize("kinds", list(itertools.product(KINDS, repeat=2)))
+def test_sparse_is_said_to_pay_only_where_it_clearly_does(kinds):
+    rows, expected = [], {}
+    for share, (speedup, reach, verdict) in zip((0.01, 1), kinds, strict=True):
+        for entry in swept("torch", {share: speedup}):
+            time = entry["time_median_s"]
+            rows.append(entry | {"time_low_s": time / reach, "time_high_s": time * reach})
+        expected.setdefault(verdict, []).append(f"{share:.0%}")
+    found = findings.finding("label_smoothing", frame("label_smoothing", *rows))
+    clauses = found.figures[0][1].split("; ")
+    for verdict in ("pays", "does not pay", "close"):
+        said = [share for clause in clauses if verdict in clause for share in re.findall(r"\d+%", clause)]
+        assert said == expected.get(verdict, [])
+    paying = expected.get("pays", [])
+    assert re.findall(r"\d+%", found.answer) == (paying if len(paying) == 1 else [])
+    assert ("every share" in found.answer, "no share" in found.answer) == (len(paying) == 2, not paying)
+    assert ("close" in found.answer) == ("close" in expected)
 
 
 def test_our_ratio_stands_beside_the_published_one():
@@ -77,9 +103,7 @@ def test_our_ratio_stands_beside_the_published_one():
         row("torch-sparse", 20, peak_bytes=2 * MB, **size),
     )
     found = findings.finding("label_smoothing", rows)
-    assert (
-        found.answer == "At 500 tokens x 30,000 words, the loss's backward is 1.5× as fast with torch-sparse."
-    )
+    assert all(part in found.answer for part in ("500 tokens", "30,000", "1.5× as fast with torch-sparse"))
     assert found.figures[:2] == (("torch", "30 ms and 3 MB"), ("torch-sparse", "20 ms and 2 MB"))
     assert "1.73×" in dict(found.figures)["Published"]
 
@@ -97,7 +121,7 @@ def test_index_width():
         row("embedlab", 4, op="gather", phase="forward", **narrow),
     )
     found = findings.finding("index_width", rows)
-    assert found.answer == "int32 cuts the largest indices from 8 MB to 4 MB, and runs 1.25× to 2× as fast."
+    assert "from 8 MB to 4 MB" in found.answer and "1.25× to 2× as fast" in found.answer
     assert found.figures == (("Copy to the GPU, pinned", "2× as fast"), ("embedlab forward", "1.25× as fast"))
 
 
