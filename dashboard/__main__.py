@@ -6,10 +6,7 @@ import threading
 from importlib import import_module
 from pathlib import Path
 
-from streamlit.web import cli
-
-from dashboard.catalog import scan
-from dashboard.offline import stay_offline
+from dashboard.interrupts import exit_on_interrupt
 
 
 def main(argv: list[str] | None = None, prog: str = "python -m dashboard") -> None:
@@ -22,6 +19,11 @@ def main(argv: list[str] | None = None, prog: str = "python -m dashboard") -> No
         parser.error(f"{args.results} is a file: give the folder that holds the runs")
     if args.port is not None and not 0 < args.port < 65536:
         parser.error("--port must be between 1 and 65535")
+
+    from streamlit.web import cli
+
+    from dashboard.catalog import scan
+    from dashboard.offline import stay_offline
 
     # As flags, these also outrank STREAMLIT_* variables.
     flags = ["--server.address=127.0.0.1", "--browser.gatherUsageStats=false"]
@@ -38,4 +40,5 @@ def main(argv: list[str] | None = None, prog: str = "python -m dashboard") -> No
 
 
 if __name__ == "__main__":
+    exit_on_interrupt()  # until the server installs its own handler
     main()

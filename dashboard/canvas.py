@@ -4,7 +4,7 @@ import base64
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -13,18 +13,41 @@ import pandas as pd
 
 from dashboard import palette, words
 from dashboard.figures.render import Drawing
+from dashboard.filters import Filters
 
 STYLE = Path(__file__).with_name("style.css").read_text()
 
 
 @dataclass(frozen=True)
 class Cell:
-    """A table cell that is more than text."""
+    """A table cell, or a part of a sentence, that is more than text."""
 
     text: str
     detail: str = ""
-    kind: str = ""  # "impl" gets its colour, "case" opens the case, "bad" stands out
+    kind: str = ""  # "impl" gets its colour, "case" opens the case, "bad" stands out, "code" is code
     hint: str = ""  # shown on hovering over the detail
+    goto: Mapping[str, str] = field(default_factory=dict)  # the URL parameters of a view to link to
+
+
+def case_link(case: str, detail: str = "") -> Cell:
+    return Cell(case, detail, "case")
+
+
+@dataclass(frozen=True)
+class Source:
+    """What the figures and rows on show come from. Each download says so."""
+
+    name: str = ""
+    description: str = ""
+    filters: Filters = field(default_factory=Filters)
+
+    def file_name(self, title: str, suffix: str) -> str:
+        chosen = " ".join(value for values in self.filters.terms.values() for value in values)
+        return f"{'_'.join(filter(None, map(slug, (title, self.name, chosen))))}.{suffix}"
+
+    def caption(self, title: str) -> list[str]:
+        terms = "; ".join(f"{label}: {', '.join(values)}" for label, values in self.filters.terms.items())
+        return [title, self.description, self.name + (f". Filters: {terms}" if terms else "")]
 
 
 def text(value: Any) -> str:
@@ -35,11 +58,14 @@ def data_url(content: bytes, mime: str) -> str:
     return f"data:{mime};base64,{base64.b64encode(content).decode()}"
 
 
-def file_name(title: str, suffix: str) -> str:
-    return f"{re.sub(r'[^a-z0-9]+', '-', title.lower()).strip('-')[:80] or 'embedlab'}.{suffix}"
+def slug(name: str) -> str:
+    """Three of these fit in a file's name."""
+    return words.shorten(re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"), 80).replace("…", "--")
 
 
 class Canvas(ABC):
+    source = Source()
+
     @abstractmethod
     def html(self, fragment: str) -> None:
         """Add markup that is already escaped."""
@@ -62,20 +88,28 @@ class Canvas(ABC):
         """Show `columns`, and offer the rows for download."""
 
     @abstractmethod
-    def traces(self, paths: Mapping[str, Path]) -> None:
+    def traces(self, case: str, paths: Mapping[str, Path]) -> None:
         """Offer each implementation's Perfetto trace."""
 
     @abstractmethod
-    def case_url(self, case: str) -> str: ...
+    def case_url(self, case: str) -> str | None:
+        """None where no run within reach holds the case."""
 
-    def answer(self, *sentences: str) -> None:
-        self.html(f'<p class="el-answer">{text(" ".join(filter(None, sentences)))}</p>')
+    @abstractmethod
+    def view_url(self, parameters: Mapping[str, str]) -> str | None: ...
 
-    def note(self, sentence: str) -> None:
-        self.html(f'<p class="el-note">{text(sentence)}</p>')
+    def answer(self, *parts: str | Cell) -> None:
+        self._paragraph("answer", parts)
 
-    def warn(self, sentence: str) -> None:
-        self.html(f'<p class="el-warning">{text(sentence)}</p>')
+    def note(self, *parts: str | Cell) -> None:
+        self._paragraph("note", parts)
+
+    def warn(self, *parts: str | Cell) -> None:
+        self._paragraph("warning", parts)
+
+    def _paragraph(self, kind: str, parts: Iterable[str | Cell]) -> None:
+        if shown := " ".join(map(self._cell, filter(None, parts))):
+            self.html(f'<p class="el-{kind}">{shown}</p>')
 
     def heading(self, title: str) -> None:
         self.html(f'<h3 class="el-heading">{text(title)}</h3>')
@@ -104,9 +138,12 @@ class Canvas(ABC):
         if cell.kind == "impl":
             colour = palette.colour(cell.text)
             shown = f'<span class="el-swatch" style="background:{colour}"></span><b>{shown}</b>'
-        elif cell.kind == "case":
-            shown = f'<a href="{escape(self.case_url(cell.text))}">{shown}</a>'
+        elif cell.kind == "code":
+            shown = f'<code class="el-code">{shown}</code>'
         elif cell.kind == "bad":
             shown = f'<span class="el-bad">{shown}</span>'
+        url = self.case_url(cell.text) if cell.kind == "case" else cell.goto and self.view_url(cell.goto)
+        if url:
+            shown = f'<a class="el-link" href="{escape(url)}">{shown}</a>'
         detail = f'<span class="el-detail" title="{text(cell.hint)}">{text(cell.detail)}</span>'
         return f"{shown} {detail}" if cell.detail else shown

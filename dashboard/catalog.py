@@ -13,9 +13,13 @@ from dashboard import words
 from suites import results
 from suites.model.config import HistoryConfig
 from suites.results import history as steps
+from suites.results.comparisons import list_comparisons
+from suites.results.diagnoses import list_diagnoses
 from suites.results.ranking import enrich
 
 REFERENCE = "reference"
+USUAL_FOLDER = Path("results")
+SHIPPED = Path(__file__).with_name(REFERENCE)
 _FACTS = (
     *("started_at", "commit", "commit_subject", "commit_time", "dirty", "preset", "workload_source"),
     *("device", "device_name", "hardware_fingerprint", "torch_version", "threads", "allocator"),
@@ -34,6 +38,7 @@ class Stamp(NamedTuple):
 class Run:
     stamp: Stamp
     facts: dict[str, Any] = field(compare=False)
+    cases: frozenset[str] = field(compare=False)
 
     @property
     def path(self) -> Path:
@@ -85,11 +90,6 @@ class Run:
         return tuple(self.facts[name] for name in steps.MACHINE)
 
     @property
-    def setting(self) -> tuple[Any, ...]:
-        """Times are comparable between runs that agree on this."""
-        return *self.machine, self.facts["torch_version"]
-
-    @property
     def hardware(self) -> str:
         facts = {name: "unknown" if value is None else value for name, value in self.facts.items()}
         host = "" if self.on_gpu else f", threads: {facts['threads']}, allocator: {facts['allocator']}"
@@ -100,6 +100,11 @@ class Run:
         parts = [f"{self.started:%Y-%m-%d %H:%M:%S}", self.commit, self.hardware]
         return words.plain(" · ".join([REFERENCE] * self.is_reference + [self.workload, *parts]))
 
+    @property
+    def summary(self) -> str:
+        kind = "Reference run, not measured on this machine" if self.is_reference else "Your run"
+        return f"{kind}: {self.workload}, {self.started:%Y-%m-%d %H:%M} UTC, commit {self.commit}. {self.hardware}."
+
     def rows(self) -> pd.DataFrame:
         return _rows(self.stamp)
 
@@ -107,16 +112,31 @@ class Run:
 @dataclass(frozen=True)
 class Catalog:
     folder: Path
+    reference: Path
     runs: dict[str, Run]  # the user's own, newest first, then the reference runs
     skipped: list[str]
 
+    @property
+    def comparisons(self) -> list[Path]:
+        """In the order of the runs."""
+        return list_comparisons(self.folder) + list_comparisons(self.reference)
+
+    @property
+    def diagnoses(self) -> list[Path]:
+        return list_diagnoses(self.folder)[::-1] + list_diagnoses(self.reference)[::-1]
+
 
 def scan(folder: Path) -> Catalog:
-    paths = results.list_files(folder) + results.list_files(folder / REFERENCE)
+    """Outside a clone, the usual folder has no reference runs, so the package's stand in."""
+    reference = folder / REFERENCE
+    if folder == USUAL_FOLDER and not reference.is_dir():
+        reference = SHIPPED
+    paths = results.list_files(folder) + results.list_files(reference)
     with _SCANNING:
         found = [_describe(stamp) for stamp in map(_stamp, paths) if stamp]
     runs = sorted((run for run in found if isinstance(run, Run)), key=_precedence, reverse=True)
-    return Catalog(folder, {run.key: run for run in runs}, [why for why in found if isinstance(why, str)])
+    skipped = [why for why in found if isinstance(why, str)]
+    return Catalog(folder, reference, {run.key: run for run in runs}, skipped)
 
 
 def _precedence(run: Run) -> tuple[Any, ...]:
@@ -135,12 +155,12 @@ def _stamp(path: Path) -> Stamp | None:
 def _describe(stamp: Stamp) -> Run | str:
     """The run in a file, or why there is none."""
     try:
-        table = results.read_table(stamp.path, [*_FACTS, "workload"])
+        table = results.read_table(stamp.path, [*_FACTS, "workload", "case"])
     except results.StoreError as error:
         return f"{stamp.path.name}: {error.reason}"
     if not table.num_rows:
         return f"{stamp.path.name}: it holds no rows yet"
-    return Run(stamp, table.slice(0, 1).to_pylist()[0])
+    return Run(stamp, table.slice(0, 1).to_pylist()[0], frozenset(table["case"].unique().to_pylist()))
 
 
 @lru_cache(maxsize=16)

@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
+from dashboard import labels
+
 LABELS = {
-    "suite": "Op or study",
-    "phase": "Phase",
-    "impl": "Implementation",
-    "dtype": "Dtype",
-    "index_dtype": "Index dtype",
+    name: labels.LABELS[name].capitalize() for name in ("suite", "phase", "impl", "dtype", "index_dtype")
 }
+TEXT_LABEL = "Case id contains"
 _PLACE_IN_ID = {"suite": 0, "phase": -3, "dtype": -2, "index_dtype": -1}
 
 
@@ -19,6 +18,16 @@ _PLACE_IN_ID = {"suite": 0, "phase": -3, "dtype": -2, "index_dtype": -1}
 class Filters:
     chosen: Mapping[str, Sequence[str]] = field(default_factory=dict)
     text: str = ""  # part of the case id
+
+    @property
+    def impls(self) -> Sequence[str]:
+        return self.chosen.get("impl", ())
+
+    @property
+    def terms(self) -> dict[str, Sequence[str]]:
+        """The values of each filter that is set, by its label."""
+        terms = {LABELS[name]: values for name, values in self.chosen.items() if values}
+        return terms | ({TEXT_LABEL: [self.text]} if self.text else {})
 
     def apply(self, rows: pd.DataFrame) -> pd.DataFrame:
         keep = rows["case"].str.contains(self.text, case=False, regex=False)

@@ -18,10 +18,11 @@ _LOOKS = {
     "embedlab-enable": ("#6699CC", "H"),
     "embedlab-index-add": ("#56B4E9", "^"),
     "embedlab-sparse": ("#009E73", ">"),
-    "embedlab-out-of-place": ("#CC6677", "8"),
+    "embedlab-out-of-place": ("#22BBCC", "8"),
 }
-_SPARE_COLOURS = ("#EE3377", "#228833", "#EE8866", "#77AADD", "#44BB99")
-_SPARE_MARKERS = ("*", "H", "X")
+# Plug-ins' looks. Ours are the blues and greens, so none of these is.
+_SPARE_COLOURS = ("#EE3388", "#A84FE8", "#F2645A", "#DD55CC")
+_SPARE_MARKERS = ("*", "P", "X")
 
 GOOD, BAD, NEUTRAL = "#0077BB", "#CC3311", "#8C8C8C"
 

@@ -5,40 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dashboard.words import MB
-
-# column: its heading, and the factor that gives the heading's unit
-_SHOWN = {
-    "impl": ("implementation", None),
-    "time_median_s": ("time (ms)", 1e3),
-    "time_low_s": ("low (ms)", 1e3),
-    "time_high_s": ("high (ms)", 1e3),
-    "base_time_s": ("base (ms)", 1e3),
-    "head_time_s": ("head (ms)", 1e3),
-    "floor_s": ("floor (ms)", 1e3),
-    "speedup": ("speed-up (×)", 1),
-    "floor_share": ("of the floor (%)", 100),
-    "peak_bytes": ("peak (MB)", 1 / MB),
-    "process_peak_bytes": ("process growth (MB)", 1 / MB),
-    "output_bytes": ("output (MB)", 1 / MB),
-    "index_bytes": ("indices (MB)", 1 / MB),
-    "memory_ratio": ("of stock's peak (×)", 1),
-    "rel_error": ("relative error", 1),
-    "ratio": ("head ÷ base", 1),
-    "ratio_low": ("low", 1),
-    "ratio_high": ("high", 1),
-    "deterministic_repeat": ("same on repeat", None),
-    "deterministic_process": ("in a fresh process", None),
-    "deterministic_threads": ("on other thread counts", None),
-    "deterministic_devices": ("on CPU and GPU", None),
-}
+from dashboard import labels
 
 
 def readable(rows: pd.DataFrame) -> pd.DataFrame:
     """Plain headings with units. Numbers stay numbers, so that they sort."""
     shown = {}
     for name, values in rows.items():
-        heading, factor = _SHOWN.get(str(name), (str(name).replace("_", " "), None))
+        heading, factor = labels.heading(str(name))
         if factor:
             values = values.astype(float) * factor
         elif pd.api.types.infer_dtype(values) == "boolean":

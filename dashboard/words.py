@@ -16,6 +16,7 @@ from suites.results.words import (
     seconds,
     size,
     spaced,
+    span,
     spread_of,
     times,
 )

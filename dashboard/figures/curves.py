@@ -1,6 +1,6 @@
 """One measure against another, by implementation: sweeps, scatter plots and histories."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import pandas as pd
@@ -10,14 +10,17 @@ from matplotlib.figure import Figure
 from dashboard import palette
 from dashboard.figures import parts
 from dashboard.figures.parts import WIDTH, Scale
-from dashboard.figures.render import PAPER
+from dashboard.figures.render import INK, PAPER
 
 _HEIGHT, _AXIS_ROOM, _LABEL_ROOM = 260, 44, 74
 
 
 @dataclass(frozen=True)
 class Plot:
-    """`points` has impl, x and y. A line joins those with equal `series`; `low` and `high` bound y."""
+    """`points` has impl, x and y. A line joins those with equal `series`; `low` and `high` bound y.
+
+    A `size` is each mark's, in points.
+    """
 
     points: pd.DataFrame
     x: Scale
@@ -26,6 +29,7 @@ class Plot:
     ticks: Mapping[float, str] = field(default_factory=dict)  # replace the x axis's own
     rules: Mapping[str, float] = field(default_factory=dict)  # an x to mark, by implementation
     marks: Sequence[tuple[float, str | None]] = ()  # events: an x, and whose it is, if anyone's
+    stressed: Collection[float] = ()  # of the `ticks`
     steps: bool = False  # each y holds until the next x
 
 
@@ -43,7 +47,11 @@ def draw(*plots: Plot) -> Figure:
         parts.apply(axes, "y", plot.y, heights, 8)
         if plot.ticks:
             axes.set_xticks(list(plot.ticks), [parts.fit(label, 75) for label in plot.ticks.values()])
-            axes.set_xlim(min(plot.ticks) - 0.5, plot.points["x"].max() + 0.5)
+            ends = [*plot.ticks, *plot.points["x"]]
+            axes.set_xlim(min(ends) - 0.6, max(ends) + 0.6)
+            for x, label in zip(plot.ticks, axes.get_xticklabels(), strict=True):
+                if x in plot.stressed:
+                    label.set(weight="bold", color=INK)
         axes.set_title(parts.fit(plot.title, width, bold=True), fontsize="medium", weight="bold", y=1)
         for impl, points in plot.points.sort_values("x", kind="stable").groupby("impl", sort=False):
             if plot.steps:
@@ -71,5 +79,9 @@ def _series(axes: Axes, impl: str, points: pd.DataFrame) -> None:
                 axes.plot(line["x"].to_numpy(), line["y"].to_numpy(), color=colour, linewidth=1.5)
     if "low" in points:
         axes.vlines(x, points["low"], points["high"], color=colour, linewidth=1, alpha=0.6)
+    if "size" in points:
+        sizes, shape = points["size"] ** 2, palette.marker(impl)
+        axes.scatter(x, points["y"], sizes, colour, marker=shape, edgecolors=PAPER, linewidths=0.6, zorder=3)
+        return
     size = 7.5 if len(points) < 60 else 3.5
     axes.plot(x, points["y"].to_numpy(), palette.marker(impl), color=colour, ms=size, mec=PAPER, mew=0.4)

@@ -38,7 +38,7 @@ def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Seq
     tall = depth * line > 330  # the axis at the foot may be off the screen, so it is repeated above
     top = 6 + 20 * any(panels) + 30 * tall
     figure = parts.sheet(top + depth * line + _AXIS_ROOM)
-    left = min(max(parts.text_width(lane.name) for lane in lanes), 220) + 22
+    left = min(max(parts.text_width(lane.name) for lane in lanes), 280) + 22
     most = 0.42 * (WIDTH - left) / len(panels)
     texts = {title: [lane.text for lane in lanes if lane.panel == title] for title in panels}
     rights = [min(max(map(parts.text_width, own), default=0), most) + 22 for own in texts.values()]

@@ -1,15 +1,18 @@
 """From a drawing to an image file that reads well on light and on dark pages."""
 
 import io
+import textwrap
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib as mpl
 from matplotlib.figure import Figure
+from matplotlib.transforms import Bbox
 
+from dashboard import words
 from dashboard.palette import BAD
 
 Drawing = Callable[[], Figure]
@@ -53,11 +56,25 @@ def styled() -> Iterator[None]:
         yield
 
 
-def render(drawing: Drawing, kind: str) -> bytes:
-    buffer = io.BytesIO()
+def render(drawing: Drawing, kind: str, caption: Sequence[str] = ()) -> bytes:
+    """A caption, whose first line is a title, goes above a picture that leaves its page."""
+    buffer, metadata = io.BytesIO(), {"Date": None} if kind == "svg" else None
     with styled():
-        drawing().savefig(buffer, format=kind, dpi=160, metadata={"Date": None} if kind == "svg" else None)
+        figure = drawing()
+        frame = _add_caption(figure, caption) if caption else None
+        figure.savefig(buffer, format=kind, dpi=160, metadata=metadata, bbox_inches=frame)
     return _with_dark_theme(buffer.getvalue()) if kind == "svg" else buffer.getvalue()
+
+
+def _add_caption(figure: Figure, caption: Sequence[str]) -> Bbox:
+    """Returns the frame, in inches, that holds both."""
+    title, *rest = (textwrap.wrap(words.plain(line), 115) for line in caption)
+    lines = [*title, *(line for part in rest for line in part)]
+    (width, height), pitch = figure.get_size_inches(), 0.2
+    for place, line in enumerate(lines):
+        style: dict[str, Any] = {"weight": "bold"} if place < len(title) else {"color": FAINT}
+        figure.text(0.005, 1 + (len(lines) - place - 0.5) * pitch / height, line, **style)
+    return Bbox.from_bounds(0, 0, width, height + (len(lines) + 0.5) * pitch)
 
 
 def _with_dark_theme(svg: bytes) -> bytes:

@@ -10,13 +10,16 @@ import pandas as pd
 import streamlit as st
 
 from dashboard import tables, words
-from dashboard.canvas import Canvas, file_name
+from dashboard.canvas import Canvas
+from dashboard.catalog import Run
 from dashboard.figures.render import Drawing, render
-from dashboard.live import url
+from dashboard.live.url import Address
 
 
 class Screen(Canvas):
-    def __init__(self) -> None:
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self._runs = runs  # the one on show comes first
+        self.url = Address(self.warn, runs[0].key if runs else "")
         self._controls: Any = None
         self._buttons = 0
 
@@ -25,28 +28,25 @@ class Screen(Canvas):
 
     def choose(self, key: str, label: str, options: Mapping[str, str], default: str | None = None) -> str:
         wide = max(map(len, options.values())) > 45
-        with self._control_row():
-            return url.one(st.selectbox, key, label, options, default, width="stretch" if wide else 340)
+        box = self._control_row().selectbox
+        return self.url.one(box, key, label, options, default, width="stretch" if wide else 300)
 
     def each(
         self, key: str, label: str, options: Sequence[str], default: str | None = None, *, tabs: bool = False
     ) -> Iterator[str]:
         named = {option: option for option in options}
         if tabs:
-            with self._control_row():
-                chosen = url.one(st.radio, key, label, named, default, horizontal=True)
+            chosen = self.url.one(self._control_row().radio, key, label, named, default, horizontal=True)
         else:
             chosen = self.choose(key, label, named, default)
         yield chosen
 
     def figure(self, title: str, drawing: Drawing) -> None:
-        svg = render(drawing, "svg")
-        self.image(title, svg)
-        with st.container(horizontal=True):
-            self._button("Download SVG", svg, file_name(title, "svg"), "image/svg+xml")
-            self._button(
-                "Download PNG", partial(render, drawing, "png"), file_name(title, "png"), "image/png"
-            )
+        self.image(title, render(drawing, "svg"))
+        with st.container(horizontal=True, horizontal_alignment="right"):
+            for kind, mime in (("svg", "image/svg+xml"), ("png", "image/png")):
+                picture = partial(render, drawing, kind, self.source.caption(title))
+                self._button(f"Download {kind.upper()}", picture, title, kind, mime)
 
     def rows(self, title: str, rows: pd.DataFrame, columns: Sequence[str]) -> None:
         self.heading(words.count(len(rows), "row"))
@@ -57,27 +57,31 @@ class Screen(Canvas):
             if values.dtype.kind == "f"
         }
         if "case" in shown:
-            shown.insert(0, "open", [self.case_url(case) for case in shown["case"]])
+            shown.insert(0, "open", shown["case"].map({c: self.case_url(c) for c in shown["case"].unique()}))
             config["open"] = st.column_config.LinkColumn("", display_text="open", width=55)
         st.dataframe(shown, column_config=config, hide_index=True, placeholder="")
-        self._button("Download CSV", partial(tables.to_csv, rows), file_name(title, "csv"), "text/csv")
+        self._button("Download CSV", partial(tables.to_csv, rows), title, "csv", "text/csv")
 
-    def traces(self, paths: Mapping[str, Path]) -> None:
+    def traces(self, case: str, paths: Mapping[str, Path]) -> None:
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            impl = url.one(st.selectbox, "trace", "Trace of", {impl: impl for impl in paths}, width=260)
-            self._button(
-                "Download for Perfetto", paths[impl].read_bytes, file_name(impl, "json"), "application/json"
-            )
+            impl = self.url.one(st.selectbox, "trace", "Trace of", {impl: impl for impl in paths}, width=260)
+            trace = paths[impl].read_bytes
+            self._button("Download for Perfetto", trace, f"{impl} {case}", "json", "application/json")
 
-    def case_url(self, case: str) -> str:
-        return "?" + urlencode({"page": "case", "run": st.session_state[url.SHOWN_RUN], "case": case})
+    def case_url(self, case: str) -> str | None:
+        home = next((run for run in self._runs if case in run.cases), None)
+        return self.view_url({"page": "case", "run": home.key, "case": case}) if home else None
+
+    def view_url(self, parameters: Mapping[str, str]) -> str:
+        return "?" + urlencode({"run": self._runs[0].key, **parameters})
 
     def _control_row(self) -> Any:
         if self._controls is None:
             self._controls = st.container(horizontal=True, gap="medium")
         return self._controls
 
-    def _button(self, label: str, data: Any, name: str, mime: str) -> None:
+    def _button(self, label: str, data: Any, title: str, suffix: str, mime: str) -> None:
         self._buttons += 1
+        name = self.source.file_name(title, suffix)
         key, icon = f"download-{self._buttons}", ":material/download:"
         st.download_button(label, data, name, mime, key=key, on_click="ignore", type="tertiary", icon=icon)

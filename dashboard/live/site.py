@@ -9,62 +9,77 @@ import streamlit as st
 
 from dashboard import words
 from dashboard.canvas import STYLE
-from dashboard.catalog import Catalog, scan
-from dashboard.filters import LABELS, Filters
-from dashboard.live import url
+from dashboard.catalog import USUAL_FOLDER, Catalog, scan
+from dashboard.filters import LABELS, TEXT_LABEL, Filters
 from dashboard.live.screen import Screen
-from dashboard.views import PAGES, commits
-from dashboard.views.common import FIRST_COMMAND, describe_run, open_run, report_skipped
+from dashboard.views import OF_NO_RUN, PAGES, show_without_runs
+from dashboard.views.common import FIRST_COMMAND, View, open_run, report_skipped
+from dashboard.views.run import describe_run, source_of
 
 _FRAME_STYLE = """
-[data-testid="stMainBlockContainer"] { max-width: 1280px; padding: 1.2rem 2.5rem 4rem; }
-[data-testid="stVerticalBlock"] { gap: 0.7rem; }
-[data-testid="stSidebarHeader"] { height: 2rem; margin-bottom: 0; }
-[data-testid="stHeader"] { background: transparent; }
+[data-testid="stMainBlockContainer"] { max-width: 1280px; padding: 0.6rem 2rem 4rem; }
+[data-testid="stMainBlockContainer"] h2 { font-size: 1.7rem; padding: 0.2rem 0 0.8rem; }
+[data-testid="stVerticalBlock"] { gap: 0.55rem; }
+[data-testid="stSidebarHeader"] { height: 1.5rem; margin-bottom: 0; }
+[data-testid="stHeader"] { background: transparent; pointer-events: none; }
+[data-testid="stHeader"] button { pointer-events: auto; }
+[data-testid="stDownloadButton"] button { min-height: 0; padding-block: 0; opacity: 0.75; }
+[data-testid="stDownloadButton"] p { font-size: 0.8rem; }
+[data-testid="stElementContainer"]:has(.el-top) { display: none; }
 """
+# Streamlit runs a script again only when its text changes, which it does with the page's name.
+_TO_THE_TOP = """<script class="el-top" data-page="{}">
+document.querySelector('[data-testid="stMain"]').scrollTo(0, 0)</script>"""
 
 
 def show(folder: Path) -> None:
     st.set_page_config("embedlab", layout="wide")
     st.html(f"<style>{STYLE}{_FRAME_STYLE}</style>")
-    screen, catalog, asked = Screen(), scan(folder), st.query_params.get("run")
-    view = open_run(catalog, asked)
-    st.session_state[url.SHOWN_RUN] = view.run.key if view else ""
+    catalog = scan(folder)
+    view = open_run(catalog, st.query_params.get("run"))
     if view is None:
-        _show_empty(screen, catalog)
+        _show_empty(Screen([]), catalog)
         return
-    with st.sidebar:
-        titles = {name: title for name, (title, _) in PAGES.items()}
-        name = url.one(st.radio, "page", "**embedlab**", titles)
-        url.one(st.selectbox, "run", "Run", {key: run.label for key, run in catalog.runs.items()})
-        filters = _filters(view.rows)
+    screen, top = Screen([view.run, *catalog.runs.values()]), st.container()
+    titles = {name: title for name, (title, _) in PAGES.items()}
+    name = screen.url.one(st.sidebar.radio, "page", "**embedlab**", titles, _first_page(view))
+    screen.url.one(st.sidebar.selectbox, "run", "Run", {key: run.label for key, run in catalog.runs.items()})
+    filters = _filters(screen, view.rows)
     view = replace(view, rows=filters.apply(view.rows), filters=filters)
     title, show_page = PAGES[name]
-    st.header(title, anchor=False)
-    if asked and asked != view.run.key:
-        screen.warn(f"This folder has no readable run named {asked}, so another is shown.")
-    if name == "case" and (case := st.query_params.get("case")) and case not in set(view.rows["case"]):
-        screen.warn(f"The case {case} is not in this run, or the filters hide it.")
-    describe_run(screen, view)
-    if view.rows.empty:
+    top.html(_TO_THE_TOP.format(name), unsafe_allow_javascript=True)
+    top.header(title, anchor=False)
+    screen.source = source_of(view)
+    if name not in OF_NO_RUN:
+        describe_run(screen, view)
+    if view.rows.empty and name not in OF_NO_RUN:
         screen.answer("No row of this run matches the filters. Clear one in the sidebar.")
     else:
         show_page(screen, view)
 
 
-def _filters(rows: pd.DataFrame) -> Filters:
-    chosen = {name: url.several(name, label, list(rows[name].unique())) for name, label in LABELS.items()}
-    return Filters(chosen, url.typed("k", "Case id contains").strip())
+def _first_page(view: View) -> str | None:
+    """What the user has made comes before the reference run."""
+    catalog = view.catalog
+    if view.run.is_reference and "run" not in st.query_params:
+        for name, paths in (("model", catalog.diagnoses), ("commits", catalog.comparisons)):
+            if paths and paths[0].parents[1] == catalog.folder:
+                return name
+    return None
+
+
+def _filters(screen: Screen, rows: pd.DataFrame) -> Filters:
+    chosen = {
+        name: screen.url.several(st.sidebar.multiselect, name, label, list(rows[name].unique()))
+        for name, label in LABELS.items()
+    }
+    return Filters(chosen, screen.url.typed(st.sidebar.text_input, "k", TEXT_LABEL).strip())
 
 
 def _show_empty(screen: Screen, catalog: Catalog) -> None:
     st.header("No runs yet", anchor=False)
     screen.answer(f"There is no run in {catalog.folder.absolute()}. Make one, then reload this page:")
-    elsewhere = (
-        f" --out {shlex.quote(words.plain(catalog.folder))}" if catalog.folder != Path("results") else ""
-    )
+    elsewhere = f" --out {shlex.quote(words.plain(catalog.folder))}" * (catalog.folder != USUAL_FOLDER)
     screen.command(FIRST_COMMAND + elsewhere)
     report_skipped(screen, catalog.skipped)
-    if commits.comparisons_in(catalog.folder):
-        screen.heading("Stored comparisons")
-        commits.show_stored(screen, catalog.folder, Filters())
+    show_without_runs(screen, catalog)

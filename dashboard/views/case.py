@@ -6,12 +6,23 @@ from typing import Any
 
 import pandas as pd
 
-from dashboard import words
-from dashboard.canvas import Canvas
+from dashboard import labels, words
+from dashboard.canvas import Canvas, Cell
 from dashboard.figures import lanes
 from dashboard.figures.parts import Scale
 from dashboard.views import profile
-from dashboard.views.common import Record, View, default_case, interval, lanes_of, records, samples_of
+from dashboard.views.common import (
+    Record,
+    View,
+    clock_of,
+    clocks_of,
+    default_case,
+    interval,
+    lanes_of,
+    records,
+    samples_of,
+    unranked,
+)
 from suites.results import BASELINE, FAILURES, ranking
 
 _COLUMNS = (
@@ -24,18 +35,9 @@ _INPUT = (
 )
 _ENVIRONMENT = (
     *("device", "device_name", "cpu_name", "cpu_count", "memory_bytes", "threads", "allocator"),
-    *("read_bytes_per_s", "write_bytes_per_s", "copy_bytes_per_s", "sm_clock_mhz", "memory_clock_mhz"),
-    *("temperature_c", "power_w", "power_limit_w", "throttle_reasons", "driver_version", "cuda_version"),
-    *(
-        "torch_version",
-        "python_version",
-        "compiler",
-        "platform",
-        "commit",
-        "commit_subject",
-        "dirty",
-        "run_id",
-    ),
+    *("read_bytes_per_s", "write_bytes_per_s", "copy_bytes_per_s", "power_limit_w", "driver_version"),
+    *("cuda_version", "torch_version", "python_version", "compiler", "platform"),
+    *("commit", "commit_subject", "dirty", "run_id"),
 )
 
 
@@ -43,14 +45,18 @@ def show(page: Canvas, view: View) -> None:
     for case in page.each("case", "Case", list(view.rows["case"].unique()), default_case(view)):
         rows = view.rows[view.rows["case"] == case]
         first = records(rows)[0]
-        page.answer(_outcome(rows))
+        everyone = view.everyone[view.everyone["case"] == case]
+        page.answer(_outcome(everyone), unranked(everyone))
         for row in records(rows[~rows["ok"]]):
             say = page.warn if row["status"] in FAILURES else page.note
             say(f"{row['impl']}, {words.spaced(row['status'])}: {words.plain(row['reason'])}")
         if (rows["ok"] & rows["time_median_s"].notna()).any():
             floor = rows["floor_s"].min()
             scale = Scale(
-                "time per call", words.seconds, log=_spans_decades(rows), mark=floor if floor > 0 else None
+                f"{clock_of(rows)} per call",
+                words.seconds,
+                log=_spans_decades(rows),
+                mark=floor if floor > 0 else None,
             )
             drawn = [replace(lane, group="") for lane in lanes_of(rows, _measure)]
             page.figure(f"Samples, {case}", partial(lanes.draw, drawn, scale))
@@ -58,6 +64,8 @@ def show(page: Canvas, view: View) -> None:
                 "Small dots are raw samples. The large mark is their median; brackets give its 95% interval."
                 + (f" The dashed line is the memory floor, {words.seconds(floor)}." if floor > 0 else "")
             )
+            if view.run.on_gpu:
+                _on_the_gpu(page, rows[rows["time_median_s"].notna()])
         page.heading("Run it again")
         if command := words.plain(first["command"]):
             page.command(command)
@@ -69,7 +77,43 @@ def show(page: Canvas, view: View) -> None:
         profile.show(page, view.run.path.parent, rows)
         page.rows(case, rows, _COLUMNS)
         page.heading("Input and environment")
-        page.facts([_fact(name, first[name]) for name in (*_INPUT, *_ENVIRONMENT) if pd.notna(first[name])])
+        page.facts(
+            [labels.fact(name, first[name]) for name in (*_INPUT, *_ENVIRONMENT) if pd.notna(first[name])]
+        )
+
+
+def _on_the_gpu(page: Canvas, rows: pd.DataFrame) -> None:
+    def state(row: Record) -> str:
+        units = {
+            "sm_clock_mhz": "MHz cores",
+            "memory_clock_mhz": "MHz memory",
+            "temperature_c": "°C",
+            "power_w": "W",
+        }
+        return ", ".join(
+            f"{words.number(row[name])} {unit}" for name, unit in units.items() if pd.notna(row[name])
+        )
+
+    def throttling(row: Record) -> str | Cell:
+        reasons, samples = words.spaced(words.plain(row["throttle_reasons"])), row["throttled_samples"]
+        if samples > 0:
+            return Cell(words.count(int(samples), "sample"), reasons, "bad")
+        return reasons or ("not known" if pd.isna(samples) else "none")
+
+    page.table(
+        ("Implementation", "Device time", "Wall time", "Throttled", "The GPU just afterwards"),
+        [
+            (
+                Cell(row["impl"], kind="impl"),
+                words.seconds(row["time_median_s"]) if clock == "device" else "not measured",
+                words.seconds(row["wall_median_s" if clock == "device" else "time_median_s"]),
+                throttling(row),
+                state(row),
+            )
+            for row, clock in zip(records(rows), clocks_of(rows), strict=True)
+        ],
+    )
+    page.note("Device time is by the GPU's own clock. Wall time is by the host's, and includes the launches.")
 
 
 def _spans_decades(rows: pd.DataFrame) -> bool:
@@ -84,31 +128,19 @@ def _measure(row: Record) -> dict[str, Any]:
 def _outcome(rows: pd.DataFrame) -> str:
     best = ranking.pick(rows, "time_median_s")
     if best is None:
-        return "No implementation finished this case correctly."
+        return "No implementation finished this case correctly without being ruled out."
     row = records(rows[rows["impl"] == best.impl])[0]
-    facts = [f"{words.seconds(row['time_median_s'])} a call"]
+    clock = clock_of(rows)
+    facts = [f"{words.seconds(row['time_median_s'])} a call" + f" in {clock}" * (clock != "time")]
     if best.impl != BASELINE and pd.notna(row["speedup"]):
         facts.append(f"{words.times(row['speedup'])} stock's speed")
     if pd.notna(row["peak_bytes"]):
         facts.append(f"a peak of {words.size(row['peak_bytes'])}")
     if pd.notna(row["deterministic"]):
-        facts.append(
-            "the same bits every time" if row["deterministic"] else "bits that change from run to run"
-        )
+        same = "the same bits in every check" if row["repeatable"] else "bits that repeated here but need not"
+        facts.append(same if row["deterministic"] else "bits that change from run to run")
     level = f", level with {words.listing(best.level)}" if best.level else ""
-    close = rows.loc[rows["ok"] & (rows["time_low_s"] <= row["time_high_s"]), "impl"]
+    close = rows.loc[ranking.can_win(rows) & (rows["time_low_s"] <= row["time_high_s"]), "impl"]
     unsure = [impl for impl in close if impl not in (best.impl, *best.level)]
     doubt = f" Its interval overlaps that of {words.listing(unsure)}." if unsure else ""
     return f"{best.impl} is the fastest{level}: {words.listing(facts)}.{doubt}"
-
-
-def _fact(name: str, value: Any) -> tuple[str, str]:
-    if name.endswith("_bytes_per_s"):
-        return f"{name.removesuffix('_bytes_per_s')} bandwidth", f"{words.size(value)}/s"
-    if name.endswith("_bytes"):
-        return name.removesuffix("_bytes"), words.size(value)
-    if name.endswith("_share"):
-        return words.spaced(name), words.percent(value)
-    if isinstance(value, bool):
-        return words.spaced(name), "yes" if value else "no"
-    return words.spaced(name), str(value) if isinstance(value, str) else words.number(value)

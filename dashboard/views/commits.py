@@ -1,24 +1,28 @@
 """Did a commit change anything? The verdicts are those of `suites.compare`."""
 
+from contextlib import suppress
+from datetime import datetime
 from functools import partial
-from pathlib import Path
 
 import pandas as pd
 
 from dashboard import words
-from dashboard.canvas import Canvas, Cell
-from dashboard.catalog import REFERENCE
+from dashboard.canvas import Canvas, Cell, Source, case_link
+from dashboard.catalog import Catalog, Run
 from dashboard.figures import lanes
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.filters import Filters
 from dashboard.views import history
 from dashboard.views.common import Record, View, other_run, records, report_skipped
+from dashboard.views.run import source_of
 from suites.model.errors import ComparisonError
-from suites.results.comparisons import completed, list_comparisons, read_comparison, summary, unsettled
+from suites.results.comparisons import completed, read_comparison, summary, unsettled
 from suites.results.unpaired import compare_runs
 
 _MOST_LANES = 30
+_COMPARE = "python -m suites.compare HEAD~1 --preset smoke"
+_NO_BASE = "none"
 _COLUMNS = (
     "case",
     "impl",
@@ -33,49 +37,78 @@ _COLUMNS = (
 
 
 def show(page: Canvas, view: View) -> None:
+    head, compared_at = view.run, _last_compared(view.catalog)
+    if later := [run for run in _related(view.catalog, head) if run.order > head.order]:
+        newest = max(later, key=lambda run: run.order)
+        link = Cell(newest.label, goto={"page": "commits", "run": newest.key})
+        page.warn("A newer run has some of these cases. To see what changed, open", link)
     angles = {"Two runs": _two_runs, "Stored comparison": _stored, "History": history.show}
-    default = "Stored comparison" if comparisons_in(view.catalog.folder) else None
+    stored_is_newest = compared_at and (compared_at > head.started or not default_base(view.catalog, head))
+    default = "Stored comparison" if stored_is_newest else "Two runs"
     for angle in page.each("commits", "Show", list(angles), default, tabs=True):
+        page.source = source_of(view)
         angles[angle](page, view)
 
 
+def _last_compared(catalog: Catalog) -> datetime | None:
+    for path in catalog.comparisons:
+        with suppress(ComparisonError):
+            return read_comparison(path)["started_at"].iloc[0]
+    return None
+
+
+def _related(catalog: Catalog, head: Run) -> list[Run]:
+    """A reference run is no earlier state of the user's code."""
+    return [
+        run
+        for run in catalog.runs.values()
+        if run != head and run.is_reference == head.is_reference and run.cases & head.cases
+    ]
+
+
+def default_base(catalog: Catalog, head: Run) -> Run | None:
+    """The older commit that shares the most cases, from the same kind of machine if there is one."""
+
+    def fitness(run: Run) -> tuple[object, ...]:
+        return run.machine == head.machine, len(run.cases & head.cases), run.commit != head.commit, run.order
+
+    return max((run for run in _related(catalog, head) if run.order < head.order), key=fitness, default=None)
+
+
 def _two_runs(page: Canvas, view: View) -> None:
-    head = view.run
-    others = {key: run for key, run in view.catalog.runs.items() if run != head}
-    if not others:
-        page.answer("This folder holds one run. Make another, or compare two commits directly:")
-        page.command("python -m suites.compare HEAD~1 --preset smoke")
+    head, usual = view.run, default_base(view.catalog, view.run)
+    options = {} if usual else {_NO_BASE: "None"}
+    options |= {key: run.label for key, run in view.catalog.runs.items() if run != head}
+    key = page.choose("base", "Base (the head is the run on show)", options, usual.key if usual else None)
+    if (base := view.catalog.runs.get(key)) is None:
+        page.answer(
+            "There is nothing to compare yet: no run of older code has any of this run's cases. "
+            "Run the same cases before and after a change, or compare two commits directly:"
+        )
+        page.command(_COMPARE)
         return
-    likeliest = max(
-        others.values(),
-        key=lambda run: (
-            run.workload == head.workload,
-            run.setting == head.setting,
-            run.started < head.started,
-        ),
-    )
-    labels = {key: run.label for key, run in others.items()}
-    base = others[page.choose("base", "Base (the head is the run on show)", labels, likeliest.key)]
+    if base.order > head.order:
+        page.warn("This base is newer than the head, so a slowdown between them reads as faster.")
     if (before := other_run(page, base)) is not None:
         sides = [f"{run.label}, “{run.subject or 'no subject'}”" for run in (base, head)]
-        _verdicts(page, view.filters, compare_runs(before, head.rows()), *sides)
-
-
-def comparisons_in(folder: Path) -> list[Path]:
-    return list_comparisons(folder) + list_comparisons(folder / REFERENCE)
+        _verdicts(
+            page, view.filters, compare_runs(before, head.rows()), f"{head.key} over {base.key}", *sides
+        )
 
 
 def _stored(page: Canvas, view: View) -> None:
-    show_stored(page, view.catalog.folder, view.filters)
+    if (compared_at := _last_compared(view.catalog)) and compared_at < view.run.started:
+        page.note("The run on show is newer than any stored comparison.")
+    show_stored(page, view.catalog, view.filters)
 
 
-def show_stored(page: Canvas, folder: Path, filters: Filters) -> None:
-    """Needs no run: a CI job's folder may hold comparisons alone."""
-    if not (paths := {words.plain(path.stem): path for path in comparisons_in(folder)}):
+def show_stored(page: Canvas, catalog: Catalog, filters: Filters) -> None:
+    if not (paths := {words.plain(path.stem): path for path in catalog.comparisons}):
         page.answer("No comparison is stored in this folder. This makes one, with paired timings:")
-        page.command("python -m suites.compare HEAD~1 --preset smoke")
+        page.command(_COMPARE)
         return
-    path = paths[page.choose("comparison", "Comparison", {name: name for name in paths})]
+    name = page.choose("comparison", "Comparison", {name: name for name in paths})
+    path = paths[name]
     try:
         table = completed(read_comparison(path))
     except ComparisonError as error:
@@ -88,20 +121,22 @@ def show_stored(page: Canvas, folder: Path, filters: Filters) -> None:
         + (first[f"{side}_subject"] and f", “{first[f'{side}_subject']}”")
         for side in ("base", "head")
     ]
-    _verdicts(page, filters, table, *sides)
+    _verdicts(page, filters, table, name, *sides)
 
 
-def _verdicts(page: Canvas, filters: Filters, table: pd.DataFrame, base: str, head: str) -> None:
-    notes = table["notes"].iloc[0]
+def _verdicts(page: Canvas, filters: Filters, table: pd.DataFrame, name: str, base: str, head: str) -> None:
+    page.source = Source(name, f"Base: {base}. Head: {head}.", filters)
+    notes, rows = table["notes"].iloc[0], len(table)
     table = filters.apply(table)
     if table.empty:
         page.answer("No row of this comparison matches the filters.")
         return
     page.answer(summary(table))
+    if len(table) < rows:
+        page.note(f"That is for the {len(table)} of this comparison's {rows} rows that the filters keep.")
     page.note(f"Base: {base}.")
     page.note(f"Head: {head}.")
-    for note in notes:
-        page.warn(note)
+    page.warn(*notes)
     timed = table[table["ratio"].notna()]
     if not timed.empty:
         change = timed["ratio"].where(timed["ratio"] >= 1, 1 / timed["ratio"])
@@ -122,14 +157,19 @@ def _verdicts(page: Canvas, filters: Filters, table: pd.DataFrame, base: str, he
         page.table(
             ("Case", "Implementation", "What", "Reason"),
             [
-                (row["case"], Cell(row["impl"], kind="impl"), Cell(_what(row), kind="bad"), row["reason"])
+                (
+                    case_link(row["case"]),
+                    Cell(row["impl"], kind="impl"),
+                    Cell(_what(row), kind="bad"),
+                    row["reason"],
+                )
                 for row in regressions
             ],
         )
     if large := records(unsettled(table)[:_MOST_LANES]):
         page.heading("Large changes that are still inconclusive")
         for row in large:
-            page.note(f"{row['impl']} on {row['case']} measured {row['ratio'] - 1:+.0%}.")
+            page.note(f"{row['impl']} on", case_link(row["case"]), f"measured {row['ratio'] - 1:+.0%}.")
             if command := words.plain(row["command"]):
                 page.command(command)
     page.rows("Comparison", table, _COLUMNS)

@@ -1,8 +1,11 @@
 """What the pages share."""
 
 import textwrap
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from operator import itemgetter
 from typing import Any
 
 import pandas as pd
@@ -13,7 +16,6 @@ from dashboard.catalog import Catalog, Run
 from dashboard.figures.lanes import Lane
 from dashboard.filters import Filters
 from suites.results import FAILURES, StoreError, ranking
-from suites.results.runs import cautions
 
 FIRST_COMMAND = "python -m suites.run --preset smoke"
 CASES_PER_FIGURE = 10
@@ -29,9 +31,21 @@ class View:
     rows: pd.DataFrame  # those of the run that pass the filters
     filters: Filters = field(default_factory=Filters)
 
-    @property
+    @cached_property
+    def everyone(self) -> pd.DataFrame:
+        """All rows of these cases. Hiding an implementation must not make another the winner."""
+        whole = self.run.rows()
+        return whole[whole["case"].isin(self.rows["case"])] if self.filters.impls else self.rows
+
+    @cached_property
     def races(self) -> pd.DataFrame:
         return ranking.contenders(self.rows)
+
+    @property
+    def focus(self) -> list[str]:
+        """The implementations that the reader asked about, or else their plug-ins."""
+        rows = self.rows if self.filters.impls else self.rows[self.rows["origin"] == "plugin"]
+        return list(rows["impl"].unique())
 
 
 def open_run(catalog: Catalog, wanted: str | None) -> View | None:
@@ -63,36 +77,12 @@ def report_skipped(page: Canvas, skipped: Sequence[str]) -> None:
         )
 
 
-def describe_run(page: Canvas, view: View) -> None:
-    run, whole = view.run, view.run.rows()
-    kind = "Reference run, not measured on this machine" if run.is_reference else "Your run"
-    shown = f" The filters keep {len(view.rows)} of {len(whole)} rows." if len(view.rows) < len(whole) else ""
-    page.note(
-        f"{kind}: {run.workload}, {run.started:%Y-%m-%d %H:%M} UTC, commit {run.commit}. "
-        f"{run.hardware}.{shown}"
-    )
-    report_skipped(page, view.catalog.skipped)
-    done, planned = whole["case"].nunique(), whole["cases_planned"].max()
-    if done < planned:
-        page.warn(
-            f"This run is unfinished: {done} of {planned:.0f} cases. The runner's --resume finishes it."
-        )
-    for column in ("device_name", "allocator"):
-        if len(kinds := whole[column].dropna().unique()) > 1:
-            page.warn(
-                f"This run mixes {words.listing(kinds)}. Each ratio is taken within one case on one device, "
-                "but means and sweeps span them all."
-            )
-    for caution in cautions(whole):
-        page.warn(caution)
-
-
-def each_race(page: Canvas, view: View) -> Iterator[tuple[str, pd.DataFrame]]:
+def each_race(page: Canvas, view: View) -> Iterator[tuple[str, View]]:
     rows = view.races
     names = list(rows["race"].unique())
     default = next((name for name in names if name.endswith("backward")), None)
     for name in page.each("race", "Op and phase", names, default):
-        yield name, rows[rows["race"] == name]
+        yield name, replace(view, rows=rows[rows["race"] == name])
 
 
 def each_batch(page: Canvas, rows: pd.DataFrame, size: int = CASES_PER_FIGURE) -> Iterator[pd.DataFrame]:
@@ -136,18 +126,58 @@ def lanes_of(
     rows: pd.DataFrame,
     measure: Callable[[Record], dict[str, Any]],
     label: Callable[[Record], str] = case_label,
+    name: Callable[[Record], str] = itemgetter("impl"),
 ) -> list[Lane]:
     """A lane for each row, under its case. One that is not `ok` shows its status and no figure."""
     return [
-        Lane(label(row), row["impl"], **measure(row))
+        Lane(label(row), name(row), impl=row["impl"], **_marked(measure(row), row))
         if row["ok"]
-        else Lane(label(row), row["impl"], text=words.spaced(row["status"]), bad=row["status"] in FAILURES)
+        else Lane(label(row), name(row), text=words.spaced(row["status"]), bad=row["status"] in FAILURES)
         for row in records(entered(rows))
     ]
 
 
+def _marked(lane: dict[str, Any], row: Record) -> dict[str, Any]:
+    """Says why a row that looks the best may not have won."""
+    if row["ruled_out"]:
+        return lane | {"text": f"{lane['text']}, ruled out", "bad": True}
+    unsummed = row["sparse"] == "returned" and row["sparse_gradient"]
+    return lane | {"text": f"{lane['text']}, not summed"} if unsummed else lane
+
+
+def unranked(rows: pd.DataFrame) -> str:
+    if not len(impls := rows.loc[ranking.is_unsummed(rows) & rows["ok"], "impl"].unique()):
+        return ""
+    return f"Not ranked: {words.listing(impls)}, whose sparse gradient is timed before it is summed."
+
+
+def tally(winners: Iterable[str], total: int, noun: str) -> str:
+    (first, most), *others = Counter(winners).most_common()
+    clauses = [f"{first} is the fastest in {most}", *(f"{impl} in {n}" for impl, n in others)]
+    return f"Of {words.count(total, noun)}, {words.listing(clauses)}."
+
+
 def samples_of(row: Record) -> list[float]:
     return [] if row["samples_s"] is None else list(row["samples_s"])
+
+
+def clock_of(rows: pd.DataFrame) -> str:
+    """What these rows' times count. On a CPU there is only one kind."""
+    clocks = set(clocks_of(rows[rows["time_median_s"].notna()]))
+    if not rows["device"].astype("string").str.startswith("cuda").any() or not clocks:
+        return "time"
+    return f"{' or '.join(sorted(clocks))} time"
+
+
+def clocks_of(rows: pd.DataFrame) -> pd.Series:
+    """Files without a `clock` keep wall samples only beside device times."""
+    return rows["clock"].fillna(rows["wall_samples_s"].notna().map({True: "device", False: "wall"}))
+
+
+def with_interval(row: Record, unit: float = 1) -> dict[str, Any]:
+    """A lane's median and interval, in `unit` seconds."""
+    value, low, high = (row[f"time_{part}_s"] / unit for part in ("median", "low", "high"))
+    return {"value": value, "low": low, "high": high, "text": interval(row)}
 
 
 def interval(row: Record) -> str:

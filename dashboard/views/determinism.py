@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from dashboard import words
-from dashboard.canvas import Canvas
+from dashboard.canvas import Canvas, case_link
 from dashboard.figures import lanes, matrix
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.palette import in_order
 from dashboard.views.common import OURS, View, each_batch, entered, other_run
-from suites.results import ranking
+from suites.results import advice, ranking
 
 _CHECKS = {
     "deterministic_repeat": "R: repeated calls",
@@ -75,15 +75,21 @@ def _who_repeats(rows: pd.DataFrame) -> list[str]:
         checked.loc[checked["deterministic"].eq(False), "impl"].value_counts(),
     )
     steady = [impl for impl in in_order(totals.index) if impl not in varying]
+    lucky = [impl for impl in in_order(checked.loc[~checked["repeatable"], "impl"]) if impl in steady]
     shares = [
         f"{impl} ({varying[impl]} of {words.count(totals[impl], 'case')})" for impl in in_order(varying.index)
     ]
     if not shares:
-        sentences = ["Every implementation gave the same bits in every check."]
+        sentences = [f"The bits repeated in all {words.count(len(checked), 'row')} checked here."]
     else:
         others = words.listing(steady) if len(steady) < 5 else f"The other {len(steady)} implementations"
         sentences = [f"The bits changed from run to run for {words.listing(shares)}."]
-        sentences += [f"{others} gave the same bits every time."] if steady else []
+        sentences += [f"{others} gave the same bits in every check here."] if steady else []
+    if lucky:
+        sentences.append(
+            f"Still not deterministic: {words.listing(lucky)}, whose sums are atomic, "
+            "or whose bits changed in a case that the filters hide."
+        )
     return sentences + ([_who_agrees(rows.dropna(subset=_DEVICES))] if _DEVICES in rows else [])
 
 
@@ -101,45 +107,50 @@ def _who_agrees(rows: pd.DataFrame) -> str:
 
 
 def _price(page: Canvas, view: View) -> None:
-    rows = view.races
-    pairs = ranking.price_of_determinism(rows)
-    stock = rows[(rows["impl"] == "torch-deterministic") & rows["speedup"].notna()]
-    flag = (
-        f"Stock's deterministic flag takes {words.times(1 / ranking.geomean(stock['speedup']))} stock's time."
-    )
-    if pairs.empty:
-        opening = "No case has both a row whose bits repeat and one whose bits change: nothing to price."
-    else:
-        mean = ranking.geomean(pairs["price"])
-        cost = words.percent(mean - 1) if mean > ranking.LEVEL else "nothing on average"
-        opening = (
-            f"Determinism costs {cost}: over {words.count(len(pairs), 'case')}, the fastest implementation "
-            f"whose bits repeat takes {words.times(mean)} the time of the fastest whose bits change, "
-            f"and {words.times(pairs['price'].max())} at worst."
+    rows, races = ranking.contenders(view.everyone), list(ranking.races(view.everyone))
+    page.answer(advice.cost_of_determinism(races))
+    pairs = ranking.price_of_determinism(rows[rows["sparse"] != "returned"])
+    if len(pairs):
+        worst = pairs.sort_values("price").iloc[-1]
+        page.note(
+            f"Case by case, over the {words.count(len(pairs), 'case')} with both kinds, the fastest "
+            f"deterministic implementation takes {words.times(ranking.geomean(pairs['price']))} the time of the "
+            f"fastest that is not, on average. The most is {words.times(worst['price'])}, for "
+            f"{worst['impl']} against {worst['impl_loose']} in",
+            case_link(worst["case"]),
         )
-    page.answer(opening, "" if stock.empty else flag)
-    series = (
-        ("fastest repeatable ÷ fastest varying", pairs),
-        ("torch-deterministic ÷ torch", stock.assign(price=1 / stock["speedup"])),
-    )
-    drawn = []
-    for race in rows["race"].unique():
-        for name, frame in series:
-            if len(own := frame[frame["race"] == race]):
-                mean, impl = ranking.geomean(own["price"]), own["impl"].mode().iloc[0]
-                text = (
-                    f"{words.times(mean)}  (mostly {impl})"
-                    if own["impl"].nunique() > 1
-                    else f"{words.times(mean)}  ({impl})"
-                )
-                drawn.append(Lane(race, name, mean, text, points=own["price"].to_numpy(), impl=impl))
+    stock = rows[(rows["impl"] == "torch-deterministic") & rows["speedup"].notna()]
+    stock = stock.assign(price=1 / stock["speedup"])
+    if len(stock):
+        price, cases = words.times(ranking.geomean(stock["price"])), words.count(len(stock), "case")
+        page.note(f"Stock's deterministic flag takes {price} stock's time, as a mean over {cases}.")
+    drawn = [
+        _price_lane(race.name, name, own)
+        for race in races
+        for name, frame in (
+            ("best deterministic ÷ best other", pairs),
+            ("torch-deterministic ÷ torch", stock),
+        )
+        if len(own := frame[frame["race"] == race.name])
+    ]
     if drawn:
         scale = Scale(
             "time with determinism ÷ time without (×, log scale; left of 1× is a gain)", words.times, mark=1
         )
         page.figure("The price of determinism", partial(lanes.draw, drawn, scale))
-        page.note("Small dots are cases. The large mark and the number are their geometric mean.")
-    page.rows("The price of determinism", rows, ["case", "impl", "deterministic", "time_median_s", "speedup"])
+        page.note(
+            "Small dots are cases. The large mark and the number are their geometric mean. "
+            "An implementation that adds atomically is not deterministic, even where its bits repeated."
+        )
+    page.rows(
+        "The price of determinism", view.races, ["case", "impl", "deterministic", "time_median_s", "speedup"]
+    )
+
+
+def _price_lane(race: str, name: str, own: pd.DataFrame) -> Lane:
+    mean, impl = ranking.geomean(own["price"]), own["impl"].mode().iloc[0]
+    text = f"{words.times(mean)}  ({'mostly ' * (own['impl'].nunique() > 1)}{impl})"
+    return Lane(race, name, mean, text, points=own["price"].to_numpy(), impl=impl)
 
 
 def _error(page: Canvas, view: View) -> None:
@@ -159,7 +170,8 @@ def _error(page: Canvas, view: View) -> None:
             drawn.append(Lane(str(dtype), impl, worst[impl] or np.nan, text, points=points, bad=bool(wrong)))
         named = dict.fromkeys(impl for impl in (OURS, "torch", str(worst.idxmax())) if impl in worst)
         sentences.append(f"In {dtype}, {words.listing(f'{worst[impl]:.1e} for {impl}' for impl in named)}.")
-    page.answer("The largest relative error against a float64 reference, by dtype.", *sentences)
+    cases = words.count(rows["case"].nunique(), "case")
+    page.answer(f"The largest relative error against a float64 reference, over {cases}.", *sentences)
     scale = Scale("relative error (log scale; left is more accurate)", lambda error: f"{error:.2g}")
     page.figure("Error by dtype", partial(lanes.draw, drawn, scale))
     page.note(

@@ -1,21 +1,29 @@
-"""The steps that `suites.history` finds, then one case over the commits."""
+"""What fails now, the steps that `suites.history` finds, and then one case over the commits."""
 
 from functools import partial
 
-import numpy as np
 import pandas as pd
 
 from dashboard import catalog, words
-from dashboard.canvas import Canvas, Cell
+from dashboard.canvas import Canvas, Cell, Source, case_link
 from dashboard.catalog import Run
 from dashboard.figures import curves
-from dashboard.figures.curves import Plot
-from dashboard.figures.parts import Scale
-from dashboard.views.common import OURS, View, default_case, report_skipped
+from dashboard.views import timelines
+from dashboard.views.common import OURS, View, default_case, records, report_skipped
+from suites.results import FAILURES
 from suites.results.history import History
 
-_COLUMNS = ("started", "commit", "subject", "impl", "status", "time_median_s", "time_low_s", "time_high_s")
-_MOST_STEPS = 100
+_COLUMNS = (
+    "started",
+    "commit",
+    "commit_subject",
+    "impl",
+    "status",
+    "time_median_s",
+    "time_low_s",
+    "time_high_s",
+)
+_MOST_LISTED = 100
 
 
 def show(page: Canvas, view: View) -> None:
@@ -24,79 +32,124 @@ def show(page: Canvas, view: View) -> None:
     report_skipped(page, skipped)
     kept = set(view.filters.apply(rows.drop_duplicates(["case", "impl"])).set_index(["case", "impl"]).index)
     found = found.keeping(lambda row: (row["case"], row["impl"]) in kept)
-    _steps(page, found)
+
+    alike = sorted(
+        (p for p, run in enumerate(runs) if run.machine == view.run.machine), key=lambda p: runs[p].order
+    )
+    rows = rows.assign(x=rows["file"].map({place: x for x, place in enumerate(alike)})).dropna(subset="x")
+    rows = view.filters.apply(rows).astype({"x": int}).sort_values("x", kind="stable")
+    ordered = [runs[place] for place in alike]
+    span = f"{words.count(len(ordered), 'run')} on {view.run.hardware}, up to commit {ordered[-1].commit}."
+    page.source = Source(f"history to {ordered[-1].key}", span, view.filters)
+
+    failing = _failing(rows)
+    page.answer(_failures(failing), found.summary)
+    if plots := timelines.of_all_cases(rows, ordered, found):
+        page.figure("History", partial(curves.draw, *plots))
+        page.note(
+            "A dashed line marks a step, whose commit is in bold, and a grey one a change of torch. "
+            "These are the times as measured, so a slower machine shows. A + marks uncommitted changes."
+        )
+    if len(ordered) < len(runs):
+        others = words.count(len(runs) - len(ordered), "run")
+        page.warn(f"Left out: {others} on other hardware, threads or allocator. Only their steps are listed.")
+    _list_failures(page, failing, ordered)
+    _list_steps(page, found)
 
     page.heading("One case")
     cases = {case: case for case in view.rows["case"]}
-    worst = next((step.row["case"] for step in found.steps if step.row["case"] in cases), None)
-    case = page.choose("case", "Case", cases, worst or default_case(view))
-    _case(page, view, runs, rows[rows["case"] == case], found, case)
+    worst = (
+        case for case in (*failing["case"], *(step.row["case"] for step in found.steps)) if case in cases
+    )
+    case = page.choose("case", "Case", cases, next(worst, None) or default_case(view))
+    _case(page, view, ordered, rows[rows["case"] == case], found, case)
 
 
-def _steps(page: Canvas, found: History) -> None:
-    page.answer(found.summary)
+def _failing(rows: pd.DataFrame) -> pd.DataFrame:
+    """The rows that failed when last tried, with for how many `runs`, `since` which. They need be no step."""
+    keys, tried = (
+        ["case", "impl"],
+        rows.loc[rows["status"] != "skipped", ["case", "impl", "status", "reason", "x"]],
+    )
+    failed = tried["status"].isin(FAILURES)
+    last_good = tried["x"].mask(failed).groupby([tried["case"], tried["impl"]]).transform("max")
+    streaks = tried[failed & ~(tried["x"] < last_good)]
+    xs = streaks.groupby(keys)["x"]
+    return streaks.assign(runs=xs.transform("size"), since=xs.transform("min")).drop_duplicates(
+        keys, keep="last"
+    )
+
+
+def _failures(failing: pd.DataFrame) -> str:
+    counts = [f"{impl} in {words.count(n, 'case')}" for impl, n in failing["impl"].value_counts().items()]
+    return f"Failing when last run: {words.listing(counts)}." if counts else ""
+
+
+def _list_failures(page: Canvas, failing: pd.DataFrame, runs: list[Run]) -> None:
+    if len(failing):
+        page.table(
+            ("Failure", "Case", "Implementation", "Since", "Reason"),
+            [
+                (
+                    Cell(row["status"], kind="bad"),
+                    Cell(row["case"], goto={"page": "case", "run": runs[row["x"]].key, "case": row["case"]}),
+                    Cell(row["impl"], kind="impl"),
+                    f"{runs[row['since']].commit}, for {words.count(row['runs'], 'run')}",
+                    words.shorten(words.plain(row["reason"]), 300),
+                )
+                for row in records(failing)
+            ],
+        )
+
+
+def _list_steps(page: Canvas, found: History) -> None:
     if found.steps:
         page.table(
-            ("Step", "Case", "Implementation", "Change", "Commits", "To confirm it"),
+            ("Step", "Case", "Change", "To confirm it"),
             [
                 (
                     Cell(found.label(step), kind="bad" if found.alarms(step) else ""),
-                    step.row["case"],
-                    Cell(step.row["impl"], kind="impl"),
-                    step.change,
-                    "; ".join([step.where, *step.upgrades]),
-                    step.command,
+                    case_link(step.row["case"]),
+                    Cell(step.row["impl"], "; ".join([step.change, step.where, *step.upgrades]), "impl"),
+                    Cell(step.command, kind="code") if step.command else "",
                 )
-                for step in found.steps[:_MOST_STEPS]
+                for step in found.steps[:_MOST_LISTED]
             ],
         )
-    if len(found.steps) > _MOST_STEPS:
-        page.note(f"These are the {_MOST_STEPS} worst. `embedlab history` lists them all.")
-    if found.notes:
-        page.note(" ".join(found.notes))
+    if len(found.steps) > _MOST_LISTED:
+        page.note(f"These are the {_MOST_LISTED} worst. `embedlab history` lists them all.")
+    page.note(*found.notes)
 
 
-def _case(
-    page: Canvas, view: View, runs: tuple[Run, ...], rows: pd.DataFrame, found: History, case: str
-) -> None:
-    alike = [place for place, run in enumerate(runs) if run.machine == view.run.machine]
-    order = {place: rank for rank, place in enumerate(sorted(alike, key=lambda place: runs[place].order))}
-    rows = rows.assign(position=rows["file"].map(order)).dropna(subset="position")
+def _case(page: Canvas, view: View, runs: list[Run], rows: pd.DataFrame, found: History, case: str) -> None:
     inputs = view.rows.loc[view.rows["case"] == case, "input_digest"].dropna()
     changed = rows["input_digest"].notna() & ~rows["input_digest"].isin(inputs) & (len(inputs) > 0)
-    unlike_inputs = rows.loc[changed, "position"].unique()
-    rows = view.filters.apply(rows[~rows["position"].isin(unlike_inputs)]).sort_values(
-        "position", kind="stable"
-    )
-    own = [runs[place] for place in rows["file"]]
+    unlike = rows.loc[changed, "x"].unique()
+    rows = rows[~rows["x"].isin(unlike)]
+    own = [runs[x] for x in rows["x"]]
     rows = rows.assign(
         started=[f"{run.started:%Y-%m-%d %H:%M}" for run in own],
         commit=[run.commit for run in own],
-        subject=[run.subject for run in own],
-        x=rows["position"].rank(method="dense"),
+        commit_subject=[run.subject for run in own],
     )
-    timed = rows[(rows["status"] == "ok") & rows["time_median_s"].notna()]
-    page.note(_trend(timed))
-    left_out = {
-        "on other hardware, threads or allocator": len(runs) - len(alike),
-        "with other inputs for this case": len(unlike_inputs),
-    }
-    if counts := [f"{words.count(n, 'run')} {why}" for why, n in left_out.items() if n]:
-        page.warn(f"Left out: {words.listing(counts)}.")
-    if timed["x"].nunique() > 1:
-        page.figure(f"History, {case}", partial(curves.draw, _plot(timed, found, case)))
-        page.note(
-            "These are the times as measured, so a slower machine shows. Bars are 95% intervals within one "
-            "run. A dashed line marks a step, and a grey one a change of torch. "
-            "A + marks uncommitted changes."
+    for row in records(failing := _failing(rows)):
+        page.warn(
+            f"{row['impl']} failed in its last {words.count(row['runs'], 'run')} of this case: {row['status']}."
         )
+    timed = rows[(rows["status"] == "ok") & rows["time_median_s"].notna()]
+    page.note(_trend(timed[~timed["impl"].isin(failing["impl"])], view.focus))
+    if len(unlike):
+        page.warn(f"Left out: {words.count(len(unlike), 'run')} with other inputs for this case.")
+    if timed["x"].nunique() > 1:
+        page.figure(f"History, {case}", partial(curves.draw, timelines.of_one_case(rows, runs, found)))
+        page.note("Bars are 95% intervals within one run. A run in which a row failed has no mark for it.")
     page.rows(f"History, {case}", rows[[*_COLUMNS, "case", "torch_version", "input_digest"]][::-1], _COLUMNS)
 
 
-def _trend(timed: pd.DataFrame) -> str:
+def _trend(timed: pd.DataFrame, focus: list[str]) -> str:
     if timed.empty:
-        return "No run has a time for this case."
-    impl = OURS if (timed["impl"] == OURS).any() else timed["impl"].iloc[-1]
+        return ""
+    impl = next(impl for impl in (*focus, OURS, timed["impl"].iloc[-1]) if (timed["impl"] == impl).any())
     own = timed[timed["impl"] == impl]
     if len(own) < 2:
         return f"Only one comparable run has timed {impl} on this case."
@@ -104,28 +157,4 @@ def _trend(timed: pd.DataFrame) -> str:
     return (
         f"Over {len(own)} runs, {impl} went from {words.seconds(first['time_median_s'])} "
         f"at {first['commit']} to {words.seconds(last['time_median_s'])} at {last['commit']}."
-    )
-
-
-def _plot(timed: pd.DataFrame, found: History, case: str) -> Plot:
-    names = {"time_median_s": "y", "time_low_s": "low", "time_high_s": "high"}
-    points = timed[["impl", "x", *names]].rename(columns=names).assign(series=0)
-    commits = timed.drop_duplicates("x")
-    stride = int(np.ceil(timed["x"].max() / 8))
-    ticks = commits[(commits["x"] - commits["x"].min()) % stride == 0]
-    torch, places = (
-        commits["torch_version"].fillna(""),
-        dict(zip(commits["run_id"], commits["x"], strict=True)),
-    )
-    marks: list[tuple[float, str | None]] = [
-        (x - 0.5, None) for x in commits["x"][torch != torch.shift()][1:]
-    ]
-    for row in (step.row for step in found.steps if step.row["case"] == case):
-        marks += [(places[row["run_id"]] - 0.5, row["impl"])] if row["run_id"] in places else []
-    return Plot(
-        points,
-        Scale("commit, oldest first", str, log=False),
-        Scale("median time per call (log scale)", words.seconds),
-        ticks=dict(zip(ticks["x"], ticks["commit"], strict=True)),
-        marks=marks,
     )

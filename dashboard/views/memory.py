@@ -1,5 +1,6 @@
 """How much memory does it take, and does speed cost any?"""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,9 +12,11 @@ from dashboard.canvas import Canvas
 from dashboard.figures import curves, lanes
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
-from dashboard.views.common import Record, View, each_batch, each_race, lanes_of
+from dashboard.views.common import Record, View, clock_of, each_batch, each_race, lanes_of, unranked
+from dashboard.views.outliers import name_outliers
 from suites.results import BASELINE, ranking
 
+_FARTHEST = 20  # or one tiny case squeezes all other marks into a line
 _COLUMNS = ("case", "impl", "status", "peak_bytes", "memory_ratio", "process_peak_bytes", "time_median_s")
 
 
@@ -22,23 +25,30 @@ def show(page: Canvas, view: View) -> None:
     for name, race in each_race(page, view):
         for angle in page.each("memory", "Show", list(angles), tabs=True):
             angles[angle](page, name, race)
-        page.rows(f"Memory, {name}", race, _COLUMNS)
+        page.rows(f"Memory, {name}", race.rows, _COLUMNS)
 
 
-def _peak(page: Canvas, name: str, race: pd.DataFrame) -> None:
-    best = ranking.pick(race, "peak_bytes")
+def _peak(page: Canvas, name: str, view: View) -> None:
+    race, everyone = view.rows, view.everyone
+    best = ranking.pick(everyone, "peak_bytes")
     if best is None:
-        page.answer(f"No correct implementation of {name} has a memory figure.")
+        page.answer(f"No implementation that can win {name} has a memory figure.", unranked(everyone))
         return
     level = f", level with {words.listing(best.level)}" if best.level else ""
     known = best.impl != BASELINE and not np.isnan(best.ratio)
-    ratios = race.groupby("impl")["memory_ratio"].agg(ranking.geomean).dropna()
+    means = everyone.groupby("impl")["memory_ratio"].agg(ranking.geomean).dropna()
+    largest_mean = [str(means.idxmax())] if means.max() > ranking.LEVEL else []
+    others = [
+        impl for impl in dict.fromkeys([*view.focus, *largest_mean]) if impl in means and impl != best.impl
+    ]
     page.answer(
         f"{best.impl} is the leanest at {name}{level}"
-        + (f": {words.share_of_stock(best.ratio)} of stock's peak." if known else "."),
-        f"{ratios.idxmax()} takes the most, {words.percent(ratios.max())} of stock's."
-        if ratios.max() > ranking.LEVEL
-        else "",
+        + (f": {words.share_of_stock(best.ratio)} of stock's peak on average." if known else "."),
+        *(
+            f"{impl} takes {'the most, ' * (impl in largest_mean)}{words.share_of_stock(means[impl])} of stock's."
+            for impl in others
+        ),
+        unranked(everyone),
     )
     largest = race[race["ok"]].groupby("case")["peak_bytes"].max().clip(lower=1)
 
@@ -56,45 +66,52 @@ def _peak(page: Canvas, name: str, race: pd.DataFrame) -> None:
         "The peak is what the op adds in torch's allocator, outputs included. "
         "The process's growth also shows scratch that bypasses the allocator."
     )
+    for impl in (best.impl, *others):
+        name_outliers(
+            page, ranking.ratios(everyone, "peak_bytes", impl, BASELINE), f"{impl}'s peak ÷ stock's"
+        )
 
 
-def _trade(page: Canvas, name: str, race: pd.DataFrame) -> None:
-    rows = race[race["ok"]].dropna(subset=["time_median_s", "peak_bytes"])
-    fastest, leanest = ranking.pick(race, "time_median_s"), ranking.pick(race, "peak_bytes")
+def _trade(page: Canvas, name: str, view: View) -> None:
+    rows, everyone = view.rows[view.rows["ok"]].dropna(subset=["time_median_s", "peak_bytes"]), view.everyone
+    fastest, leanest = ranking.pick(everyone, "time_median_s"), ranking.pick(everyone, "peak_bytes")
     if rows.empty or not fastest or not leanest:
-        page.answer(f"No correct implementation of {name} has both a time and a memory figure.")
+        page.answer(f"None of these rows of {name} has both a time and a memory figure that count.")
         return
+    peaks = ranking.ratios(everyone, "peak_bytes", fastest.impl, leanest.impl)
+    speeds = ranking.ratios(everyone, "time_median_s", leanest.impl, fastest.impl)
     if fastest.impl in (leanest.impl, *leanest.level):
-        page.answer(
-            f"Speed costs no memory at {name}: {fastest.impl} is the fastest, and none is over 3% leaner."
-        )
+        answer = f"At {name}, {fastest.impl} is the fastest, and on average none is over 3% leaner."
     else:
-        quick, lean = (rows[rows["impl"] == pick.impl].set_index("case") for pick in (fastest, leanest))
-        memory = ranking.geomean(quick["peak_bytes"].clip(lower=1) / lean["peak_bytes"].clip(lower=1))
-        speed = ranking.geomean(lean["time_median_s"] / quick["time_median_s"])
-        page.answer(
-            f"At {name}, {fastest.impl} is the fastest and {leanest.impl} the leanest.",
-            f"The first runs at {words.times(speed)} the speed of the second, "
-            f"in {words.times(memory)} the memory."
-            if not np.isnan(speed)
-            else "",
+        answer = f"At {name}, {fastest.impl} is the fastest and {leanest.impl} the leanest."
+        if len(peaks) and len(speeds):
+            answer += (
+                f" Over the {words.count(len(peaks), 'case')} that both ran, the first averages "
+                f"{words.times(ranking.geomean(speeds))} the speed of the second, "
+                f"in {words.times(ranking.geomean(peaks))} the memory."
+            )
+    page.answer(answer, unranked(everyone))
+    page.figure(f"Time against memory, {name}", partial(curves.draw, *_plots(rows)))
+    page.note(
+        "Each mark is one case. Lower left is better. Against stock, a mark beyond "
+        f"{_FARTHEST}× either way is drawn at that limit."
+    )
+    name_outliers(page, peaks, f"{fastest.impl}'s peak ÷ {leanest.impl}'s")
+
+
+def _plots(rows: pd.DataFrame) -> Iterator[Plot]:
+    impl, clock = rows["impl"], clock_of(rows)
+    yield Plot(
+        pd.DataFrame({"impl": impl, "x": rows["peak_bytes"].clip(lower=1), "y": rows["time_median_s"]}),
+        Scale("peak memory (log scale)", words.size),
+        Scale(f"median {clock} per call (log scale)", words.seconds),
+        "As measured",
+    )
+    ratios = pd.DataFrame({"x": rows["memory_ratio"], "y": 1 / rows["speedup"]}).dropna()
+    if len(ratios):
+        yield Plot(
+            ratios.clip(1 / _FARTHEST, _FARTHEST).assign(impl=impl),
+            Scale("peak ÷ stock's (×, log scale)", words.times, mark=1),
+            Scale(f"{clock} ÷ stock's (×, log scale)", words.times, mark=1),
+            "Against stock",
         )
-    impl = rows["impl"]
-    plots = [
-        Plot(
-            pd.DataFrame(
-                {"impl": impl, "x": rows["peak_bytes"].clip(lower=1) / words.MB, "y": rows["time_median_s"]}
-            ),
-            Scale("peak memory (MB, log scale)", words.number),
-            Scale("median time per call (log scale)", words.seconds),
-            "As measured",
-        )
-    ]
-    relative = pd.DataFrame({"impl": impl, "x": rows["memory_ratio"], "y": 1 / rows["speedup"]}).dropna()
-    if not relative.empty:
-        x = Scale("peak ÷ stock's (×)", words.times, log=False, mark=1)
-        plots.append(
-            Plot(relative, x, Scale("time ÷ stock's (×, log scale)", words.times, mark=1), "Against stock")
-        )
-    page.figure(f"Time against memory, {name}", partial(curves.draw, *plots))
-    page.note("Each mark is one case. Lower left is better.")

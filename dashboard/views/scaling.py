@@ -1,6 +1,8 @@
 """How time grows with lookups, width, skew, rows and bag size."""
 
+import shlex
 from functools import partial
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -9,67 +11,94 @@ from dashboard.canvas import Canvas
 from dashboard.figures import curves
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
+from dashboard.views.common import View, clock_of
 from suites.results import ranking
 
-# column: its name, its unit in a sentence, its axis
-_AXES = {
-    "lookups": ("lookups", "lookups", Scale("lookups per call", words.number)),
-    "dim": ("width", "elements a row", Scale("row width (elements)", words.number)),
-    "hottest_share": ("skew", "on the hottest row", Scale("skew: hottest row's share (%)", words.percent)),
-    "rows": ("rows", "rows", Scale("rows in the table", words.number)),
-    "bag_size": ("bag size", "lookups a bag", Scale("lookups per bag", words.number)),
+
+class Axis(NamedTuple):
+    name: str
+    unit: str  # in a sentence
+    scale: Scale
+    flag: str  # sweeps it
+
+
+AXES = {
+    "lookups": Axis(
+        "lookups", "lookups", Scale("lookups per call", words.number), "--lookups=1024,8192,65536"
+    ),
+    "dim": Axis("width", "elements a row", Scale("row width (elements)", words.number), "--dim=32,64,128"),
+    "hottest_share": Axis(
+        "skew", "on the hottest row", Scale("skew: hottest row's share (%)", words.percent), "--zipf=0,1,1.3"
+    ),
+    "rows": Axis("rows", "rows", Scale("rows in the table", words.number), "--rows=1000,30000,1000000"),
+    "bag_size": Axis(
+        "bag size", "lookups a bag", Scale("lookups per bag", words.number), "--bag-size=1,8,64"
+    ),
 }
-_ONLY_IF_SWEPT = ("rows", "bag_size")  # across unlike cases they say little
 _FIXED = (
     *("dtype", "index_dtype", "mode", "layout", "device_name", "ragged", "tables", "calls"),
-    *("padding_idx", "scale_grad_by_freq", "per_sample_weights", "max_norm"),
+    *("padding_idx", "scale_grad_by_freq", "per_sample_weights", "max_norm", "op", "optimizer", "copy_kind"),
 )
+_CARRIED_OVER = ("--plugin", "--peers", "--device", "--threads", "--allocator")
+_MOST_PANELS = 3
 
 
-def show(page: Canvas, name: str, race: pd.DataFrame) -> None:
-    timed = race[race["ok"] & race["time_median_s"].notna()]
+def show(page: Canvas, name: str, view: View) -> None:
+    timed = view.rows[view.rows["ok"] & view.rows["time_median_s"].notna()]
     dtype = timed["dtype"].iloc[0]
     timed = timed[timed["dtype"] == dtype]
-    best = ranking.pick(race, "time_median_s")
+    best = ranking.pick(timed, "time_median_s")
     impl = best.impl if best else timed["impl"].iloc[0]
-    plots: list[Plot] = []
-    clauses, unswept = [], []
-    for column, (axis, noun, scale) in _AXES.items():
+    drawn, clauses, unswept = [], [], []
+    for column, axis in AXES.items():
         points = sweep(timed, column)
-        if points["x"].nunique() < 2:
-            continue
-        swept = points[points.groupby(["impl", "series"])["x"].transform("nunique") > 1]
-        if swept.empty and column in _ONLY_IF_SWEPT:
-            continue
-        points = points if swept.empty else swept
-        title = "Unlike cases" if swept.empty else "All else equal"
-        plots.append(
-            Plot(points, scale, Scale("" if plots else "median time per call", words.seconds), title)
-        )
+        points = points[points.groupby(["impl", "series"])["x"].transform("nunique") > 1]
         if growth := _growth(points[points["impl"] == impl]):
             low, high, factor = growth
-            span = f"{scale.format(low)} to {scale.format(high)} {noun}"
+            span = f"{axis.scale.format(low)} to {axis.scale.format(high)} {axis.unit}"
             clauses.append(f"going from {span} takes {words.times(factor)} the time")
-        else:
+            drawn.append((points, axis.scale))
+        elif column != "bag_size" or timed["bags"].notna().any():
             unswept.append(axis)
-    if not plots:
-        page.answer(f"These cases of {name} all have one shape. The default and full presets vary it.")
-        return
-    page.answer(
-        f"For {impl} at {name} in {dtype}, {words.listing(clauses)}." if clauses else "",
-        f"No two cases isolate {' or '.join(unswept)}." if unswept else "",
-    )
-    page.figure(f"Scaling, {name}", partial(curves.draw, *plots))
-    page.note(
-        f"A line joins {dtype} cases that differ only along that axis; the Dtype filter picks another. "
-        "Both axes are logarithmic."
-    )
+    if clauses:
+        page.answer(f"For {impl} at {name} in {dtype}, {words.listing(clauses)}.")
+        time = Scale(f"median {clock_of(timed)} per call", words.seconds)
+        for start in range(0, len(drawn), _MOST_PANELS):
+            plots = (Plot(points, scale, time) for points, scale in drawn[start : start + _MOST_PANELS])
+            page.figure(f"Scaling, {name}", partial(curves.draw, *plots))
+        page.note(
+            f"A line joins {dtype} cases that differ only along that axis; the value type filter picks "
+            "another. Both axes are logarithmic."
+        )
+    if unswept:
+        say = page.note if clauses else page.answer
+        say(
+            f"For {impl} at {name} in {dtype}, these rows hold no sweep of "
+            f"{words.listing((axis.name for axis in unswept), 'or')}. "
+            f"Each line below makes a run that sweeps one for {timed['suite'].iloc[0]}:"
+        )
+        page.command("\n".join(_command(timed, axis) for axis in unswept))
+
+
+def _command(timed: pd.DataFrame, axis: Axis) -> str:
+    first = timed.iloc[0]
+    try:
+        stored = shlex.split(words.plain(first["command"]))
+    except ValueError:
+        stored = []
+    flags = [f"--suite={first['suite']}", axis.flag, f"--dtype={first['dtype']}"]
+    flags += [word for word in stored if word.partition("=")[0] in _CARRIED_OVER]
+    return f"python -m suites.run {shlex.join(map(words.plain, flags))}"
+
+
+def with_bag_size(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(bag_size=(rows["lookups"] / rows["bags"].astype(float)).round())
 
 
 def sweep(timed: pd.DataFrame, column: str) -> pd.DataFrame:
     """Time against `column`, with a series for each set of cases that agree on everything else."""
-    timed = timed.assign(bag_size=(timed["lookups"] / timed["bags"].astype(float)).round())
-    others = ["zipf" if other == "hottest_share" else other for other in _AXES if other != column]
+    timed = with_bag_size(timed)
+    others = ["zipf" if other == "hottest_share" else other for other in AXES if other != column]
     keys = timed[[*_FIXED, *others]].assign(
         trace=timed["workload"].where(timed["workload_source"] == "trace"),
         # Under one Zipf exponent the hottest row's share moves with the rows, but never to a half.

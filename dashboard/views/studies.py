@@ -12,10 +12,8 @@ from dashboard.figures import curves, lanes
 from dashboard.figures.curves import Plot
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
-from dashboard.views.common import Record, View, interval, lanes_of, records
-from suites.results import FAILURES, findings
-
-_TIME = Scale("median time per call (log scale)", words.seconds)
+from dashboard.views.common import Record, View, clock_of, interval, lanes_of, records, with_interval
+from suites.results import findings
 
 
 def show(page: Canvas, view: View) -> None:
@@ -26,15 +24,14 @@ def show(page: Canvas, view: View) -> None:
         return
     for title in page.each("study", "Study", list(present), tabs=True):
         suite, draw, columns = present[title]
-        rows = view.rows[view.rows["suite"] == suite]
-        if found := findings.finding(suite, rows):
-            page.note(found.question)
-            page.answer(found.answer)
-            page.facts(found.figures)
-        for row in records(rows[rows["status"].isin(FAILURES)]):
-            page.warn(f"{row['status']}: {row['impl']} in {row['case']}. {words.plain(row['reason'])}")
+        rows, everyone = (own[own["suite"] == suite] for own in (view.rows, view.everyone))
+        found = findings.finding(suite, everyone)
+        assert found
+        page.heading(found.question)
+        page.answer(found.answer)
         if (rows["ok"] & rows["time_median_s"].notna()).any():
-            draw(page, rows)
+            draw(page, everyone)
+        page.facts(found.figures)
         page.rows(title, rows, ["case", "impl", "status", "time_median_s", "peak_bytes", *columns])
 
 
@@ -45,7 +42,7 @@ def _gradient_penalty(page: Canvas, rows: pd.DataFrame) -> None:
     timed = points.assign(y=rows["time_median_s"], low=rows["time_low_s"], high=rows["time_high_s"])
     results = Scale("distinct results among the repeats", _whole, log=False)
     plots = (
-        Plot(timed, skew, _TIME, "Time of a step"),
+        Plot(timed, skew, Scale(f"median {clock_of(rows)} (log scale)", words.seconds), "Time of a step"),
         Plot(
             points.assign(y=rows["distinct_results"]), skew, results, "Distinct results (1 is deterministic)"
         ),
@@ -65,28 +62,25 @@ def _label_smoothing(page: Canvas, rows: pd.DataFrame) -> None:
     touched = Scale("share of the elements touched (%, log scale)", words.percent)
     gain = Scale("dense time ÷ sparse time (×, log scale)", words.times, mark=1)
     plots = []
-    for op, sweep in findings.sweep(rows[rows["dtype"] == rows["dtype"].iloc[0]]).groupby("op"):
+    for op, sweep in findings.sweep(findings.in_one_dtype(findings.timed(rows))).groupby("op"):
         points = sweep.rename(columns={"share_touched": "x", "speedup": "y"}).assign(series=0)
-        crossings = {str(impl): findings.crossover(own) for impl, own in sweep.groupby("impl")}
+        crossings = {str(impl): findings.clear_crossover(own) for impl, own in sweep.groupby("impl")}
         plots.append(Plot(points, touched, gain, str(op), rules={k: x for k, x in crossings.items() if x}))
     if plots:
         page.figure("Sparse against dense", partial(curves.draw, *plots))
-        page.note("Above 1×, the coalesced sparse gradient is faster. A dotted line marks a crossover.")
+        page.note(
+            "Above 1×, the coalesced sparse gradient is faster than the same library's dense one. "
+            "A dotted line marks where they break even."
+        )
     if len(loss := rows[rows["op"] == "loss"]):
         _time_and_memory(page, "The label-smoothing loss", loss)
 
 
 def _time_and_memory(page: Canvas, title: str, rows: pd.DataFrame) -> None:
     def measure(row: Record) -> dict[str, Any]:
-        value, low, high = (row[f"time_{part}_s"] for part in ("median", "low", "high"))
-        return {
-            "value": value,
-            "low": low,
-            "high": high,
-            "text": f"{interval(row)}, peak {words.size(row['peak_bytes'])}",
-        }
+        return with_interval(row) | {"text": f"{interval(row)}, peak {words.size(row['peak_bytes'])}"}
 
-    scale = Scale("median time per call, with its 95% interval", words.seconds, log=False)
+    scale = Scale(f"median {clock_of(rows)} per call, with its 95% interval", words.seconds, log=False)
     page.figure(title, partial(lanes.draw, lanes_of(rows, measure, label=_with_phase), scale, bars=True))
 
 

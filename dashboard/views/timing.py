@@ -7,14 +7,26 @@ import numpy as np
 import pandas as pd
 
 from dashboard import words
-from dashboard.canvas import Canvas
+from dashboard.canvas import Canvas, case_link
 from dashboard.figures import lanes
 from dashboard.figures.parts import Scale
 from dashboard.views import scaling
-from dashboard.views.common import OURS, Record, View, each_batch, each_race, interval, lanes_of, samples_of
-from suites.results import BASELINE, ranking
+from dashboard.views.common import (
+    OURS,
+    Record,
+    View,
+    clock_of,
+    each_batch,
+    each_race,
+    lanes_of,
+    samples_of,
+    unranked,
+    with_interval,
+)
+from dashboard.views.outliers import name_outliers
+from suites.results import BASELINE, advice, ranking
 
-_RELATIVE = Scale("time ÷ stock's median (×, log scale; left is faster)", words.times, mark=1)
+FLOOR_IN_TURNS = 64_000_000  # bytes, as in suites/engine/floor.py, which needs torch
 _WITHOUT_STOCK = "Where stock has no time, the case's fastest stands at 1×."
 _COLUMNS = ("case", "impl", "status", "time_median_s", "time_low_s", "time_high_s", "speedup", "floor_share")
 
@@ -23,41 +35,48 @@ def show(page: Canvas, view: View) -> None:
     angles = {"Intervals": _intervals, "Samples": _samples, "Scaling": scaling.show, "Floor": _floor}
     for name, race in each_race(page, view):
         for angle in page.each("time", "Show", list(angles), tabs=True):
-            if (race["ok"] & race["time_median_s"].notna()).any():
+            if (race.rows["ok"] & race.rows["time_median_s"].notna()).any():
                 angles[angle](page, name, race)
             else:
-                page.answer(f"No correct row of {name} has a time.")
-        page.rows(f"Time, {name}", race, _COLUMNS)
+                page.answer(f"None of these rows of {name} has a time that counts.")
+        page.rows(f"Time, {name}", race.rows, _COLUMNS + ("clock", "wall_median_s") * view.run.on_gpu)
 
 
-def _intervals(page: Canvas, name: str, race: pd.DataFrame) -> None:
-    def measure(row: Record) -> dict[str, Any]:
-        value, low, high = (row[f"time_{part}_s"] / row["unit_s"] for part in ("median", "low", "high"))
-        return {"value": value, "low": low, "high": high, "text": interval(row)}
-
-    page.answer(_fastest(name, race))
-    for rows in each_batch(page, race):
-        page.figure(f"Time, {name}", partial(lanes.draw, lanes_of(rows, measure), _RELATIVE))
-    page.note(f"Medians with their 95% intervals; a tight interval hides behind its mark. {_WITHOUT_STOCK}")
+def _relative(race: pd.DataFrame) -> Scale:
+    return Scale(f"{clock_of(race)} ÷ stock's median (×, log scale; left is faster)", words.times, mark=1)
 
 
-def _fastest(name: str, race: pd.DataFrame) -> str:
-    best = ranking.pick(race, "time_median_s")
+def _intervals(page: Canvas, name: str, view: View) -> None:
+    race, best = view.everyone, ranking.pick(view.everyone, "time_median_s")
     if best is None:
-        return f"Every implementation of {name} failed in some case."
+        page.answer(f"Every implementation of {name} is ruled out.", unranked(race))
+    else:
+        page.answer(_fastest(name, race, best), unranked(race))
+    for impl in view.focus:
+        page.note(advice.standing(race, impl).summary)
+    for rows in each_batch(page, view.rows):
+        drawn = lanes_of(rows, lambda row: with_interval(row, row["unit_s"]))
+        page.figure(f"Time, {name}", partial(lanes.draw, drawn, _relative(rows)))
+    page.note(f"Medians with their 95% intervals; a tight interval hides behind its mark. {_WITHOUT_STOCK}")
+    if best:
+        speedups = ranking.ratios(race, "time_median_s", BASELINE, best.impl)
+        name_outliers(page, speedups, f"{best.impl}'s speed ÷ stock's")
+
+
+def _fastest(name: str, race: pd.DataFrame, best: ranking.Pick) -> str:
     level = f", level with {words.listing(best.level)}" if best.level else ""
     opening = f"{best.impl} is the fastest at {name}{level}"
-    speedups = race.loc[race["impl"] == best.impl, "speedup"].dropna()
-    if best.impl == BASELINE or speedups.empty:
+    own = race[(race["impl"] == best.impl) & race["speedup"].notna()]
+    if best.impl == BASELINE or own.empty:
         return f"{opening}."
-    spread = (
-        f", from {words.times(speedups.min())} to {words.times(speedups.max())}" if len(speedups) > 1 else ""
-    )
-    cases = words.count(len(speedups), "case")
-    return f"{opening}: {words.times(1 / best.ratio)} stock's speed over {cases}{spread}."
+    speed = f"{opening}: {words.times(1 / best.ratio)} stock's speed"
+    if len(own) == 1:
+        return f"{speed}, in 1 case."
+    bags = f" They include {kinds}." if (kinds := advice.special_bags(own)) else ""
+    return f"{speed}, as a mean over {len(own)} cases that range from {words.span(own['speedup'])}.{bags}"
 
 
-def _samples(page: Canvas, name: str, race: pd.DataFrame) -> None:
+def _samples(page: Canvas, name: str, view: View) -> None:
     def measure(row: Record) -> dict[str, Any]:
         samples = samples_of(row)
         spread = words.percent(words.spread_of(samples))
@@ -67,6 +86,7 @@ def _samples(page: Canvas, name: str, race: pd.DataFrame) -> None:
             "text": f"{words.count(len(samples), 'sample')}, spread {spread}",
         }
 
+    race = view.rows
     timed = race[race["ok"]]
     spreads = timed["samples_s"].map(words.spread_of).dropna()
     if spreads.empty:
@@ -76,31 +96,44 @@ def _samples(page: Canvas, name: str, race: pd.DataFrame) -> None:
     contended = int(timed["contended_samples"].sum())
     page.answer(
         f"The middle half of a row's samples typically spans {words.percent(spreads.median())} of its time.",
-        f"The noisiest is {noisiest['impl']} on {noisiest['workload']}, at {words.percent(spreads.max())}.",
         f"Another process held a core during {words.count(contended, 'sample')}." if contended else "",
+        f"The noisiest row, at {words.percent(spreads.max())}, is {noisiest['impl']} on",
+        case_link(noisiest["case"]),
     )
     for rows in each_batch(page, race):
-        page.figure(f"Samples, {name}", partial(lanes.draw, lanes_of(rows, measure), _RELATIVE))
+        page.figure(f"Samples, {name}", partial(lanes.draw, lanes_of(rows, measure), _relative(rows)))
     page.note(f"Small dots are raw samples, and the large mark is their median. {_WITHOUT_STOCK}")
 
 
-def _floor(page: Canvas, name: str, race: pd.DataFrame) -> None:
+def _floor(page: Canvas, name: str, view: View) -> None:
     def measure(row: Record) -> dict[str, Any]:
         text = f"{words.percent(row['floor_share'])}  (floor {words.seconds(row['floor_s'])})"
         return {"value": row["floor_share"], "text": text}
 
+    race = view.rows
     shares = race.groupby("impl")["floor_share"].agg(ranking.geomean).dropna()
     if shares.empty:
         page.answer(f"No floor was stored for {name}.")
         return
     best = ranking.pick(race[race["floor_share"].notna()], "time_median_s")
-    named = dict.fromkeys(impl for impl in (best.impl if best else "", OURS, BASELINE) if impl in shares)
+    named = dict.fromkeys(
+        impl for impl in (*view.focus, best.impl if best else "", OURS, BASELINE) if impl in shares
+    )
     reached = words.listing(f"{impl} reaches {words.percent(shares[impl])}" for impl in named or shares.index)
-    page.answer(f"Of the speed that memory bandwidth allows for {name}, {reached}, as a geometric mean.")
+    page.answer(
+        f"Of the speed that memory bandwidth allows for {name}, {reached}, "
+        "as geometric means over the cases that each ran."
+    )
     scale = Scale("share of the floor's speed (%; right is faster)", words.percent, log=False, mark=1)
     for rows in each_batch(page, race):
         page.figure(f"Floor, {name}", partial(lanes.draw, lanes_of(rows, measure), scale, bars=True))
+    in_turns = (
+        f"A case that moves {words.size(FLOOR_IN_TURNS)} or more measures its own bandwidth, in turns with its "
+        "samples, if memory allows. The others use the one measured when the run started."
+    )
     page.note(
-        "The floor is the bytes that must move, over the bandwidth measured in this run. "
-        "A case that fits in the cache, or a sparse gradient that skips most rows, can pass 100%."
+        "The floor is the time that the bytes which must move would take at the machine's memory bandwidth.",
+        # Files without a `clock` are older than floors in turns.
+        in_turns if race["clock"].notna().any() else "That was measured when the run started.",
+        "A case that fits in the cache, or a sparse gradient that skips most rows, can pass 100%.",
     )

@@ -12,6 +12,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 TIMEOUT_S = 120
+SCREEN = {"width": 1280, "height": 720}
 _QUIET = [
     *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
     *("--disable-background-networking", "--disable-component-update"),
@@ -83,8 +84,8 @@ def browsing():
             browser.close()
 
 
-def new_page(browser, theme="light", height=1000):
-    page = browser.new_context(viewport={"width": 1440, "height": height}, color_scheme=theme).new_page()
+def new_page(browser, theme="light"):
+    page = browser.new_context(viewport=SCREEN, color_scheme=theme).new_page()
     page.set_default_timeout(1000 * TIMEOUT_S)
     return page
 

@@ -3,6 +3,7 @@ import sys
 import pytest
 
 from tests.dashboard.browser import ROOT, TIMEOUT_S
+from tests.dashboard.generated import generate
 from tests.dashboard.helpers import ops, studies, write
 
 
@@ -12,6 +13,11 @@ def results(tmp_path):
     write(tmp_path, "old", ops(ours_ms=0.5), day=1)
     write(tmp_path, "new", ops() + studies(), day=2)
     return tmp_path
+
+
+@pytest.fixture(scope="session", params=range(8))
+def generated(request, tmp_path_factory):
+    return generate(tmp_path_factory.mktemp("generated"), request.param)
 
 
 @pytest.fixture

@@ -2,10 +2,11 @@
 
 import argparse
 from pathlib import Path
+from urllib.parse import urlencode
 
-from dashboard.canvas import file_name
+from dashboard.canvas import slug
 from dashboard.views import PAGES
-from tests.dashboard.browser import browsing, new_page, serving, settle
+from tests.dashboard.browser import SCREEN, browsing, new_page, serving, settle
 
 _MAIN = '[data-testid="stMainBlockContainer"]'
 
@@ -16,15 +17,23 @@ def finish(page):
     page.wait_for_function("() => !document.querySelector('[data-testid*=Skeleton]')")
 
 
-def shoot(page, out, name):
-    """The same view in both themes, as tall as its content."""
-    page.set_viewport_size({"width": 1440, "height": 900})
+def shoot(page, path):
+    """As tall as the content."""
     height = page.locator(_MAIN).evaluate("main => main.scrollHeight")
-    page.set_viewport_size({"width": 1440, "height": max(height, 900)})
-    for theme in ("light", "dark"):
-        page.emulate_media(color_scheme=theme)
-        page.wait_for_timeout(400)  # the grid paints on a canvas, which gives no signal
-        page.screenshot(path=out / file_name(f"{name} {theme}", "png"))
+    page.set_viewport_size(SCREEN | {"height": max(height, SCREEN["height"])})
+    page.wait_for_timeout(400)  # the grid paints on a canvas, which gives no signal
+    page.screenshot(path=path)
+    page.set_viewport_size(SCREEN)
+
+
+def shoot_tabs(page, out, name, theme):
+    tabs = page.locator(f'{_MAIN} [role="radiogroup"] label')
+    for label in tabs.all_inner_texts() or [""]:
+        if label:
+            tabs.get_by_text(label, exact=True).click()
+            page.wait_for_timeout(300)
+            finish(page)
+        shoot(page, out / f"{slug(f'{name} {label} {theme}')}.png")
 
 
 def main():
@@ -32,23 +41,18 @@ def main():
     parser.add_argument("results", metavar="RESULTS_DIR", type=Path)
     parser.add_argument("out", metavar="OUT_DIR", type=Path)
     parser.add_argument("--page", action="append", choices=list(PAGES), help="only this page; repeatable")
+    parser.add_argument("--run", default="", help="such as reference/NAME (default: the first)")
     args = parser.parse_args()
     args.out.mkdir(parents=True, exist_ok=True)
     with serving(args.results) as (url, _), browsing() as browser:
-        page = new_page(browser)
-        for name in args.page or PAGES:
-            page.goto(f"{url}?page={name}")
-            finish(page)
-            if name == "overview":  # the first screen, for the README
-                page.emulate_media(color_scheme="light")
-                page.screenshot(path=args.out / "dashboard.png")
-            tabs = page.locator(f'{_MAIN} [role="radiogroup"] label')
-            for label in tabs.all_inner_texts() or [""]:
-                if label:
-                    tabs.get_by_text(label, exact=True).click()
-                    page.wait_for_timeout(300)
-                    finish(page)
-                shoot(page, args.out, f"{name} {label}")
+        for theme in ("light", "dark"):
+            page = new_page(browser, theme)
+            for name in args.page or PAGES:
+                page.goto(f"{url}?{urlencode({'page': name, 'run': args.run})}")
+                finish(page)
+                if (name, theme) == ("overview", "light"):  # the first screen, for the README
+                    page.screenshot(path=args.out / "dashboard.png")
+                shoot_tabs(page, args.out, name, theme)
     print(args.out)
 
 

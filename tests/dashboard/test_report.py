@@ -12,7 +12,7 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.text import Text
 
-from dashboard import report, tables
+from dashboard import document, report, tables
 from dashboard.catalog import scan
 from dashboard.figures.render import styled
 from dashboard.views import PAGES
@@ -89,7 +89,7 @@ def test_failures_exit_2_with_the_cause(results, capsys):
     assert not (results / "r.html").exists()
 
 
-class Inspector(report.Document):
+class Inspector(document.Document):
     """Checks each figure's labels in place of rendering it."""
 
     figures = 0
@@ -143,4 +143,4 @@ def test_rows_with_only_the_required_columns(tmp_path, status):
         store.write(
             tmp_path / f"{name}.parquet", [bare | {"suite": suite, "case": suite} for suite in suites]
         )
-    assert "No implementation finished" in report.build(open_run(scan(tmp_path), None))
+    assert "No implementation finished" in document.build(open_run(scan(tmp_path), None))

@@ -1,0 +1,77 @@
+"""What should I change in my model? The words are those that a diagnosis prints."""
+
+from functools import partial
+
+import pandas as pd
+
+from dashboard import words
+from dashboard.canvas import Canvas, Source
+from dashboard.catalog import Catalog
+from dashboard.figures import lanes
+from dashboard.figures.lanes import Lane
+from dashboard.figures.parts import Scale
+from dashboard.views.common import OURS, View, report_skipped
+from suites.results import BASELINE, StoreError, diagnoses, diagnosis_text
+from suites.results.diagnoses import Diagnosis, Outcome
+
+_SPEEDUP = Scale("speed of the whole step over the step as written (×, log scale)", words.times, mark=1)
+
+
+def show(page: Canvas, view: View) -> None:
+    show_stored(page, view.catalog)
+
+
+def show_stored(page: Canvas, catalog: Catalog) -> None:
+    found, skipped = {}, []
+    for path in catalog.diagnoses:
+        try:
+            found[words.plain(path.stem)] = diagnoses.read(path), path.parents[1] == catalog.reference
+        except StoreError as error:
+            skipped.append(f"{path.name}: {error.reason}")
+    report_skipped(page, skipped)
+    if found:
+        options = {
+            key: f"{report.name} · {key}" + " · reference" * theirs for key, (report, theirs) in found.items()
+        }
+        _diagnosis(page, *found[page.choose("diagnosis", "Diagnosis", options)])
+    if all(theirs for _, theirs in found.values()):
+        say = page.note if found else page.answer
+        say(
+            "To diagnose your own model, write a file that defines build() and step(model, optimizer), and run:"
+        )
+        page.command("python -m suites.run --model FILE.py")
+
+
+def _diagnosis(page: Canvas, report: Diagnosis, is_reference: bool) -> None:
+    kind = "Reference diagnosis, not measured on this machine" if is_reference else "Your diagnosis"
+    page.source = Source(report.diagnosis_id, f"{kind}: {diagnosis_text.title(report)}.")
+    page.note(page.source.description)
+    for sentence, code in diagnosis_text.advice(report):
+        page.answer(sentence, "After building the model and its optimizer, add:" * bool(code))
+        if code:
+            page.command(code)
+    drawn = [_lane(outcome, outcome in report.advised) for outcome in report.outcomes]
+    page.figure(f"Remedies, {report.name}", partial(lanes.draw, drawn, _SPEEDUP))
+    _table(page, "Remedies", diagnosis_text.remedies(report))
+    for line in (*diagnosis_text.footnotes(report), diagnosis_text.repeatability(report)):
+        page.note(line)
+    _table(page, "Where the lookups' time goes", diagnosis_text.sites(report, most=len(report.sites)))
+
+
+def _lane(outcome: Outcome, advised: bool) -> Lane:
+    if outcome.status != "ok" or outcome.speedup is None:
+        failed = outcome.status != "skipped"
+        return Lane(
+            "", outcome.remedy, text=words.spaced(outcome.status) if failed else "not tried", bad=failed
+        )
+    remarks = [words.times(outcome.speedup), *["advised"] * advised]
+    remarks += ["changes the mathematics"] * bool(outcome.changes)
+    low, high = (end or outcome.speedup for end in (outcome.speedup_low, outcome.speedup_high))
+    look = OURS if advised else BASELINE
+    return Lane("", outcome.remedy, outcome.speedup, ", ".join(remarks), low, high, impl=look)
+
+
+def _table(page: Canvas, title: str, table: pd.DataFrame) -> None:
+    if len(table):
+        page.heading(title)
+        page.table(list(table.columns), table.to_numpy().tolist())

@@ -1,0 +1,72 @@
+"""What heads every page: which run this is, and what to know before trusting it."""
+
+from dashboard import words
+from dashboard.canvas import Canvas, Cell, Source, case_link
+from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
+from suites.results import FAILURES
+from suites.results.runs import cautions
+
+_MOST_RULED_OUT = 4
+
+
+def source_of(view: View) -> Source:
+    return Source(view.run.key, view.run.summary, view.filters)
+
+
+def describe_run(page: Canvas, view: View) -> None:
+    whole = view.run.rows()
+    page.note(
+        view.run.summary,
+        _clock(view),
+        f"The filters keep {len(view.rows)} of {len(whole)} rows." * (len(view.rows) < len(whole)),
+        "The implementations that they hide still compete." * (len(view.rows) < len(view.everyone)),
+    )
+    report_skipped(page, view.catalog.skipped)
+    _ruled_out(page, view)
+    done, planned = len(view.run.cases), whole["cases_planned"].max()
+    doubts = list(cautions(whole))
+    if done < planned:
+        doubts.insert(0, f"This run is unfinished: {done} of {planned:.0f} cases. Its --resume finishes it.")
+    for column in ("device_name", "allocator"):
+        if len(kinds := whole[column].dropna().unique()) > 1:
+            doubts.append(
+                f"This run mixes {words.listing(kinds)}. Each ratio is taken within one case on one device, "
+                "but means and sweeps span them all."
+            )
+    page.warn(*(part for doubt in doubts for part in _with_link(doubt, view)))
+
+
+def _clock(view: View) -> str:
+    if not view.run.on_gpu or (clock := clock_of(view.rows)) == "time":
+        return ""
+    timed = view.rows[view.rows["time_median_s"].notna()]
+    if (walled := clocks_of(timed) == "wall").all() or not walled.any():
+        return f"Times are {clock}."
+    return (
+        f"Times are device time, but wall time in {walled.sum()} of {len(timed)} rows; each case says which."
+    )
+
+
+def _ruled_out(page: Canvas, view: View) -> None:
+    """From the whole run, so that no filter hides why an implementation cannot win."""
+    whole = view.run.rows()
+    failed = whole[whole["status"].isin(FAILURES) & whole["suite"].isin(view.rows["suite"].unique())]
+    groups = list(failed.groupby(["suite", "impl"], sort=False))
+    groups.sort(key=lambda group: group[0][1] not in view.focus)
+    for (suite, impl), rows in groups[:_MOST_RULED_OUT]:
+        first = records(rows[:1])[0]
+        page.warn(
+            f"{impl} is ruled out of {suite}, where it failed {words.count(len(rows), 'case')}:",
+            f"{first['status']} in",
+            case_link(first["case"], f"and {len(rows) - 1} more" * (len(rows) > 1)),
+        )
+    if rest := groups[_MOST_RULED_OUT:]:
+        page.warn(f"Also ruled out: {words.listing(f'{impl} of {suite}' for (suite, impl), _ in rest)}.")
+
+
+def _with_link(sentence: str, view: View) -> list[str | Cell]:
+    for case in view.run.cases:
+        before, found, after = sentence.partition(f" {case}: ")
+        if found:
+            return [before, case_link(case), after]
+    return [sentence]

@@ -1,0 +1,155 @@
+"""What the pages say of one run is true of its rows, whatever the filters."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+from statistics import geometric_mean
+
+import pytest
+
+from dashboard.filters import Filters
+from dashboard.views import PAGES
+from suites.cli import summary
+from suites.results import list_files, read
+from tests.dashboard.generated import ATOMIC, PLUGIN, time_of
+from tests.dashboard.helpers import row, write
+from tests.dashboard.recorder import look, names, numbers, ratios, view_of
+
+SHOWN = 0.05  # a ratio below 1 has two digits
+
+
+def score(duels):
+    outcomes = Counter(outcome for _, outcome in duels.values())
+    return [len(duels), outcomes[1], outcomes[0], outcomes[-1]]
+
+
+def losses_listed(page, impl):
+    return [
+        line
+        for line in page.lines
+        if line[0].kind == "case" and (line[1].kind, line[1].text) == ("impl", impl)
+    ]
+
+
+def test_the_overview_counts_and_lists_every_loss(generated):
+    page, duels = look(generated.view, "overview"), generated.duels("embedlab")
+    assert numbers(page.answers[-1])[:4] == score(duels)
+    lost = {case for case, (_, outcome) in duels.items() if outcome < 0}
+    assert {line[0].text for line in losses_listed(page, "embedlab")} == lost
+
+
+def test_the_worst_loss_is_the_first_in_the_table(generated):
+    page = look(generated.view, "overview")
+    lost = sorted(lead for lead, outcome in generated.duels("embedlab").values() if outcome < 0)
+    listed = [ratios(line[-1].text)[0] for line in losses_listed(page, "embedlab")]
+    assert listed == pytest.approx(lost, SHOWN)
+    assert ratios(page.answers[-1]) == listed[:1]
+
+
+def test_a_tie_is_never_the_worst_loss(tmp_path):
+    tie = [row("torch", 1), row("embedlab", 2, time_low_s=5e-4)]
+    write(tmp_path, "run", [*tie, row("torch", 1, workload="b"), row("embedlab", 1.25, workload="b")])
+    assert ratios(look(view_of(tmp_path), "overview").answers[0]) == [0.8]
+
+
+def test_the_terminal_counts_the_same_losses(generated, capsys):
+    (path,) = list_files(generated.folder)
+    summary.show(read(path), path, "embedlab dashboard")
+    cases, *_, lost = numbers(look(view_of(generated.folder), "overview").answers[-1])[:4]
+    assert any(numbers(line) == [lost, cases] for line in capsys.readouterr().out.splitlines())
+
+
+@pytest.mark.parametrize("impl", [PLUGIN, "fbgemm"])
+def test_one_implementation_alone_still_faces_the_others(generated, impl):
+    alone = view_of(
+        generated.folder, replace(generated.filters, chosen={**generated.filters.chosen, "impl": [impl]})
+    )
+    (answer,), duels = look(alone, "overview").answers, generated.duels(impl)
+    assert names(answer, impl) and numbers(answer)[:4] == score(duels)
+    assert ratios(answer)[0] == pytest.approx(geometric_mean(lead for lead, _ in duels.values()), SHOWN)
+    for page in ("races", "time", "case"):
+        assert look(alone, page).answers == look(generated.view, page).answers
+
+
+def test_a_plugin_leads_its_own_run(generated):
+    page = look(generated.view, "overview")
+    assert names(page.answers[0], PLUGIN) and page.order[0] == "figure"
+    assert PLUGIN in {lane.impl for lane in next(iter(page.figures.values()))[0]}
+
+
+def test_a_failure_that_the_filters_hide_still_rules_out(generated):
+    (failed,) = (entry for entry in generated.whole if entry["status"] != "ok")
+    other = "bfloat16" if failed["dtype"] == "float32" else "float32"
+    view = view_of(generated.folder, Filters({"suite": [failed["suite"]], "dtype": [other]}))
+    assert view.rows["ok"].all()
+    pages = {name: look(view, name) for name in PAGES}
+    for page in pages.values():
+        assert any(names(text, PLUGIN) and failed["case"] in text for text in page.sentences("warning"))
+    by_shape = look(view, "races", races="By shape")
+    for page in (pages["races"], by_shape):
+        assert PLUGIN not in {cell.text for line in page.lines for cell in line}
+    assert not any(names(cell.text, PLUGIN) for line in pages["overview"].tables[0] for cell in line)
+    assert not any(pages[name].answers[0].startswith(PLUGIN) for name in ("time", "memory", "case"))
+
+
+def test_both_pages_give_determinism_the_same_price(generated):
+    races = look(generated.view, "races")
+    (cost,) = look(generated.view, "determinism", determinism="What it costs").answers
+    assert cost in races.answers[0]
+    prices = [
+        generated.mean_time(race.text, steady.text) / generated.mean_time(race.text, fastest.text)
+        for race, _, fastest, steady, _ in races.tables[0]
+        if fastest.text == ATOMIC
+    ]
+    assert ATOMIC not in {line[3].text for line in races.tables[0]}
+    assert ratios(cost) == pytest.approx(sorted(prices)[-1:], 0.01)
+    assert numbers(cost)[0] == (len(prices) or len(races.tables[0]))
+
+
+def test_a_mean_says_when_it_includes_max_bags(generated):
+    page = look(generated.view, "overview")
+    (advised,) = (line for line in page.tables[0] if line[0].text == "embedding_bag")
+    special = any(entries["torch"].get("mode") == "max" for entries in generated.cases.values())
+    assert names(advised[2].text, "max") == (special and bool(ratios(advised[2].text)))
+
+
+def test_the_map_marks_each_case_with_its_fastest(generated):
+    page = look(generated.view, "races", races="By shape")
+    cases = {case: own for case, own in generated.cases.items() if case.startswith("embedding/")}
+    cases = {case: own for case, own in cases.items() if page.chosen["race"].endswith(own["torch"]["phase"])}
+    winners = {line[0].text: cases[line[0].text][line[1].text] for line in page.tables[-1]}
+    assert winners.keys() == cases.keys()
+    for case, winner in winners.items():
+        best = min(time_of(entry) for entry in cases[case].values() if generated.can_win(entry))
+        assert generated.can_win(winner) and time_of(winner) < 1.03 * best
+    marks = next(iter(page.figures.values()))[0].points[["impl", "x", "y"]].itertuples(index=False, name=None)
+    assert sorted(marks) == sorted((e["impl"], e["lookups"], e["dim"]) for e in winners.values())
+    assert numbers(page.answers[0])[1:] == sorted(Counter(e["impl"] for e in winners.values()).values())[::-1]
+
+
+def test_a_survey_opens_on_the_map(tmp_path):
+    write(tmp_path, "run", [row("torch"), row("embedlab")], preset="survey")
+    assert look(view_of(tmp_path), "races").chosen["races"] == "By shape"
+
+
+def test_every_case_that_a_page_names_is_a_link(generated):
+    cases = {entry["case"] for entry in generated.whole}
+    for name in PAGES:
+        named = [cell for cell in look(generated.view, name).cells if cell.kind != "code"]
+        assert all(cell.kind == "case" for cell in named if any(case in cell.text for case in cases))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_outlier_is_named_and_does_not_squeeze_the_other_marks(tmp_path, seed):
+    chance, rows = random.Random(seed), []
+    factors = [chance.uniform(1.2, 2) for _ in range(6)] + [chance.uniform(350, 5000)]
+    for n, factor in enumerate(factors):
+        rows.append(row("torch", 3, workload=f"w{n}", peak_bytes=10**4))
+        rows.append(row("embedlab", 1, workload=f"w{n}", peak_bytes=int(factor * 10**4)))
+    write(tmp_path, "run", rows)
+    page = look(view_of(tmp_path), "memory", memory="Time against memory")
+    (plots,) = page.figures.values()
+    assert all(plot.x.log and plot.y.log for plot in plots) and plots[-1].points["x"].max() < 50
+    assert [line[0].text for line in page.lines] == [rows[-1]["case"]]
+    said = ratios(page.sentences("note")[-1])
+    assert [said[0], said[-1]] == pytest.approx([geometric_mean(factors), geometric_mean(factors[:-1])], 0.01)
