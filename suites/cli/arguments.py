@@ -52,6 +52,7 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--table", help="which table of a recording or a dlrm_datasets file; all: a training step on all")
     add("--index-column", metavar="COLUMN", help="the ids; in text, N: makes a bag of the cells from N on")
     add("--list-separator", type=_separator, metavar="TEXT", help="split each cell of ids here into a bag")
+    add("--data-from", type=positive_int, metavar="LINE", help="a text table's first line of data, from 1")
     add("--bag-column", metavar="COLUMN", help="rows with the same value here form a bag")
     add("--weight-column", metavar="COLUMN", help="per-sample weights")
     add("--remap", action="store_true", help="pack sparse, negative or non-numeric ids into 0..N-1")

@@ -61,6 +61,7 @@ _SINGLE: dict[str, Check] = {
     **dict.fromkeys(TRACE_FLAGS, _COLUMN),
     **dict.fromkeys(("name", "trace", "list_separator"), _TEXT),
     "remap": _SWITCH,
+    "data_from": _number(1, whole=True),
     "trace_dtype": _one_of(*traces.DTYPES),
     "options": (lambda value: isinstance(value, dict), 'a table, such as { mode = "mean" }'),
 }
@@ -100,9 +101,8 @@ def cases(entry: Mapping[str, Any], folder: Path, say: Say) -> list[Case]:
         _check(key, entry[key], _SINGLE[key])
     if "ops" not in lists:
         raise UsageError(f"ops is missing; give {_LISTS['ops'][1]}")
-    given: dict[str, Any] = {
-        key: entry[key] if key == "remap" else str(entry[key]) for key in entry.keys() & TRACE_FLAGS
-    }
+    given = {key: entry[key] for key in entry.keys() & TRACE_FLAGS}
+    given |= {key: str(value) for key, value in given.items() if _SINGLE[key] is _COLUMN}
     given |= {"trace": str(folder / Path(given["trace"]).expanduser())} if "trace" in given else {}
     given |= {key: lists[key] for key in lists.keys() & SHAPE_FLAGS}
     loads = custom.workloads(Selection(**given or {"rows": custom.ROWS}), say)

@@ -10,7 +10,7 @@ Say = Callable[[str], object]  # how the layers below the commands tell the user
 ALLOCATORS = ("retained", "system")
 DEFAULT_THRESHOLD = 0.03
 _COLUMN_FLAGS = ("index_column", "bag_column", "weight_column")
-TRACE_FLAGS = ("trace", "table", *_COLUMN_FLAGS, "remap", "trace_dtype", "list_separator")
+TRACE_FLAGS = ("trace", "table", *_COLUMN_FLAGS, "remap", "trace_dtype", "list_separator", "data_from")
 DEFAULT_PEAK_TOLERANCE = 0.01
 SHAPE_FLAGS = ("rows", "dim", "lookups", "bag_size", "zipf")
 
@@ -54,6 +54,7 @@ class Selection:
     remap: bool = False
     trace_dtype: str | None = None
     list_separator: str | None = None
+    data_from: int | None = None
     device: str = "auto"
     replay: bool = False
     workloads: str | None = None

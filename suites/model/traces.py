@@ -20,12 +20,17 @@ class Source:
     remap: bool = False
     trace_dtype: str | None = None
     list_separator: str | None = None
+    data_from: int | None = None  # a text table's first line of data, from 1
 
     @property
     def columns(self) -> dict[str, str]:
         """The chosen columns by role: "index", "bag" and "weight"."""
         given = {"index": self.index_column, "bag": self.bag_column, "weight": self.weight_column}
         return {role: column.strip() for role, column in given.items() if column is not None}
+
+    @property
+    def lines_are_bags(self) -> bool:
+        return self.columns.get("index", "").endswith(":")
 
 
 @dataclass(frozen=True, eq=False)

@@ -105,6 +105,11 @@ def test_advice_leads_to_the_right_reading(save, text, flags, ids, starts):
     ("text", "column", "lookups", "empty"),
     [
         ("sku\nX1\nY2\n5\n6\n7\n", None, 5, 0),
+        ("X1\nY2\n7\n8\n9\n", None, 5, 0),
+        ("X1,\nY2,\n7,\n8,\n9,\n", "0", 5, 0),
+        ("item_id\nrye bread\nplum jam\n", None, 2, 0),
+        ("ann,5\n\nbo,6\ncy,7\n", "1", 3, 0),
+        ("rye bread\nplum jam\ntea\noat cake\n", "0", 4, 0),
         ("who,what\nu1,X1\nu2,Y2\nu3,5\nu4,6\nu5,7\n", "1", 5, 0),
         ("who,what\nann,\nbo,5\ncy,6\n", "1", 2, 1),
         ("ann,\nbo,5\ncy,6\n", "1", 2, 1),
@@ -126,8 +131,7 @@ def test_no_row_of_data_is_taken_for_a_title(save, text, column, lookups, empty)
     [
         ("token\n#DIV/0!\n7\n8\n", None, "line 2: .* spreadsheet's error"),
         ("#REF!\n7\n#REF!\n8\n", None, "line 1: .* spreadsheet's error"),
-        ("token\noops\n7\n8\n", None, "line 2 may be data or a header"),
-        ("X1\nY2\n7\n8\n9\n", None, "line 1 may be data or a header"),
+        ("token\noops\n7\n8\n", None, "line 2 .* may be data or a heading"),
         ("1 3:0.5 9:1\n-1 2:1\n", None, "libsvm"),
         ("2 9 4\n0,1 3:0.5 9:1\n2 2:1\n", "1:", "libsvm"),
         ("u,i\n1,3:0.5 4:1\n2,5:1\n", "i", "line 2: .*libsvm"),
@@ -142,3 +146,60 @@ def test_refused_with_the_line_or_by_name(save, text, column, message, remap):
 def test_a_bad_id_in_a_bag_has_its_line(save):
     with pytest.raises(TraceError, match="line 4: id -3 is negative"):
         read(save("1 4 5\n2\n\n3 -3 6\n"), index_column="1:")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "line", "if_data", "if_not"),
+    [
+        ("sku\nfig\nplum\n5\n6\n7\n", {}, 2, 5, 3),
+        ("user\nann\nbo\n", {}, 1, 3, 2),
+        ("Sales\nwho\nA1\nB2\n", {}, 1, 4, 2),
+        ("C1\n5\n6\nA7\n", {}, 1, 4, 3),
+        ("item,price\nname,EUR\nfig,2\nplum,3\n", {"index_column": "0"}, 2, 3, 2),
+        ("item,price\nname,EUR\nfig,2\nplum,3\n", {"index_column": "item"}, 2, 3, 2),
+        ("Sales,\nfig,2\nplum,3\n", {"index_column": "0"}, 1, 3, 2),
+    ],
+)
+def test_a_row_in_doubt_is_named_with_a_flag_for_each_reading(save, text, options, line, if_data, if_not):
+    path = save(text)
+    with pytest.raises(TraceError, match=f"line {line} .* may be data or a heading") as refusal:
+        read(path, remap=True, **options)
+    starts = map(int, re.findall(r"--data-from (\d+)", str(refusal.value))[:2])
+    assert [len(read(path, remap=True, data_from=n, **options).indices) for n in starts] == [if_data, if_not]
+
+
+def test_a_padded_title_is_no_empty_bag(save):
+    path = save("Sales,\nann,2\nbo,3\n")
+    with pytest.raises(TraceError, match="if not, use --data-from 2"):
+        read(path, index_column="1", bag_column="0")
+    assert bags(read(path, index_column="1", bag_column="0", data_from=2)) == [[2], [3]]
+    assert bags(read(save("Sales,,\nx,2,7\ny,3,8\n"), index_column="1", bag_column="2")) == [[2], [3]]
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "kept", "settled"),
+    [("who,what\nann,fig\nbo,plum\n", "1", 3, 2), ("C1\nA2\nB3\n", None, 3, 2), ("C1\n5\n6\n", None, 2, 3)],
+)
+def test_the_summary_names_a_first_row_that_nothing_decides(save, text, column, kept, settled):
+    trace = read(path := save(text), index_column=column, remap=True)
+    start = int(re.search(r"line 1 is taken as .* --data-from (\d+)", trace.summary())[1])
+    assert len(trace.indices) == kept
+    assert len(read(path, index_column=column, remap=True, data_from=start).indices) == settled
+
+
+def test_a_count_above_the_rows(save):
+    assert following_advice(save("4\n0 1\n1 2\n2 0\n0 2\n"), "--index-column=1").indices.tolist() == [
+        1,
+        2,
+        0,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [("a.csv", "1\n2\n", "past the file's end"), ("a.json", "[1, 2]", "does not apply")],
+)
+def test_a_first_line_that_cannot_be(save, name, text, message):
+    with pytest.raises(TraceError, match=f"--data-from .*{message}"):
+        read(save(text, name), data_from=3)

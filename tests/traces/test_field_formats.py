@@ -98,6 +98,15 @@ def test_matrices_that_are_refused(save, rest, message):
         read(save(f"%%MatrixMarket matrix {rest}", "a.mtx"))
 
 
+def test_a_size_line_without_its_banner_is_no_edge(save):
+    path = save("3 3 2\n2 1 1\n3 2 1\n", "a.mtx")
+    with pytest.raises(TraceError, match=r"banner.*--data-from"):
+        read(path, index_column="1")
+    assert read(path, index_column="1", data_from=2).indices.tolist() == [1, 2]
+    with pytest.raises(TraceError, match="byte-order mark"):
+        read(save("\ufeff%%MatrixMarket matrix coordinate pattern general\n1 1 1\n1 1\n", "a.mtx"))
+
+
 @pytest.mark.parametrize("writer", [pa.ipc.new_stream, pa.ipc.new_file])
 def test_arrow(tmp_path, writer):
     table, path = pa.Table.from_pylist(RECORDS), tmp_path / "a.arrow"
@@ -125,6 +134,8 @@ JSON_LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
         ("a.json", json.dumps(RECORDS, indent=2), "ids"),
         ("a.json", json.dumps({"version": 1, "data": RECORDS}), "ids"),
         ("a.json", json.dumps({"mask": [], "ids": BAGS}), "1"),
+        ("a.json", json.dumps(list(enumerate(BAGS))), "1"),
+        ("a.json", json.dumps({"indices": [1, 6, 0, 1, 3, 6], "lengths": [2, 0, 3, 1, 0]}), None),
         ("a.json", json.dumps(dict(enumerate(BAGS))), "0:"),
         *[("a.json", pd.DataFrame(RECORDS).to_json(orient=o), "ids") for o in ("columns", "split", "index")],
     ],

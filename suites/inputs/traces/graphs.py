@@ -37,6 +37,8 @@ def read_matrix_market(path: Path, source: Source, limit: int) -> Raw:
     from scipy.io import mminfo, mmread
 
     columns.refuse(source, "a Matrix Market file, whose rows are the bags")
+    if not np.fromfile(path, np.uint8, 3).tobytes().lstrip().startswith((b"%", b"\x1f\x8b", b"BZh")):
+        raise TraceError("Matrix Market must be ASCII with no byte-order mark, plain or as .gz or .bz2")
     _, _, entries, storage, field, symmetry = mminfo(path)
     if storage != "coordinate":
         raise TraceError("a dense Matrix Market array holds no indices; save it in coordinate format")

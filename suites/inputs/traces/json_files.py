@@ -7,9 +7,10 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
-from suites.inputs.traces import columns, tables, text
+from suites.inputs.traces import arrays, columns, tables, text
 from suites.inputs.traces.trace import Raw, TraceError, check_size
 from suites.model.traces import Source
 
@@ -52,11 +53,18 @@ def _records(document: Any, source: Source) -> Iterable:
     return ({**blank, **dict(zip(keys, row, strict=True))} for row in zip(*cells, strict=True))
 
 
+def _as_object(row: Any, source: Source) -> dict[str, Any]:
+    """A bare list is a bag, unless the flags choose among its places."""
+    if isinstance(row, list) and source.columns and not source.lines_are_bags:
+        return {str(place): cell for place, cell in enumerate(row)}
+    return row if isinstance(row, dict) else {"": row}
+
+
 def _batches(records: Iterable[tuple[int, Any]], source: Source) -> Iterator[tables.Batch]:
     keys: dict[str, str] = {}
     records, listed = iter(records), set()
     while block := list(islice(records, 256)):
-        rows = [row if isinstance(row, dict) else {"": row} for _, row in block]
+        rows = [_as_object(row, source) for _, row in block]
         batch = {"line": pa.array([line for line, _ in block])} if block[0][0] else {}
         if not keys:
             names = list(dict.fromkeys(chain(*rows)))
@@ -84,5 +92,8 @@ def read(path: Path, source: Source, limit: int) -> Raw:
         check_size(len(start := start + stream.read(MAX_BYTES)), MAX_BYTES, "the unpacked JSON document")
     document = _parse(start)
     is_record = isinstance(document, dict) and {".jsonl", ".ndjson"} & set(map(str.lower, path.suffixes))
+    keys = document.keys() if isinstance(document, dict) and not is_record else set()
+    if "indices" in keys and keys & {"offsets", "lengths"} and not source.columns:
+        return arrays.interpret({name: np.array(values) for name, values in document.items()}, source, limit)
     rows = [document] if is_record else _records(document, source)
     return tables.gather(_batches(((0, row) for row in rows), source), source, limit)

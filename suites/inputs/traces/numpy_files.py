@@ -2,6 +2,7 @@
 
 import math
 import zipfile
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO
 
@@ -54,9 +55,9 @@ def read_npy(path: Path, source: Source, limit: int) -> Raw:
 
 
 def read_npz(path: Path, source: Source, limit: int) -> Raw:
-    with zipfile.ZipFile(path) as archive:
+    with zipfile.ZipFile(path) as archive, ExitStack() as streams:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
-        stored = {m.filename.removesuffix(".npy"): _Npy(archive.open(m), m.file_size) for m in members}
+        stored = {m.filename[:-4]: _Npy(streams.enter_context(archive.open(m)), m.file_size) for m in members}
         if f"{replays.PREFIX}calls" in stored:
             stored = {name: array for name, array in stored.items() if not name.startswith(replays.PREFIX)}
             if not stored:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from suites.inputs.traces import graphs, json_files, numpy_files, tables, text, tokens, values
+from suites.inputs.traces import columns, graphs, json_files, numpy_files, tables, text, tokens, values
 from suites.inputs.traces.trace import MAX_LOOKUPS, Raw, TraceError, explained
 from suites.model.traces import Source, Trace
 
@@ -53,6 +53,8 @@ def _reader(path: Path, source: Source) -> Reader:
         start = stream.read(64).lstrip()
     if re.match("%+matrixmarket", start.lower()):
         return graphs.read_matrix_market
+    if suffix == ".mtx" and not source.data_from:  # its first row may be the size or an edge
+        raise TraceError("it has no %%MatrixMarket banner; give its first edge's line with --data-from")
     if suffix in (".json", ".jsonl", ".ndjson") or (_JSON.match(start) and not source.list_separator):
         return json_files.read
     is_bare = source.trace_dtype and suffix not in (".csv", ".tsv", ".txt")
@@ -95,12 +97,13 @@ def read_tables(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = N
     """The same for the chosen table, or under `--table all` for each one that has lookups."""
     path = Path(source.trace).expanduser()
     pool = pa.default_memory_pool()
-    pa.set_memory_pool(
-        pa.system_memory_pool()
-    )  # Arrow's own keeps what it frees, which adds half to the peak
+    # Arrow's own pool keeps what it frees, which adds half to the peak.
+    pa.set_memory_pool(pa.system_memory_pool())
     try:
         with explained(path):
-            raw = _reader(path, source)(path, source, min(lookups, MAX_LOOKUPS))
+            if (reader := _reader(path, source)) is not text.read:
+                columns.refuse(source, "a file that is no text table", "data_from")
+            raw = reader(path, source, min(lookups, MAX_LOOKUPS))
             used = [table for table in (raw, *raw.more) if len(table.ids)] or [raw]
             return [_checked(table, path.name, source.remap, rows) for table in used]
     finally:

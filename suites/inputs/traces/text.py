@@ -2,7 +2,7 @@
 
 import csv
 import io
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
+import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -24,8 +24,8 @@ _BLOCK, _MAX_LINE = 2**20, 2**24  # characters
 
 def opened(path: Path) -> TextIO:
     binary = io.BufferedReader(pa.input_stream(path.open("rb"), CODECS.get(path.suffix.lower())))
-    encoding = "utf-16" if binary.peek(2)[:2] in (BOM_UTF16_LE, BOM_UTF16_BE) else "utf-8-sig"
-    return io.TextIOWrapper(binary, encoding, errors="backslashreplace")
+    # Given three bytes, it goes by the byte-order mark alone.
+    return io.TextIOWrapper(binary, json.detect_encoding(binary.peek(3)[:3]), errors="backslashreplace")
 
 
 def _block(stream: TextIO, line: int) -> str:
@@ -115,6 +115,8 @@ def _batches(blocks: Iterable, found: layout.Layout, chosen: dict[str, int]) -> 
         yield cells | {"line": pa.array(numbers[:good], pa.uint32())}
         if good < len(rows):
             guess = "is the file truncated?" if sizes[good] < least else "is a separator unquoted?"
+            if numbers[good] == found.first_line:  # such as a count of the rows
+                guess += f" If the line is no data, use --data-from {found.first_line + 1}"
             raise TraceError(
                 f"line {numbers[good]} has {sizes[good]} columns, not {width}; {found.ragged or guess}"
             )
@@ -126,7 +128,7 @@ def read(path: Path, source: Source, limit: int) -> Raw:
     batches: Iterator[tables.Batch]
     with opened(path) as stream:
         lines = io.StringIO(_block(stream, 1)).readlines()
-        found = layout.detect(lines[:200], source)
+        found = layout.detect(lines, source)
         blocks = _rows("".join(lines[found.first_line - 1 :]), stream, found.separator, found.first_line)
         if wanted.endswith(":") and wanted not in found.names:
             columns.refuse(source, "lines that are bags", "bag_column", "weight_column")
