@@ -137,7 +137,7 @@ class Canvas(ABC):
         shown = text(cell.text)
         if cell.kind == "impl":
             colour = palette.colour(cell.text)
-            shown = f'<span class="el-swatch" style="background:{colour}"></span><b>{shown}</b>'
+            shown = f'<b><span class="el-swatch" style="background:{colour}"></span>{shown}</b>'
         elif cell.kind == "code":
             shown = f'<code class="el-code">{shown}</code>'
         elif cell.kind == "bad":

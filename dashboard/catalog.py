@@ -103,7 +103,8 @@ class Run:
     @property
     def summary(self) -> str:
         kind = "Reference run, not measured on this machine" if self.is_reference else "Your run"
-        return f"{kind}: {self.workload}, {self.started:%Y-%m-%d %H:%M} UTC, commit {self.commit}. {self.hardware}."
+        when = f"{self.started:%Y-%m-%d %H:%M} UTC"
+        return f"{kind}: {self.workload}, {when}, commit {self.commit}. {self.hardware}."
 
     def rows(self) -> pd.DataFrame:
         return _rows(self.stamp)

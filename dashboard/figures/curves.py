@@ -81,7 +81,8 @@ def _series(axes: Axes, impl: str, points: pd.DataFrame) -> None:
         axes.vlines(x, points["low"], points["high"], color=colour, linewidth=1, alpha=0.6)
     if "size" in points:
         sizes, shape = points["size"] ** 2, palette.marker(impl)
-        axes.scatter(x, points["y"], sizes, colour, marker=shape, edgecolors=PAPER, linewidths=0.6, zorder=3)
+        layer = 3 + 1 / len(points)  # the rarest on top, where no other mark hides it
+        axes.scatter(x, points["y"], sizes, colour, marker=shape, edgecolors=PAPER, lw=0.6, zorder=layer)
         return
     size = 7.5 if len(points) < 60 else 3.5
     axes.plot(x, points["y"].to_numpy(), palette.marker(impl), color=colour, ms=size, mec=PAPER, mew=0.4)

@@ -26,10 +26,14 @@ class Screen(Canvas):
     def html(self, fragment: str) -> None:
         st.html(fragment)
 
+    def heading(self, title: str) -> None:
+        super().heading(title)
+        self._controls = None  # a section's controls stand under its own heading
+
     def choose(self, key: str, label: str, options: Mapping[str, str], default: str | None = None) -> str:
-        wide = max(map(len, options.values())) > 45
-        box = self._control_row().selectbox
-        return self.url.one(box, key, label, options, default, width="stretch" if wide else 300)
+        longest = max(map(len, options.values()))
+        width = "stretch" if longest > 45 else 300 if longest > 18 else 180
+        return self.url.one(self._control_row().selectbox, key, label, options, default, width=width)
 
     def each(
         self, key: str, label: str, options: Sequence[str], default: str | None = None, *, tabs: bool = False

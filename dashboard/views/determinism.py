@@ -114,8 +114,8 @@ def _price(page: Canvas, view: View) -> None:
         worst = pairs.sort_values("price").iloc[-1]
         page.note(
             f"Case by case, over the {words.count(len(pairs), 'case')} with both kinds, the fastest "
-            f"deterministic implementation takes {words.times(ranking.geomean(pairs['price']))} the time of the "
-            f"fastest that is not, on average. The most is {words.times(worst['price'])}, for "
+            f"deterministic implementation takes {words.times(ranking.geomean(pairs['price']))} the time "
+            f"of the fastest that is not, on average. The most is {words.times(worst['price'])}, for "
             f"{worst['impl']} against {worst['impl_loose']} in",
             case_link(worst["case"]),
         )

@@ -133,9 +133,8 @@ def _case(page: Canvas, view: View, runs: list[Run], rows: pd.DataFrame, found: 
         commit_subject=[run.subject for run in own],
     )
     for row in records(failing := _failing(rows)):
-        page.warn(
-            f"{row['impl']} failed in its last {words.count(row['runs'], 'run')} of this case: {row['status']}."
-        )
+        last = f"{row['runs']} runs" if row["runs"] > 1 else "run"
+        page.warn(f"{row['impl']} failed in its last {last} of this case: {row['status']}.")
     timed = rows[(rows["status"] == "ok") & rows["time_median_s"].notna()]
     page.note(_trend(timed[~timed["impl"].isin(failing["impl"])], view.focus))
     if len(unlike):

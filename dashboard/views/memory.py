@@ -45,7 +45,8 @@ def _peak(page: Canvas, name: str, view: View) -> None:
         f"{best.impl} is the leanest at {name}{level}"
         + (f": {words.share_of_stock(best.ratio)} of stock's peak on average." if known else "."),
         *(
-            f"{impl} takes {'the most, ' * (impl in largest_mean)}{words.share_of_stock(means[impl])} of stock's."
+            f"{impl} takes {'the most, ' * (impl in largest_mean)}"
+            f"{words.share_of_stock(means[impl])} of stock's on average."
             for impl in others
         ),
         unranked(everyone),

@@ -36,9 +36,7 @@ def show_stored(page: Canvas, catalog: Catalog) -> None:
         _diagnosis(page, *found[page.choose("diagnosis", "Diagnosis", options)])
     if all(theirs for _, theirs in found.values()):
         say = page.note if found else page.answer
-        say(
-            "To diagnose your own model, write a file that defines build() and step(model, optimizer), and run:"
-        )
+        say("To diagnose your own model, define build() and step(model, optimizer) in a file, and run:")
         page.command("python -m suites.run --model FILE.py")
 
 

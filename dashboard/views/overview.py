@@ -22,11 +22,11 @@ def show(page: Canvas, view: View) -> None:
     choices = list(advice.choices(everyone))
     pictured = _pictured(ranking.contenders(everyone), view.focus, choices)
     speedups.draw(page, "Speed over stock", pictured, lambda op, impl: ("", f"{op}: {impl}"))
+    page.note(speedups.caption(pictured), Cell("Every race, and a map by shape.", goto={"page": "races"}))
     if view.everyone["site"].notna().any():
         _replayed(page, advice.replayed(view.everyone))
     elif choices:
         _choices(page, choices, everyone)
-    page.note(speedups.caption(pictured), Cell("Every race, and a map by shape.", goto={"page": "races"}))
     _without_special_bags(page, everyone, choices)
     steps = view.everyone[view.everyone["suite"] == "training_step"]
     if len(steps) and (found := findings.finding("training_step", steps)):

@@ -44,8 +44,9 @@ def show(page: Canvas, folder: Path, rows: pd.DataFrame) -> None:
         scale = Scale("self time in one profiled call", words.seconds, log=False)
         page.figure(f"Profile, {case}", partial(lanes.draw, [lane for lane, _ in longest], scale, bars=True))
         page.note(
-            f"Up to {_MOST_KERNELS} of each are shown, the longest first. Self time leaves out what a part calls. "
-            "A profile is one call under the profiler, so take proportions from it and times from the samples."
+            f"Up to {_MOST_KERNELS} of each are shown, the longest first. "
+            "Self time leaves out what a part calls. A profile is one call under the profiler, "
+            "so take proportions from it and times from the samples."
         )
     if cut := [(lane, name) for lane, name in longest if not lane.name.endswith(f" {name}")]:
         page.table(

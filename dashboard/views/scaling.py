@@ -2,6 +2,7 @@
 
 import shlex
 from functools import partial
+from math import ceil
 from typing import NamedTuple
 
 import pandas as pd
@@ -63,8 +64,9 @@ def show(page: Canvas, name: str, view: View) -> None:
     if clauses:
         page.answer(f"For {impl} at {name} in {dtype}, {words.listing(clauses)}.")
         time = Scale(f"median {clock_of(timed)} per call", words.seconds)
-        for start in range(0, len(drawn), _MOST_PANELS):
-            plots = (Plot(points, scale, time) for points, scale in drawn[start : start + _MOST_PANELS])
+        abreast = ceil(len(drawn) / ceil(len(drawn) / _MOST_PANELS))
+        for start in range(0, len(drawn), abreast):
+            plots = (Plot(points, scale, time) for points, scale in drawn[start : start + abreast])
             page.figure(f"Scaling, {name}", partial(curves.draw, *plots))
         page.note(
             f"A line joins {dtype} cases that differ only along that axis; the value type filter picks "

@@ -43,7 +43,7 @@ def draw(page: Canvas, title: str, rows: pd.DataFrame, place: Callable[[str, str
 def caption(rows: pd.DataFrame) -> str:
     bags = advice.special_bags(rows)
     return "Small dots are cases. The large mark and the number are their geometric mean." + (
-        f" The means for bags include {bags}, for which stock has slower code." if bags else ""
+        f" The means for bags include {bags}." if bags else ""
     )
 
 

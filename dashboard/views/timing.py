@@ -128,8 +128,8 @@ def _floor(page: Canvas, name: str, view: View) -> None:
     for rows in each_batch(page, race):
         page.figure(f"Floor, {name}", partial(lanes.draw, lanes_of(rows, measure), scale, bars=True))
     in_turns = (
-        f"A case that moves {words.size(FLOOR_IN_TURNS)} or more measures its own bandwidth, in turns with its "
-        "samples, if memory allows. The others use the one measured when the run started."
+        f"A case that moves {words.size(FLOOR_IN_TURNS)} or more measures its own bandwidth, in turns "
+        "with its samples, if memory allows. The others use the one measured when the run started."
     )
     page.note(
         "The floor is the time that the bytes which must move would take at the machine's memory bandwidth.",

@@ -23,6 +23,7 @@ class Choice:
     cases: int  # that it ran
     cases_raced: int
     bags: str  # from `special_bags`
+    stays_dense: bool  # a dense gradient beat the sparse ones
 
     @property
     def label(self) -> str:
@@ -35,6 +36,7 @@ class Choice:
         means = in_words(self.gains)
         scope = [f"it ran {self.cases} of {self.cases_raced} cases"] * (self.cases < self.cases_raced)
         scope += [f"includes {self.bags}"] * bool(self.bags)
+        scope += ["the dense gradient is the fastest here"] * self.stays_dense
         return f"{means} ({'; '.join(scope)})" if means and scope else means
 
 
@@ -52,7 +54,7 @@ def is_special_bag(rows: pd.DataFrame) -> pd.Series:
 
 
 def special_bags(rows: pd.DataFrame) -> str:
-    """Those among the rows, in words. Stock has slower code for them, so they flatter a mean speed-up."""
+    """Those among the rows, in words. Stock runs other code for them, so they can flatter a mean."""
     special = rows[is_special_bag(rows) & rows["speedup"].notna()]
     kinds = {"max": (special["mode"] == "max").any(), "padded": special["padding_idx"].notna().any()}
     return f"{words.listing(kind for kind in kinds if kinds[kind])} bags" if len(special) else ""
@@ -76,6 +78,7 @@ def choices(rows: pd.DataFrame, *, deterministic: bool = False) -> Iterator[Choi
                 cases=best.cases,
                 cases_raced=race["case"].nunique(),
                 bags=special_bags(own),
+                stays_dense=bool(sparse and not own["sparse_gradient"].any()),
             )
 
 

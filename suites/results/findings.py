@@ -62,12 +62,12 @@ def crossover(points: pd.DataFrame) -> float | None:
 def timed(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows of one study that a finding may rest on. Enriched rows remember a failure that is hidden."""
     failed = rows["impl"].isin(rows.loc[rows["status"].isin(FAILURES), "impl"])
-    failed = rows["ruled_out"] if "ruled_out" in rows else failed
+    failed = rows.get("ruled_out", failed)
     return rows[(rows["status"] == "ok") & rows["time_median_s"].notna() & ~failed]
 
 
 def _joined(first: pd.DataFrame, second: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """The first's columns, the second's ending in _other, the ratio of their times, and the second's outcome."""
+    """The second's columns end in _other. `ratio` is its speed over the first's, and `outcome` its own."""
     both = first.merge(second, on=keys, suffixes=("", "_other"))
     ratio = both["time_median_s"] / both["time_median_s_other"]
     return both.assign(ratio=ratio, outcome=outcomes(both, "_other", ""))
@@ -79,6 +79,8 @@ def _doubt(pairs: pd.DataFrame) -> str:
         return "."
     if len(pairs) == 1:
         return "; that is too close to call."
+    if close == len(pairs):
+        return "; every comparison is too close to call."
     return f"; {close} of the {len(pairs)} comparisons {'is' if close == 1 else 'are'} too close to call."
 
 
@@ -185,7 +187,8 @@ def _max_norm(rows: pd.DataFrame) -> Parts:
         return
     pair = _joined(safe[:1], unsafe[:1], ["phase"])
     price, best, in_place = pair[["ratio", "impl", "impl_other"]].iloc[0]
-    yield f"A {phase} takes {words.times(price)} as long with {best} as in place with {in_place}{_doubt(pair)}"
+    cost = f"A {phase} takes {words.times(price)} as long with {best} as in place with {in_place}"
+    yield cost + _doubt(pair)
     for row in rows.to_dict("records"):
         facts = [_cost(row["time_median_s"], row["peak_bytes"])]
         if pd.notna(survives := row["survives_backward"]):

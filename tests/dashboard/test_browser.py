@@ -1,12 +1,21 @@
+import json
 import os
 
 import pandas as pd
 import psutil
 import pytest
 
-from tests.dashboard.browser import browsing, chromium, new_page, serving, settle
+from dashboard.views import PAGES
+from dashboard.words import seconds
+from tests.cuda import jobs
+from tests.cuda.standin import NAME
+from tests.dashboard.browser import SCREEN, browsing, chromium, new_page, serving, settle
 
 pytest.importorskip("streamlit")
+needs_chromium = pytest.mark.skipif(
+    not chromium() and not os.environ.get("CI"), reason="chromium is not on PATH"
+)
+MAIN = '[data-testid="stMain"]'
 
 
 def listening_on(server):
@@ -18,10 +27,10 @@ def listening_on(server):
 def download(page, label):
     with page.expect_download() as started:
         page.get_by_role("button", name=label).first.click()
-    return started.value.path()
+    return started.value
 
 
-@pytest.mark.skipif(not chromium() and not os.environ.get("CI"), reason="chromium is not on PATH")
+@needs_chromium
 def test_filter_open_a_case_and_download(results):
     requested = []
     with serving(results) as (url, server), browsing() as browser:
@@ -34,25 +43,64 @@ def test_filter_open_a_case_and_download(results):
         page.get_by_role("combobox", name="Op or study").click()
         page.get_by_role("option", name="gather").click()
         page.keyboard.press("Escape")
-        page.get_by_text("torch is the fastest in 1 of 1 race").wait_for()
+        page.get_by_text("Of 1 case, each against").wait_for()
         page.wait_for_url(lambda address: "suite=gather" in address and "run=new" in address)
         page.get_by_text("Memory", exact=True).click()
         page.wait_for_url(lambda address: "page=memory" in address and "suite=gather" in address)
         page.go_back()
-        page.get_by_text("torch is the fastest in 1 of 1 race").wait_for()
+        page.get_by_text("Of 1 case, each against").wait_for()
         page.reload()
-        page.get_by_text("torch is the fastest in 1 of 1 race").wait_for()
+        page.get_by_text("Of 1 case, each against").wait_for()
         settle(page)
-        assert set(pd.read_csv(download(page, "Download CSV"))["suite"]) == {"gather"}
+        assert set(pd.read_csv(download(page, "Download CSV").path())["suite"]) == {"gather"}
+        picture = download(page, "Download SVG")
+        assert picture.suggested_filename == "speed-over-stock_new_gather.svg"
+        assert all(
+            part in picture.path().read_text("utf-8") for part in ("Speed over stock", "new.", ": gather")
+        )
 
         case = "gather/small/forward/float32/int64"
         page.get_by_role("link", name=case).first.click()
         page.get_by_text(f"python -m suites.run -k {case}").wait_for()
         settle(page)
         assert page.get_by_alt_text("Samples").evaluate("image => image.naturalWidth") > 0
-        assert download(page, "Download PNG").read_bytes().startswith(b"\x89PNG")
-        assert b"time per call" in download(page, "Download SVG").read_bytes()
+        assert download(page, "Download PNG").path().read_bytes().startswith(b"\x89PNG")
+        assert b"time per call" in download(page, "Download SVG").path().read_bytes()
     assert requested and all(address.startswith((url, "data:", "blob:")) for address in requested)
+
+
+@needs_chromium
+def test_a_profiled_run_on_a_stand_in_gpu(tmp_path):
+    flags = [
+        "--suite=embedding",
+        "-k",
+        "n200/backward/float32/int64",
+        "--impl=torch,torch-index-add",
+        "--profile",
+    ]
+    rows, _ = jobs.run(tmp_path, *jobs.TINY, *flags)
+    with serving(tmp_path / "results") as (url, _), browsing() as browser:
+        page = new_page(browser, "dark")
+        page.goto(url)
+        settle(page)
+        box = page.locator(".el-figure").first.bounding_box()
+        assert NAME in page.inner_text(MAIN) and box["y"] + box["height"] < SCREEN["height"]
+        for name, (title, _) in list(PAGES.items())[1:]:
+            page.locator(MAIN).evaluate("main => main.scrollTo(0, main.scrollHeight)")
+            page.get_by_test_id("stSidebar").get_by_text(title, exact=True).click()
+            page.wait_for_url(f"**page={name}**")
+            page.get_by_role("heading", name=title, exact=True).wait_for()
+            settle(page)
+            page.wait_for_function("main => document.querySelector(main).scrollTop === 0", arg=MAIN)
+            assert not page.get_by_test_id("stException").count()
+
+        clocks = page.locator(".el-table").first
+        for row in rows.itertuples():
+            line = clocks.locator("tr", has=page.get_by_text(row.impl, exact=True)).inner_text()
+            assert seconds(row.time_median_s) in line and seconds(row.wall_median_s) in line
+        for figure in ("Profile,", "Memory timeline,"):
+            assert page.get_by_alt_text(figure).evaluate("image => image.naturalWidth") > 0
+        assert json.loads(download(page, "Download for Perfetto").path().read_bytes())["traceEvents"]
 
 
 def test_streamlit_run_also_listens_on_loopback_only(results):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 from dashboard.catalog import scan
@@ -27,3 +29,13 @@ def test_the_committed_runs_open_with_the_default_preset_first():
     assert not catalog.skipped
     assert next(iter(catalog.runs.values())).workload == "default"
     assert all(run.rows()["ok"].any() for run in catalog.runs.values())
+
+
+def test_the_usual_folder_falls_back_on_the_packages_reference_runs(tmp_path, monkeypatch):
+    monkeypatch.setattr("dashboard.catalog.SHIPPED", tmp_path / "package" / "reference")
+    monkeypatch.chdir(tmp_path)
+    write(tmp_path / "package" / "reference", "shipped", [row("torch")])
+    assert list(scan(Path("results")).runs) == ["reference/shipped"]
+    assert not scan(Path("mistyped")).runs
+    write(tmp_path / "results", "mine", [row("torch")])
+    assert list(scan(Path("results")).runs) == ["mine", "reference/shipped"]

@@ -1,48 +1,58 @@
+import re
+
 import pandas as pd
 import pytest
 
-from dashboard import report
+from dashboard import palette, report
 from suites import history, profiling, store
 from suites.comparison import compare_runs
+from suites.results import diagnoses, diagnosis_text, findings
 from suites.results.comparisons import write_comparison
+from suites.results.diagnoses import Outcome
 from tests.dashboard.helpers import BACKWARD, figures_in, markup_of, ops, row, shown, text_of, write
+from tests.dashboard.recorder import look, view_of
 
+# The URLs of the first release, each with a figure that its rows give.
 ANSWERS = [
-    ({"page": "time"}, "embedlab-index-add is the fastest at embedding backward: 5× stock's speed"),
-    ({"page": "time", "time": "Samples"}, "typically spans 10% of its time"),
-    ({"page": "time", "time": "Scaling"}, "from 4,096 to 40,960 lookups takes 10× the time"),
-    ({"page": "time", "time": "Floor"}, "embedlab reaches 15.8%"),
-    ({"page": "memory"}, "embedlab is the leanest at embedding backward: 50% of stock's peak"),
-    ({"page": "memory", "memory": "Time against memory"}, "1.25× the speed of the second, in 2× the memory"),
-    ({"page": "determinism"}, "changed from run to run for embedlab-index-add (2 of 2 cases)"),
-    ({"page": "determinism", "determinism": "What it costs", "k": "small"}, "Determinism costs 25%"),
-    ({"page": "determinism", "determinism": "Error by dtype"}, "1.0e-07 for embedlab"),
-    ({"page": "studies"}, "0.5× as long as with torch"),
-    ({"page": "studies", "study": "Sparse against dense"}, "below about 10% touched"),
-    ({"page": "studies", "study": "int32 against int64"}, "2× as fast"),
-    ({"page": "studies", "study": "max_norm"}, "breaks backward"),
-    ({"page": "commits"}, "2 regressions"),
-    ({"page": "commits", "commits": "History", "case": BACKWARD}, "from 500 µs at 0001ccccc to 1 ms at 0002"),
-    ({"page": "case", "case": BACKWARD}, f"python -m suites.run -k {BACKWARD}"),
+    ({"page": "overview", "run": "new", "suite": "gather", "dtype": "float32", "k": "small"}, "0.5×"),
+    ({"page": "time", "race": "embedding backward", "time": "Intervals"}, "5×"),
+    ({"page": "time", "time": "Samples"}, "10%"),
+    ({"page": "time", "time": "Scaling"}, "10×"),
+    ({"page": "time", "time": "Floor"}, "15.8%"),
+    ({"page": "memory", "memory": "Peak"}, "50%"),
+    ({"page": "memory", "memory": "Time against memory"}, "1.25×"),
+    ({"page": "determinism", "determinism": "Same bits?", "op": "embedding"}, "2 of 2"),
+    ({"page": "determinism", "determinism": "What it costs", "k": "small"}, "1.25×"),
+    ({"page": "determinism", "determinism": "Error by dtype"}, "1.0e-07"),
+    ({"page": "studies", "study": "Dense against index_add"}, "0.5×"),
+    ({"page": "studies", "study": "Sparse against dense"}, "1%"),
+    ({"page": "studies", "study": "int32 against int64"}, "2×"),
+    ({"page": "studies", "study": "max_norm"}, "1×"),
+    ({"page": "commits", "commits": "Two runs", "base": "old"}, "2 regressions"),
+    ({"page": "commits", "commits": "History", "case": BACKWARD}, "2 runs"),
+    ({"page": "case", "case": BACKWARD}, "800 µs"),
 ]
 
 
-@pytest.mark.parametrize(("url", "answer"), ANSWERS, ids=["-".join(url.values()) for url, _ in ANSWERS])
-def test_each_view_gives_its_answer_then_a_figure_then_rows(visit, results, url, answer):
+@pytest.mark.parametrize(("url", "figure"), ANSWERS, ids=["-".join(url.values()) for url, _ in ANSWERS])
+def test_each_view_gives_its_answer_then_a_figure_then_rows(visit, results, url, figure):
     app = visit(results, **url)
     markup = markup_of(app)
-    assert answer in shown(app)
+    assert figure in text_of(" ".join(re.findall(r'<p class="el-answer">.*?</p>', markup)))
+    assert "unknown" not in shown(app)
     assert markup.index('class="el-answer"') < markup.index('class="el-figure"')
-    assert len(app.dataframe[0].value)
+    assert len(app.dataframe[0].value) and not any("_" in name for name in app.dataframe[0].value)
 
 
-def test_overview_names_winners_losses_and_failures(visit, results):
+def test_overview_gives_the_code_to_use_and_lists_the_failures(visit, results):
     text = shown(visit(results))
-    assert "embedlab is the fastest in 2 of 3 races and torch in 1" in text
-    assert "win 1, tie 0 and lose 2" in text
-    assert "embedding backward 2 embedlab-index-add 5× embedlab 4× embedlab 50%" in text
-    assert "gather/small/forward/float32/int64 embedlab 2 ms torch 1 ms 2×" in text
-    for line in ("wrong my-kernel", "off by one", "crashed fbgemm", "unsupported torch", "(no baseline)"):
+    for code in (
+        'embedlab.embedding(..., algorithm="index_add")',
+        "embedlab.embedding(...)",
+        "torch.gather(",
+    ):
+        assert code in text
+    for line in ("wrong my-kernel", "off by one", "crashed fbgemm", "unsupported torch"):
         assert line in text
 
 
@@ -55,13 +65,22 @@ def test_filters_go_to_the_url_and_come_back(visit, results):
     (line,) = (
         visit(results, **app.query_params, impl="embedlab", k="MORE").dataframe[0].value.to_dict("records")
     )
-    assert (line["implementation"], line["speed-up (×)"]) == ("embedlab", pytest.approx(4))
+    assert (line["implementation"], line["speed over stock (×)"]) == ("embedlab", pytest.approx(4))
 
 
-def test_a_stale_link_says_so(visit, results):
-    assert "no readable run named gone" in shown(visit(results, run="gone", page="studies"))
-    assert "The case gone is not in this run" in shown(visit(results, page="case", case="gone"))
-    assert "No row of this run matches" in shown(visit(results, dtype="float8"))
+@pytest.mark.parametrize(
+    ("key", "page"),
+    [
+        ("run", "studies"),
+        ("case", "case"),
+        ("dtype", "time"),
+        ("race", "time"),
+        ("time", "time"),
+        ("page", ""),
+    ],
+)
+def test_an_unknown_value_in_the_url_is_named(visit, results, key, page):
+    assert f"{key}=gone is unknown" in shown(visit(results, **{"page": page, key: "gone"}))
 
 
 def test_an_empty_folder_says_what_to_run(visit, tmp_path):
@@ -146,6 +165,40 @@ def test_a_profile_is_shown_only_from_inside_the_folder(visit, tmp_path):
     paths = {"embedlab": "profile", "torch": "../outside", "fbgemm": "gone"}
     write(tmp_path / "results", "run", [row(impl, profile_path=path) for impl, path in paths.items()])
     app = visit(tmp_path / "results", page="case")
-    assert "embedlab::sort" in figures_in(markup_of(app))[1]
+    assert any("embedlab::sort" in text for text in figures_in(markup_of(app))[1])
     assert app.selectbox(key="trace").options == ["embedlab"]
     assert "outside the results folder" in shown(app) and "fbgemm cannot be read" in shown(app)
+
+
+def test_a_diagnosis_gives_the_terminals_advice_with_or_without_runs(visit, tmp_path):
+    written = Outcome("as written", "ok", time_s=1, speedup=1, reproducible=True)
+    remedy = Outcome("a remedy", "ok", None, 0.5, 1, 2, 1.9, 2.1, 6, difference=0, code="enable('<b>')")
+    sites = pd.DataFrame({"site": ["table"], "op": "embedding", "calls": 1, "forward_s": 0.6, "share": 0.6})
+    made = diagnoses.Diagnosis("id", "<i>net</i>", "Test CPU", (written, remedy), sites, None)
+    diagnoses.write(made, tmp_path)
+    ((sentence, code),) = diagnosis_text.advice(made)
+    alone = shown(visit(tmp_path))
+    write(tmp_path / "reference", "shipped", [row("torch")])
+    for text in (alone, shown(visit(tmp_path))):
+        assert sentence in text and code in text and made.name in text
+
+
+def test_the_training_page_names_each_steps_fastest(tmp_path):
+    steps = {
+        "few": {"torch": 9, "embedlab": 8, "embedlab-sparse": 1},
+        "many": {"torch": 2, "embedlab-sparse": 5},
+    }
+    step = {"suite": "training_step", "phase": "step", "optimizer": "sgd", "share_touched": 0.5}
+    rows = [row(impl, ms, workload=name, **step) for name in steps for impl, ms in steps[name].items()]
+    path = write(tmp_path, "run", rows)
+    page = look(view_of(tmp_path), "training")
+    assert page.answers == [findings.finding("training_step", store.read(path)).answer]
+    assert [line[1].text for line in page.lines] == [min(times, key=times.get) for times in steps.values()]
+    assert page.order == ["figure", "table"]
+
+
+def test_no_plugin_takes_a_built_in_colour():
+    built_in = set(
+        map(palette.colour, ("torch", "fbgemm", "embedlab", "embedlab-index-add", "embedlab-sparse"))
+    )
+    assert built_in.isdisjoint(palette.colour(f"plugin-{n}") for n in range(50))

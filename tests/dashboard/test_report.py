@@ -39,8 +39,9 @@ def written(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     rows = [row(impl, ms, workload=ODD) for impl, ms in (("torch", 2), (ODD, 1), ("_mine", 3))]
     rows.append(row("broken\x00", workload=ODD, status="wrong", reason="<script>1</script>"))
-    for day in (1, 2):
-        write(folder, f"run{day}", rows, day=day, commit_subject="=<script>2</script>")
+    gone = [row("torch", workload="in the older run alone")]  # the comparison names it, but it has no section
+    for day, own in ((1, rows + gone), (2, rows)):
+        write(folder, f"run{day}", own, day=day, commit_subject="=<script>2</script>")
     code = "import sys; from dashboard.report import main; "
     code += "sys.exit(main() or 'torch' in sys.modules or 'streamlit' in sys.modules)"
     subprocess.run([sys.executable, "-c", code, folder, "--out", folder / "new" / "r.html"], check=True)
@@ -51,7 +52,7 @@ def test_the_report_holds_every_page_and_needs_no_other_file(written):
     tags = Tags(written).found
     ids = {f"#{attributes['id']}" for _, attributes in tags if "id" in attributes}
     targets = [attributes[key] for _, attributes in tags for key in ("href", "src") if key in attributes]
-    assert ids >= {f"#{name}" for name in PAGES}
+    assert ids >= {f"#{name}" for name in PAGES} and "in the older run alone" in written
     assert targets and all(target.startswith("data:") or target in ids for target in targets)
 
 
@@ -60,8 +61,8 @@ def test_users_text_stays_text(written):
     for text in (f"{ODD} is the fastest", "<script>1</script>", "=<script>2</script>"):
         assert text in text_of(written)
     drawn = figures_in(written)
-    assert ODD in drawn[0]
-    assert all("_mine" in figure for figure in drawn if "torch" in figure)
+    assert any(ODD in text for text in drawn[0])
+    assert sum("_mine" in figure for figure in drawn) > 5
     files = re.findall(r'href="data:text/csv;base64,([^"]+)"', written)
     cells = {
         cell

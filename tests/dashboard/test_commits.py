@@ -1,0 +1,85 @@
+"""Which runs the Commits page sets against each other, and what its history puts first."""
+
+import random
+from datetime import timedelta
+
+import pytest
+
+from suites import store
+from suites.comparison import compare_runs
+from suites.results.comparisons import summary, write_comparison
+from tests.dashboard.helpers import START, row, write
+from tests.dashboard.recorder import look, names, numbers, ratios, view_of
+
+
+def cases(ms=1.0, workloads="abc"):
+    return [row(impl, time, workload=w) for w in workloads for impl, time in (("torch", 4), ("embedlab", ms))]
+
+
+@pytest.mark.parametrize("own", [False, True])
+def test_unrelated_runs_are_not_compared(tmp_path, own):
+    write(tmp_path / "reference", "preset", cases(), day=2)
+    write(tmp_path / "reference", "trace", cases(workloads="xy"), day=1, preset="smoke")
+    if own:
+        write(tmp_path, "mine", cases(), day=3)
+    page = look(view_of(tmp_path), "commits")
+    assert not page.figures and not numbers(page.answers[0])
+    assert page.commands[0].startswith("python -m suites.compare ")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_base_is_the_older_commit_that_shares_the_most_cases(tmp_path, seed):
+    """The commits are run in any order, and each is 40% slower than the one before."""
+    chance = random.Random(seed)
+    shares, days = chance.sample(range(1, 6), 5), chance.sample(range(10, 15), 5)
+    for n, (share, day) in enumerate(zip(shares, days, strict=True)):
+        rows = cases(1.4**n, "abcde"[: 5 if n == 3 else share])
+        write(tmp_path, f"c{n}", rows, day=day, commit_time=START + timedelta(days=n))
+    page = look(view_of(tmp_path, run="c3"), "commits")
+    base = max(range(3), key=shares.__getitem__)
+    assert page.chosen["base"] == f"c{base}"
+    ours = [lane.value for lane in page.figures["Comparison"][0] if lane.name == "embedlab"]
+    assert ours == pytest.approx([1.4 ** (3 - base)] * shares[base])
+    assert [cell.goto["run"] for cell in page.cells if cell.goto] == ["c4"]
+
+
+def test_a_newer_run_never_becomes_the_base(tmp_path):
+    write(tmp_path, "first", cases(), day=1)
+    write(tmp_path, "slower", cases(1.4), day=2)
+    page = look(view_of(tmp_path, run="first"), "commits")
+    assert not page.figures and [cell.goto["run"] for cell in page.cells if cell.goto] == ["slower"]
+    assert numbers(look(view_of(tmp_path), "commits").answers[0])[0] == 3  # regressions
+
+
+@pytest.mark.parametrize("compared_on", [0, 2, 4])
+def test_the_newest_evidence_answers(tmp_path, compared_on):
+    old, new = (store.read(write(tmp_path, f"day{day}", cases(day), day=day)) for day in (1, 3))
+    stored = compare_runs(new, old).assign(started_at=START + timedelta(days=compared_on))
+    write_comparison(stored, tmp_path)
+    newest = stored if compared_on > 3 else compare_runs(old, new)
+    assert look(view_of(tmp_path), "commits").answers == [summary(newest)]
+
+
+@pytest.mark.parametrize("failing", [1, 3])
+@pytest.mark.parametrize("status", store.FAILURES)
+def test_history_puts_a_failure_first(tmp_path, status, failing):
+    for day in range(6):
+        rows = cases()
+        if day >= 6 - failing:
+            rows[-1].update(status=status, reason="planted")
+        write(tmp_path, f"run{day}", rows, day=day)
+    page = look(view_of(tmp_path), "commits", commits="History")
+    assert names(page.answers[0].partition(".")[0], "embedlab")
+    what, case, impl, since, _ = page.tables[0][0]
+    assert (what.text, case.text, impl.text) == (status, rows[-1]["case"], "embedlab")
+    assert since.text.startswith(f"{6 - failing:04d}") and numbers(since.text)[-1] == failing
+    assert page.chosen["case"] == case.text and not any(map(ratios, page.sentences()))
+
+
+def test_history_opens_on_all_cases_and_marks_the_steps_commit(tmp_path):
+    for day in range(8):
+        write(tmp_path, f"run{day}", cases(1, "ab") + cases(1 if day < 5 else 8, "c"), day=day)
+    mean, stepped = look(view_of(tmp_path), "commits", commits="History").figures["History"]
+    ours = mean.points[mean.points["impl"] == "embedlab"]
+    assert ours["y"].tolist() == pytest.approx([1] * 5 + [2] * 3)
+    assert stepped.marks == [(5, "embedlab")] and stepped.ticks[5] == "0005ccccc"
