@@ -2,6 +2,7 @@
 
 import difflib
 import tomllib
+import unicodedata
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from itertools import product
@@ -106,7 +107,7 @@ def cases(entry: Mapping[str, Any], folder: Path, say: Say) -> list[Case]:
     given |= {"trace": str(folder / Path(given["trace"]).expanduser())} if "trace" in given else {}
     given |= {key: lists[key] for key in lists.keys() & SHAPE_FLAGS}
     loads = custom.workloads(Selection(**given or {"rows": custom.ROWS}), say)
-    if stem := entry.get("name"):
+    if stem := unicodedata.normalize("NFC", entry.get("name", "")):  # so that a case has one id everywhere
         loads = [
             replace(load, name=f"{printable(stem)}-{load.name.removeprefix('custom-')}") for load in loads
         ]

@@ -108,6 +108,7 @@ def test_advice_leads_to_the_right_reading(save, text, flags, ids, starts):
         ("X1\nY2\n7\n8\n9\n", None, 5, 0),
         ("X1,\nY2,\n7,\n8,\n9,\n", "0", 5, 0),
         ("item_id\nrye bread\nplum jam\n", None, 2, 0),
+        ("item,price\n,EUR\n4,2\n5,3\n", "item", 2, 1),
         ("ann,5\n\nbo,6\ncy,7\n", "1", 3, 0),
         ("rye bread\nplum jam\ntea\noat cake\n", "0", 4, 0),
         ("who,what\nu1,X1\nu2,Y2\nu3,5\nu4,6\nu5,7\n", "1", 5, 0),

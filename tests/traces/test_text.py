@@ -28,6 +28,8 @@ SAVED = {
     "excel hint": "sep=;\n" + CLEAN.replace(",", ";"),
     "comment header": "# Nodes: 3 Edges: 4\n# " + CLEAN.replace(",", "\t"),
     "blank rows": CLEAN.replace("\n", "\n\n,,\n"),
+    "blank rows of full width": CLEAN.replace("\n", '\n , ,\n"","",""\n'),
+    "comments of full width": CLEAN.replace("9,30", "# 9,5,1\n9,30"),
     "upper case": CLEAN.upper(),
     "floats": CLEAN.replace(",30,", ",30.0,", 1).replace("7,2", "7.0,2.000e+00"),
     "quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.split()),

@@ -7,6 +7,7 @@ from itertools import pairwise, takewhile, zip_longest
 from typing import NamedTuple, NoReturn
 
 from suites.inputs.traces.cells import ERROR, NO_VALUE, NUMBER
+from suites.inputs.traces.columns import find
 from suites.inputs.traces.trace import TraceError
 from suites.model.traces import Source
 
@@ -142,11 +143,17 @@ class Opening:
         rest = range(start, len(self.table))
         return next((i for i in rest if "c" in self.kinds[i] or not self._signs(i)), start)
 
-    def check_under_header(self, start: int, top: int | None = None) -> None:
-        """`top` is the header's row, unless the user named it."""
+    def _adds_nothing(self, i: int, names: list[str]) -> bool:
+        source, cells = self.source, dict(enumerate(self.table[i].cells))
+        if source.bag_column or source.list_separator or source.lines_are_bags:
+            return False
+        return not cells.get(find("--index-column", source.columns.get("index", "0"), names))
+
+    def check_under_header(self, names: list[str], start: int, top: int | None = None) -> None:
+        """Row `start` may hold units. `top` is the header's row, unless the user named it."""
         if start == len(self.table) or "v" in self.kinds[start]:
             return
-        if not (odd := self._above_numbers(start, codes=top is not None)):
+        if not (odd := self._above_numbers(start, codes=top is not None)) or self._adds_nothing(start, names):
             return
         among_names = any("w" in self.columns[j][start + 1 :] for j in odd)
         end = self._past_headings(start + 1)
@@ -166,7 +173,7 @@ class Opening:
             return [], self._past_titles(titles)
         if self._signs(top) < _SURE:
             self._ask(top, top, self._past_headings(top + 1), self._by_name(top))
-        self.check_under_header(top + 1, top)
+        self.check_under_header(self.table[top].cells, top + 1, top)
         return self.table[top].cells, top + 1
 
     def notes(self, start: int, headed: bool) -> list[str]:

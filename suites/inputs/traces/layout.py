@@ -121,7 +121,7 @@ def detect(lines: list[str], source: Source) -> Layout:
         names, start = header.cells if header else [], 0
     elif header:
         names, start = header.cells, sum(row.line < header.after for row in table)
-        opening.check_under_header(start)
+        opening.check_under_header(names, start)
     else:
         names, start = opening.start()
     if not (data := table[start:]):

@@ -13,7 +13,7 @@ from suites.inputs.traces import arrays, graphs, replays
 from suites.inputs.traces.trace import Raw, TraceError
 from suites.model.traces import Source
 
-_WINDOW_BYTES = 2**16  # elements this close together share one read
+_WINDOW_BYTES = 2**12  # elements this close together share one read
 
 
 class _Npy:

@@ -3,8 +3,7 @@
 import csv
 import io
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 from typing import TextIO
@@ -33,61 +32,65 @@ def _block(stream: TextIO, line: int) -> str:
     block = stream.read(_BLOCK) + (rest := stream.readline(_MAX_LINE))
     if "\0" in block:
         line += block.count("\n", 0, block.index("\0"))
-        raise TraceError(f"line {line} has NUL bytes, so it is not text; bare tokens need --trace-dtype")
+        advice = "if it holds bare tokens, name it .bin and give their type with --trace-dtype"
+        raise TraceError(f"line {line} has NUL bytes, so it is not text; {advice}")
     if len(rest) == _MAX_LINE:
         line += block.count("\n")
         raise TraceError(f"line {line} is over the limit of {_MAX_LINE:,} characters; break it up")
     return block
 
 
-def _split(lines: pa.Array, separator: str, quoted: bool) -> pa.Array | None:
-    """Each line's cells. None if quotes make that too hard for Arrow, which needs rows of one width."""
-    if not quoted or not len(lines):
-        if separator == " ":
-            return pc.ascii_split_whitespace(pc.utf8_trim_whitespace(lines))
-        return pc.split_pattern(lines, separator)
-    text = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")[0].as_buffer().to_pybytes()
-    if separator in (" ", "::") or f'{separator} "'.encode() in text or lines[-1].as_py().count('"') % 2:
+def _no_data(lines: pa.Array, separator: str) -> np.ndarray:
+    """Which entries hold a comment or a blank row."""
+    pattern = rf'(?m)^({layout.COMMENT}|[\s\pZ{separator}]*$|([\s{separator}]*"")+[\s{separator}]*$)'
+    return np.asarray(pc.match_substring_regex(lines, pattern))
+
+
+def _regular(block: str, line: int, found: layout.Layout, chosen: dict[str, int]) -> tables.Batch | None:
+    """The chosen columns, if each line is one whole row, as Arrow's fast reader needs."""
+    separator, body = found.separator, block.removesuffix("\n")
+    if separator in (" ", "::") or body[body.rfind("\n") + 1 :].count('"') % 2:
         return None
-    types = {f"f{i}": pa.string() for i in range(lines[0].as_py().count(separator) + 1)}
-    how = arrow_csv.ReadOptions(use_threads=False, block_size=len(text) + 1, autogenerate_column_names=True)
-    with suppress(pa.ArrowInvalid):
-        options = (
-            how,
+    if '"' in body and f'{separator} "' in body:  # Arrow would keep such quotes
+        return None
+    names = list(map(str, range(len(found.names))))
+    types = {str(position): pa.string() for position in chosen.values()}
+    try:
+        table = arrow_csv.read_csv(
+            pa.py_buffer(encoded := f"{body}\n".encode()),
+            arrow_csv.ReadOptions(use_threads=False, block_size=len(encoded), column_names=names),
             arrow_csv.ParseOptions(delimiter=separator),
-            arrow_csv.ConvertOptions(column_types=types),
+            arrow_csv.ConvertOptions(column_types=types, include_columns=list(types)),
         )
-        table = arrow_csv.read_csv(pa.py_buffer(text + b"\n"), *options)
-        if len(table) == len(lines):
-            by_row = np.arange(len(table) * table.num_columns).reshape(-1, len(table)).T.ravel()
-            cells = pa.concat_arrays([c for column in table.columns for c in column.chunks]).take(by_row)
-            return pa.ListArray.from_arrays(np.arange(len(table) + 1) * table.num_columns, cells)
-    return None
+    except pa.ArrowInvalid:
+        return None
+    if len(table) != np.count_nonzero(np.frombuffer(encoded, np.uint8) == ord("\n")):
+        return None
+    cells = {role: table[str(position)].combine_chunks() for role, position in chosen.items()}
+    blank = not pc.min(pc.binary_length(pc.utf8_trim_whitespace(cells["index"]))).as_py()
+    if (blank or any(mark in body for mark in "#%`=")) and _no_data(pa.array([body]), separator)[0]:
+        return None
+    return cells | {"line": pa.array(np.arange(line, line + len(table), dtype=np.uint32))}
 
 
-def _rows(block: str, stream: TextIO, separator: str, line: int) -> Iterator[tuple[pa.Array, np.ndarray]]:
-    """Each block's rows as lists of cells, with their line numbers."""
-    no_data = rf'^({layout.COMMENT}|[\s\pZ{separator}]*$|([\s{separator}]*"")+[\s{separator}]*$)'
-    while block := block or _block(stream, line):
-        lines = pc.split_pattern(pa.array([block.removesuffix("\n")]), "\n").flatten()
-        kept = np.flatnonzero(~np.asarray(pc.match_substring_regex(lines, no_data)))
-        numbers, after = kept + line, line + len(lines)
-        rows = _split(lines if len(kept) == len(lines) else lines.take(kept), separator, '"' in block)
-        if rows is None:
-            starts, sizes, cells = [], [0], []
-            for start, row, line_after in layout.rows(chain(io.StringIO(block), stream), separator, line):
-                starts.append(start)
-                cells += row
-                sizes.append(len(cells))
-                if line_after >= after:  # a quoted cell may run past the block
-                    after = line_after
-                    break
-            rows, numbers = (
-                pa.ListArray.from_arrays(sizes, pa.array(cells, pa.string())),
-                np.array(starts, int),
-            )
-        yield rows, numbers
-        block, line = "", after
+def _rows(block: str, stream: TextIO, separator: str, line: int) -> tuple[pa.Array, np.ndarray, int]:
+    """Any block's rows as lists of cells, their line numbers, and the line after them."""
+    lines = pc.split_pattern(pa.array([block.removesuffix("\n")]), "\n").flatten()
+    after = line + len(lines)
+    if '"' not in block:
+        lines = lines.take(kept := np.flatnonzero(~_no_data(lines, separator)))
+        if separator == " ":
+            return pc.ascii_split_whitespace(pc.utf8_trim_whitespace(lines)), kept + line, after
+        return pc.split_pattern(lines, separator), kept + line, after
+    starts, ends, cells = [], [0], []
+    for row in layout.rows(chain(io.StringIO(block), stream), separator, line):
+        starts.append(row.line)
+        cells += row.cells
+        ends.append(len(cells))
+        if row.after >= after:  # a quoted cell may run past the block
+            after = row.after
+            break
+    return pa.ListArray.from_arrays(ends, pa.array(cells, pa.string())), np.array(starts, int), after
 
 
 def _from_column(rows: pa.Array, first: int) -> pa.Array:
@@ -95,16 +98,29 @@ def _from_column(rows: pa.Array, first: int) -> pa.Array:
     return tables.keep_items(rows, np.arange(len(starts)) - starts >= first)
 
 
-def _bags(rows: pa.Array, numbers: np.ndarray, first: int, separator: str | None) -> tables.Batch:
-    bags = _from_column(rows, first)
-    return {"index": pc.binary_join(bags, separator) if separator else bags, "line": pa.array(numbers)}
+def _bags(
+    block: str, stream: TextIO, found: layout.Layout, first: int, separator: str | None
+) -> Iterator[tables.Batch]:
+    line = found.first_line
+    while block := block or _block(stream, line):
+        rows, numbers, line = _rows(block, stream, found.separator, line)
+        bags, block = _from_column(rows, first), ""
+        yield {"index": pc.binary_join(bags, separator) if separator else bags, "line": pa.array(numbers)}
 
 
-def _batches(blocks: Iterable, found: layout.Layout, chosen: dict[str, int]) -> Iterator[tables.Batch]:
+def _batches(
+    opening: str, stream: TextIO, found: layout.Layout, chosen: dict[str, int]
+) -> Iterator[tables.Batch]:
     """A row may differ from the header by a separator at the end of the line, and nothing else."""
-    width = len(found.names)
+    line, width = found.first_line, len(found.names)
     least = width - (bool(found.names[0]) and not found.names[-1] and width - 1 not in chosen.values())
-    for rows, numbers in blocks:
+    while block := opening or _block(stream, line):
+        opening = ""
+        if batch := _regular(block, line, found, chosen):
+            line += len(batch["line"])
+            yield batch
+            continue
+        rows, numbers, line = _rows(block, stream, found.separator, line)
         sizes = tables.lengths(rows)
         wrong = sizes < least
         if (sizes > width).any():
@@ -129,19 +145,19 @@ def read(path: Path, source: Source, limit: int) -> Raw:
     with opened(path) as stream:
         lines = io.StringIO(_block(stream, 1)).readlines()
         found = layout.detect(lines, source)
-        blocks = _rows("".join(lines[found.first_line - 1 :]), stream, found.separator, found.first_line)
+        opening = "".join(lines[found.first_line - 1 :])
         if wanted.endswith(":") and wanted not in found.names:
             columns.refuse(source, "lines that are bags", "bag_column", "weight_column")
             name = wanted[:-1]
             first = int(name) if name.isdecimal() else columns.find("--index-column", name, found.names)
-            batches = (_bags(rows, numbers, first, source.list_separator) for rows, numbers in blocks)
+            batches = _bags(opening, stream, found, first, source.list_separator)
         elif found.ragged and not wanted:
             raise TraceError(f"its lines differ in length; {found.ragged}")
         else:
             chosen = columns.choose(
                 source.columns, found.names, ". If each line is a bag, add a colon, as in 0:"
             )
-            batches, heading = _batches(blocks, found, chosen), found.names[chosen["index"]]
+            batches, heading = _batches(opening, stream, found, chosen), found.names[chosen["index"]]
         raw = tables.gather(batches, source, limit)
     first_row = found.first_line if raw.lines is None else raw.lines[0]
     raw.notes += [
