@@ -138,7 +138,7 @@ def _outcome(rows: pd.DataFrame) -> str:
         facts.append(f"a peak of {words.size(row['peak_bytes'])}")
     if pd.notna(row["deterministic"]):
         same = "the same bits in every check" if row["repeatable"] else "bits that repeated here but need not"
-        facts.append(same if row["deterministic"] else "bits that change from run to run")
+        facts.append(same if row["deterministic"] else "bits that changed in a check")
     level = f", level with {words.listing(best.level)}" if best.level else ""
     close = rows.loc[ranking.can_win(rows) & (rows["time_low_s"] <= row["time_high_s"]), "impl"]
     unsure = [impl for impl in close if impl not in (best.impl, *best.level)]

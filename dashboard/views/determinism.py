@@ -82,9 +82,10 @@ def _who_repeats(rows: pd.DataFrame) -> list[str]:
     if not shares:
         sentences = [f"The bits repeated in all {words.count(len(checked), 'row')} checked here."]
     else:
+        sentences = [f"The bits changed in at least one check for {words.listing(shares)}."]
+    if shares and steady:
         others = words.listing(steady) if len(steady) < 5 else f"The other {len(steady)} implementations"
-        sentences = [f"The bits changed from run to run for {words.listing(shares)}."]
-        sentences += [f"{others} gave the same bits in every check here."] if steady else []
+        sentences.append(f"{others} gave the same bits in every check here.")
     if lucky:
         sentences.append(
             f"Still not deterministic: {words.listing(lucky)}, whose sums are atomic, "

@@ -23,8 +23,11 @@ def show(page: Canvas, view: View) -> None:
 def _races(page: Canvas, view: View) -> None:
     races = list(ranking.races(view.everyone))
     winners = [race.fastest.impl for race in races if race.fastest]
+    if not races:
+        page.answer("These cases time sparse gradients before they are summed, so they make no race.")
+        return
     if not winners:
-        page.answer("No implementation finished a race correctly.")
+        page.answer("No implementation finished a race correctly without being ruled out.")
         return
     page.answer(tally(winners, len(races), "race"), advice.cost_of_determinism(races))
     page.table(

@@ -42,9 +42,10 @@ def parts(timed: pd.DataFrame) -> Iterator[Any]:
     clauses = []
     for approach, entered in sorted(rows.groupby("approach"), key=lambda item: -item[1]["level"].sum()):
         won, total = clear[clear["approach"] == approach], entered["case"].nunique()
-        clauses.append(f"{approach} in {len(won)} of {total}" + (f" ({_where(won)})" if len(won) else ""))
+        where = f" ({_where(won)})" if len(won) else ""
+        clauses.append(f"{approach} in {len(won)} of {words.count(total, 'step')}{where}")
     ties = f"; {words.count(int(tied.sum()), 'step')} had no clear winner" if tied.any() else ""
-    yield f"The fastest step has {words.listing(clauses)}{ties}."
+    yield f"The fastest set-up uses {words.listing(clauses)}{ties}."
     for case in timed["case"].unique():
         if len(race := rows[rows["case"] == case]):
             first, *others = race.to_dict("records")

@@ -26,7 +26,10 @@ class Recorder(Canvas):
         return self.chosen[key]
 
     def each(self, key, label, options, default=None, *, tabs=False):
-        yield self.choose(key, label, options, default)
+        if tabs and self.choices.get("every_tab"):
+            yield from options
+        else:
+            yield self.choose(key, label, options, default)
 
     def figure(self, title, drawing):
         """Keeps the lanes or the plots."""

@@ -132,6 +132,15 @@ def test_a_survey_opens_on_the_map(tmp_path):
     assert look(view_of(tmp_path), "races").chosen["races"] == "By shape"
 
 
+@pytest.mark.parametrize("impl", ["torch", ATOMIC, "my-kernel", "fbgemm", "torch-sparse"])
+def test_every_view_answers_for_any_one_implementation(results, impl):
+    """Among them one that never repeats its bits, one that is ruled out and one that only crashed."""
+    view = view_of(results, Filters({"impl": [impl]}))
+    for name in PAGES:
+        page = look(view, name, every_tab=True)
+        assert page.answers and not any(names(text, "nan") or "n/a" in text for text in page.sentences())
+
+
 def test_every_case_that_a_page_names_is_a_link(generated):
     cases = {entry["case"] for entry in generated.whole}
     for name in PAGES:
