@@ -290,8 +290,8 @@ def test_a_files_advice_is_confirmed_with_each_side_in_a_new_process(tmp_path, m
     monkeypatch.chdir(tmp_path)
     (tmp_path / "train.py").write_text(DENSE)
     assert run.main(["--model=train.py", "--out=."]) == 0
-    steps = pd.read_csv("steps", sep=" ", names=["pid", "sparse", "threads"]).drop_duplicates()
-    assert sorted(steps[steps.pid != os.getpid()].sparse) == [False, True] and steps.pid.nunique() == 3
+    steps = pd.read_csv("steps", sep=" ", names=["pid", "remedied", "threads"]).drop_duplicates()
+    assert sorted(steps[steps.pid != os.getpid()].remedied) == [False, True] and steps.pid.nunique() == 3
     assert set(steps.threads) == {torch.get_num_threads()}
     report = diagnoses.read(*diagnoses.list_diagnoses(tmp_path))
     assert report.best_speedup > 2 and "two new processes" in report.notes[0]
