@@ -1,7 +1,10 @@
 """What heads every page: which run this is, and what to know before trusting it."""
 
+from functools import lru_cache
+
 from dashboard import words
 from dashboard.canvas import Canvas, Cell, Source, case_link
+from dashboard.catalog import Run
 from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
 from suites.results import FAILURES
 from suites.results.runs import cautions
@@ -23,7 +26,14 @@ def describe_run(page: Canvas, view: View) -> None:
     )
     report_skipped(page, view.catalog.skipped)
     _ruled_out(page, view)
-    done, planned = len(view.run.cases), whole["cases_planned"].max()
+    page.warn(*(part for doubt in _doubts(view.run) for part in _with_link(doubt, view)))
+
+
+@lru_cache(maxsize=16)
+def _doubts(run: Run) -> tuple[str, ...]:
+    """Kept, since they read every sample and no filter changes them."""
+    whole = run.rows()
+    done, planned = len(run.cases), whole["cases_planned"].max()
     doubts = list(cautions(whole))
     if done < planned:
         doubts.insert(0, f"This run is unfinished: {done} of {planned:.0f} cases. Its --resume finishes it.")
@@ -33,7 +43,7 @@ def describe_run(page: Canvas, view: View) -> None:
                 f"This run mixes {words.listing(kinds)}. Each ratio is taken within one case on one device, "
                 "but means and sweeps span them all."
             )
-    page.warn(*(part for doubt in doubts for part in _with_link(doubt, view)))
+    return tuple(doubts)
 
 
 def _clock(view: View) -> str:

@@ -28,7 +28,7 @@ def show(page: Canvas, view: View) -> None:
         if plots := _plots(best):
             page.figure(f"The fastest by shape, {name}", partial(curves.draw, *plots))
             page.note(
-                "Each mark is one case, in the colour of its fastest implementation. A mark grows with the "
+                "Each mark is one case, in the colour of the lowest median time. A mark grows with the "
                 f"lead over the next, up to {_LARGEST_LEAD}×. Within 3% is a tie, which goes to stock, and "
                 "else to one that is deterministic. All axes are logarithmic."
             )

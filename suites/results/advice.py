@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import pandas as pd
 
@@ -55,7 +56,7 @@ def is_special_bag(rows: pd.DataFrame) -> pd.Series:
 
 def special_bags(rows: pd.DataFrame) -> str:
     """Those among the rows, in words. Stock runs other code for them, so they can flatter a mean."""
-    special = rows[is_special_bag(rows) & rows["speedup"].notna()]
+    special = rows.loc[is_special_bag(rows) & rows["speedup"].notna(), ["mode", "padding_idx"]]
     kinds = {"max": (special["mode"] == "max").any(), "padded": special["padding_idx"].notna().any()}
     return f"{words.listing(kind for kind in kinds if kinds[kind])} bags" if len(special) else ""
 
@@ -94,7 +95,7 @@ class Standing:
     def name(self) -> str:
         return self.impl or "embedlab"
 
-    @property
+    @cached_property
     def losses(self) -> pd.DataFrame:
         """The worst comes first."""
         return self.duels[self.duels["outcome"] == "lost"].sort_values("lead")
@@ -110,10 +111,11 @@ class Standing:
         who = self.impl or "embedlab's deterministic kernel"
         speeds = [f"{words.times(ranking.geomean(self.duels['lead']))} as fast on average"] * bool(self.impl)
         speeds += [f"{words.times(self.losses['lead'].min())} as fast in its worst loss"] * bool(lost)
+        close = f"; {level} {'is' if level == 1 else 'are'} too close to call" * bool(level)
         bags = special_bags(self.duels) if self.impl else ""
         return (
             f"{barred or ''}Of {words.count(len(self.duels), 'case')}, each against the fastest rival, "
-            f"{who} wins {won}, ties {level} and loses {lost}."
+            f"{who} wins {won} and loses {lost}{close}."
             + (f" It is {words.listing(speeds)}." if speeds else "")
             + (f" The average includes {bags}." if bags else "")
         )

@@ -20,7 +20,7 @@ SHOWN = 0.05  # a ratio below 1 has two digits
 
 def score(duels):
     outcomes = Counter(outcome for _, outcome in duels.values())
-    return [len(duels), outcomes[1], outcomes[0], outcomes[-1]]
+    return [len(duels), outcomes[1], outcomes[-1]]
 
 
 def losses_listed(page, impl):
@@ -33,7 +33,7 @@ def losses_listed(page, impl):
 
 def test_the_overview_counts_and_lists_every_loss(generated):
     page, duels = look(generated.view, "overview"), generated.duels("embedlab")
-    assert numbers(page.answers[-1])[:4] == score(duels)
+    assert numbers(page.answers[-1])[:3] == score(duels)
     lost = {case for case, (_, outcome) in duels.items() if outcome < 0}
     assert {line[0].text for line in losses_listed(page, "embedlab")} == lost
 
@@ -55,7 +55,7 @@ def test_a_tie_is_never_the_worst_loss(tmp_path):
 def test_the_terminal_counts_the_same_losses(generated, capsys):
     (path,) = list_files(generated.folder)
     summary.show(read(path), path, "embedlab dashboard")
-    cases, *_, lost = numbers(look(view_of(generated.folder), "overview").answers[-1])[:4]
+    cases, _, lost = numbers(look(view_of(generated.folder), "overview").answers[-1])[:3]
     assert any(numbers(line) == [lost, cases] for line in capsys.readouterr().out.splitlines())
 
 
@@ -65,7 +65,7 @@ def test_one_implementation_alone_still_faces_the_others(generated, impl):
         generated.folder, replace(generated.filters, chosen={**generated.filters.chosen, "impl": [impl]})
     )
     (answer,), duels = look(alone, "overview").answers, generated.duels(impl)
-    assert names(answer, impl) and numbers(answer)[:4] == score(duels)
+    assert names(answer, impl) and numbers(answer)[:3] == score(duels)
     assert ratios(answer)[0] == pytest.approx(geometric_mean(lead for lead, _ in duels.values()), SHOWN)
     for page in ("races", "time", "case"):
         assert look(alone, page).answers == look(generated.view, page).answers
