@@ -108,11 +108,12 @@ def _fma(a, b, c):
 def ordered_scatter(terms, index, rows, weights=None, by_frequency=False):
     dtype, terms, index = terms.dtype, accumulators(terms), index.cpu().numpy().ravel()
     out = np.zeros((rows, terms.shape[1]), terms.dtype)
-    for row in np.unique(index):
-        mine = index == row
+    order = np.argsort(index, kind="stable")
+    named, starts = np.unique(index[order], return_index=True)
+    for row, mine in zip(named, np.split(order, starts)[1:], strict=True):
         out[row] = ordered_sum(terms[mine], None if weights is None else weights[mine])
         if by_frequency:
-            out[row] /= terms.dtype.type(mine.sum())
+            out[row] /= terms.dtype.type(len(mine))
     return torch.from_numpy(out).to(dtype)
 
 

@@ -1,4 +1,4 @@
-"""Elementwise gradients too large for strips, and the max bags that lead to them."""
+"""Elementwise gradients that go by tiles or by lines, and the max bags that lead to them."""
 
 import itertools
 
@@ -21,7 +21,10 @@ def mixed(rows, *shape):
 @pytest.mark.parametrize("dtype", [F32, BF16, F16, F64])
 @pytest.mark.parametrize(
     ("outer", "rows", "count", "inner"),
-    [(1, 2**18, 40_000, 1), (2, 300_001, 20_001, 1), (1, 90_001, 14_000, 3), (3, 70_000, 700, 19)],
+    [
+        *[(1, 2**18, 40_000, 1), (2, 300_001, 20_001, 1), (1, 90_001, 14_000, 3), (3, 70_000, 700, 19)],
+        *[(3001, 64, 8, 1), (70_001, 61, 2, 1), (7, 2047, 64, 1), (900, 1, 64, 1)],  # short lines
+    ],
 )
 def test_gather_backward(set_threads, dtype, outer, rows, count, inner):
     index, upstream = mixed(rows, outer, count, inner), values(outer, count, inner, dtype=dtype)

@@ -1,7 +1,7 @@
 // Accumulators that take terms in source order and give the bits of the shared summation order.
 //
-// Each counts its terms. When the count reaches kChunk, its sum moves to a list. That list then holds the
-// terms of the next level, in order.
+// Each slot counts its terms. When a term finds its chunk full, the chunk's sum moves to a list. That list
+// then holds the terms of the next level, in order.
 #pragma once
 
 #include <utility>
@@ -10,59 +10,87 @@
 
 namespace embedlab::cpu {
 
-template <class A>
+// A slot is one element, or a row of whole vectors. `Cols` is its length, or 0 where only `cols` knows it.
+template <class A, int Cols = 1>
 class ChunkedSums {
  public:
-  struct Spill {
-    int64_t slot;
-    A sum;
-  };
-  // Each full chunk spills once, and may bring its element's last chunk along.
-  static int64_t spill_capacity(int64_t terms) { return 2 * (terms / kChunk); }
+  // Each full chunk spills once, and may bring its slot's last chunk along.
+  static int64_t spill_bytes(int64_t terms, int64_t cols = Cols) {
+    return 2 * (terms / kChunk) * spill_size(cols);
+  }
 
   // `sums` and `counts` start as zeros.
-  ChunkedSums(A* sums, uint8_t* counts, Spill* spills)
-      : sums_(sums), counts_(counts), spills_(spills), end_(spills) {}
+  ChunkedSums(A* sums, uint8_t* counts, char* spills, int64_t cols = Cols)
+      : sums_(sums), counts_(counts), spills_(spills), end_(spills), cols_(cols) {}
 
   A* sums() const { return sums_; }
   uint8_t* counts() const { return counts_; }
+  EMBEDLAB_INLINE int64_t cols() const { return Cols ? Cols : cols_; }
 
   void clear(int64_t slots) {
-    std::fill_n(sums_, slots, A(0));
+    std::fill_n(sums_, slots * cols(), A(0));
     std::fill_n(counts_, slots, 0);
   }
 
   EMBEDLAB_INLINE void add(int64_t slot, A term) {
+    count(slot);
     sums_[slot] += term;
-    if (__builtin_expect(++counts_[slot] == kChunk, 0)) spill(slot);
+  }
+
+  template <class T>
+  EMBEDLAB_INLINE void add(int64_t slot, const T* row, A weight) {
+    using Lanes = Simd<T>;
+    count(slot);
+    A* const sum = sums_ + slot * cols();
+    EMBEDLAB_UNROLL_BY(4)
+    for (int64_t c = 0; c < cols(); c += Lanes::kWidth) {
+      write(sum + c,
+            Lanes::fma(Lanes::splat(weight), Lanes::load(row + c), read<typename Lanes::Value>(sum + c)));
+    }
   }
 
   EMBEDLAB_INLINE void prefetch_slot(uint64_t slot) const {
-    prefetch(uintptr_t(sums_) + slot * sizeof(A));
-    prefetch(uintptr_t(counts_) + slot);
+    const uintptr_t sum = uintptr_t(sums_) + slot * cols() * sizeof(A);
+    for (size_t byte = 0; byte < cols() * sizeof(A); byte += kLine) prefetch(sum + byte);
+    if constexpr (Cols == 1) prefetch(uintptr_t(counts_) + slot);  // the counts of rows are few, and cached
   }
 
   // Leaves the finished sums in `sums`, and a count above 0 for each slot that got a term.
   void finish() {
+    const int64_t size = spill_size(cols());
     while (end_ != spills_) {
-      for (const Spill *full = spills_, *stop = end_; full != stop; ++full) {
-        if (counts_[full->slot]) spill(full->slot);
+      for (const char *full = spills_, *stop = end_; full != stop; full += size) {
+        if (const auto slot = read<int64_t>(full); counts_[slot]) spill(slot);
       }
       // The next level's spills overwrite entries that have been read already.
-      for (const Spill *term = spills_, *stop = std::exchange(end_, spills_); term != stop; ++term)
-        add(term->slot, term->sum);
+      for (const char *term = spills_, *stop = std::exchange(end_, spills_); term != stop; term += size) {
+        const A* const sum = reinterpret_cast<const A*>(term + sizeof(int64_t));
+        if constexpr (Cols == 1) add(read<int64_t>(term), *sum);
+        else add(read<int64_t>(term), sum, A(1));
+      }
     }
   }
 
  private:
+  // A spill is a slot's number and then its sum.
+  static EMBEDLAB_INLINE int64_t spill_size(int64_t cols) { return sizeof(int64_t) + cols * sizeof(A); }
+
+  EMBEDLAB_INLINE void count(int64_t slot) {
+    if (__builtin_expect(counts_[slot]++ == kChunk, 0)) spill(slot), counts_[slot] = 1;
+  }
+
   EMBEDLAB_INLINE void spill(int64_t slot) {
-    *end_++ = {slot, std::exchange(sums_[slot], A(0))};
+    write(end_, slot);
+    memcpy(end_ + sizeof(int64_t), sums_ + slot * cols(), cols() * sizeof(A));
+    std::fill_n(sums_ + slot * cols(), cols(), A(0));
+    end_ += spill_size(cols());
     counts_[slot] = 0;
   }
 
   A* sums_;
   uint8_t* counts_;
-  Spill *spills_, *end_;
+  char *spills_, *end_;
+  int64_t cols_;
 };
 
 // A ChunkedSums for each worker, cleared when first asked for. From then on its user keeps it clear.
@@ -72,7 +100,7 @@ class Accumulators {
   Accumulators(Host& host, int workers, int64_t slots)
       : slots_(slots), sums_(host, workers, slots), counts_(host, workers, slots), cleared_(workers) {}
 
-  ChunkedSums<A> of(int worker, typename ChunkedSums<A>::Spill* spills) {
+  ChunkedSums<A> of(int worker, char* spills) {
     ChunkedSums<A> sums(sums_[worker], counts_[worker], spills);
     if (!cleared_[worker]) sums.clear(slots_), cleared_[worker] = true;
     return sums;

@@ -1,5 +1,4 @@
-// The deterministic elementwise scatter: by whole rows, by strips, by tiles, or, when few elements are
-// touched, by sorting.
+// The deterministic elementwise scatter: its entry points, and the two ways that sort.
 #include "cpu/scatter.h"
 
 #include "cpu/kernels.h"
@@ -112,24 +111,16 @@ void add_sparsely(Host& host, const ElementSums<T>& sums, const Addend& into) {
   });
 }
 
-void scatter_to(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
-  if (picks_rows(picks, grad) && (picks.outer == 1 || grad.outer_stride == picks.count * grad.along_stride)) {
-    const Matrix rows{const_cast<void*>(grad.data),
-                      grad.dtype,
-                      grad.element_size,
-                      picks.outer * picks.count,
-                      picks.inner,
-                      grad.along_stride,
-                      1};
-    const Sorted sorted = sort_rows(host, picks);
-    if (output.adds) return add_sorted(host, rows, sorted, output);
-    return spread_sorted(host, rows, sorted, picks.outer * picks.rows, output.data);
-  }
-  const bool strips = suits_strips(host, grad, picks),
-             tiles = output.row_stride == picks.inner && suits_tiles(host, grad, picks);
-  if (strips && (!tiles || strips_are_best(host, grad, picks)))
-    return scatter_strips(host, grad, picks, output);
-  if (tiles) return scatter_tiles(host, grad, picks, output);
+void scatter_rows(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
+  const int64_t count = picks.outer * picks.count;
+  const Matrix rows{
+      const_cast<void*>(grad.data), grad.dtype, grad.element_size, count, picks.inner, grad.along_stride, 1};
+  const Sorted sorted = sort_rows(host, picks);
+  if (output.adds) add_sorted(host, rows, sorted, output);
+  else spread_sorted(host, rows, sorted, picks.outer * picks.rows, output.data);
+}
+
+void scatter_sorted(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
   with_dtype(grad.dtype, [&]<class T>(T) {
     const ElementSums<T> sums{grad, picks, sort_elements(host, picks)};
     if (output.adds) add_sparsely(host, sums, output);
@@ -137,7 +128,42 @@ void scatter_to(Host& host, const Cube& grad, const Picks& picks, const Output& 
   });
 }
 
+void scatter_to(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
+  switch (route_of(host, grad, picks, output)) {
+    case Route::rows: return scatter_rows(host, grad, picks, output);
+    case Route::lines: return scatter_lines(host, grad, picks, output);
+    case Route::strips: return scatter_strips(host, grad, picks, output);
+    case Route::tiles: return scatter_tiles(host, grad, picks, output);
+    case Route::sort: return scatter_sorted(host, grad, picks, output);
+  }
+}
+
+template <class Index>
+void check_typed_picks(Host& host, const Picks& picks, const Index* index) {
+  IndexGuard guard(picks.rows);
+  const PickCheck check{guard.check(), picks.skip_empty};
+  const int64_t outer = picks.outer_stride ? picks.outer : 1, inner = picks.inner_stride ? picks.inner : 1;
+  const auto check_run = [check](const Index* at, int64_t count, int64_t stride) {
+    EMBEDLAB_UNROLL_BY(4)
+    for (int64_t k = 0; k < count; ++k) check(at[k * stride]);
+  };
+  const bool flat = inner == 1 && (outer == 1 || picks.outer_stride == picks.count * picks.along_stride);
+  for_ranges(host, outer * picks.count, inner * sizeof(Index), [&](int64_t begin, int64_t end) {
+    if (flat) return check_run(index + begin * picks.along_stride, end - begin, picks.along_stride);
+    for (int64_t i = begin, lines; i < end; i += lines) {
+      const Index* at = index + row_offset(picks, i, picks.outer_stride, picks.along_stride);
+      lines = inner > 1 ? 1 : std::min(end - i, picks.count - i % picks.count);
+      inner > 1 ? check_run(at, inner, picks.inner_stride) : check_run(at, lines, picks.along_stride);
+    }
+  });
+  guard.raise_if_failed(host);
+}
+
 }  // namespace
+
+void check_picks(Host& host, const Picks& picks) {
+  with_indices(picks.index, [&](const auto* index) { check_typed_picks(host, picks, index); });
+}
 
 void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* out) const {
   if (element_count(picks) > 0) scatter_to(host, grad, picks, {{out, picks.inner, 1}, false});
@@ -145,16 +171,14 @@ void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* ou
 }
 
 void Kernels::scatter_add(Host& host, const Cube& terms, const Picks& picks, const Addend& into) const {
-  if (element_count(picks) == 0) return;
-  if (suits_short_lines(host, picks)) add_short_lines(host, terms, picks, into);
-  else scatter_to(host, terms, picks, {into, true});
+  if (element_count(picks) > 0) scatter_to(host, terms, picks, {into, true});
 }
 
 void Kernels::scatter_coalesced(Host& host, const Cube& grad, const Picks& picks) const {
   const Sorted sorted = sort_elements(host, picks);
   host.stage("embedlab::reduce");
-  const int workers = workers_for(host, sorted.count * 16);
-  const int64_t tasks = tasks_for(workers, sorted.count * 16);
+  const int workers = workers_for(host, sorted.count * kBytesPerPick);
+  const int64_t tasks = tasks_for(workers, sorted.count * kBytesPerPick);
   const int64_t* ranks = rank_runs(host, sorted, workers, tasks);
   const Coalesced result = host.coalesced_output(ranks[tasks]);
   with_dtype(grad.dtype, [&]<class T>(T) {

@@ -1,5 +1,7 @@
-// The ways to scatter elements without sorting them. All give the sort's bits.
+// The ways to scatter elements. All give the sort's bits.
 #pragma once
+
+#include <optional>
 
 #include "cpu/picks.h"
 
@@ -10,17 +12,24 @@ struct Output : Addend {
   bool adds;
 };
 
-bool suits_strips(Host&, const Cube& grad, const Picks&);
-// Whether strips also fit in the cache and keep enough workers busy.
-bool strips_are_best(Host&, const Cube& grad, const Picks&);
+constexpr int64_t kBytesPerPick = 16;  // that one term moves, for sharing out the work
+
+enum class Route { rows, lines, strips, tiles, sort };
+Route route_of(Host&, const Cube& grad, const Picks&, const Output&);
+
+void scatter_lines(Host&, const Cube& grad, const Picks&, const Output&);
+
+inline int64_t strip_width(const Picks& picks, int element_size) {
+  return std::min<int64_t>(picks.inner, kLine / element_size);
+}
 void scatter_strips(Host&, const Cube& grad, const Picks&, const Output&);
 
-// For adding a few picks from each of many lines, as a router's top-k does.
-bool suits_short_lines(Host&, const Picks&);
-void add_short_lines(Host&, const Cube& terms, const Picks&, const Addend& into);
-
-bool suits_tiles(Host&, const Cube& grad, const Picks&);
+// The accumulators that all workers' tiles take. None where an element and its term do not fit in one word.
+std::optional<int64_t> tile_slots(Host&, const Cube& grad, const Picks&);
 // The output must be contiguous.
 void scatter_tiles(Host&, const Cube& grad, const Picks&, const Output&);
+
+// For ways that write as they go: existing values must not change before a later bad index is seen.
+void check_picks(Host&, const Picks&);
 
 }  // namespace embedlab::cpu

@@ -32,10 +32,6 @@ EMBEDLAB_INLINE void add_terms(ChunkedSums<Acc<T>>& sums, const Index* index, co
   }
 }
 
-int64_t strip_width(const Picks& picks, int element_size) {
-  return std::min<int64_t>(picks.inner, kLine / element_size);
-}
-
 template <class T>
 void add_strip(const ChunkedSums<Acc<T>>& sums, const Strip& strip, int64_t rows, int64_t width,
                const Addend into) {
@@ -50,28 +46,6 @@ void add_strip(const ChunkedSums<Acc<T>>& sums, const Strip& strip, int64_t rows
   }
 }
 
-// Strips are finished one by one, so existing values would change before a later strip's bad index is seen.
-template <class Index>
-void check_picks(Host& host, const Picks& picks, const Index* index) {
-  IndexGuard guard(picks.rows);
-  const PickCheck check{guard.check(), picks.skip_empty};
-  const int64_t outer = picks.outer_stride ? picks.outer : 1, inner = picks.inner_stride ? picks.inner : 1;
-  const auto check_run = [check](const Index* at, int64_t count, int64_t stride) {
-    EMBEDLAB_UNROLL_BY(4)
-    for (int64_t k = 0; k < count; ++k) check(at[k * stride]);
-  };
-  const bool flat = inner == 1 && (outer == 1 || picks.outer_stride == picks.count * picks.along_stride);
-  for_ranges(host, outer * picks.count, inner * sizeof(Index), [&](int64_t begin, int64_t end) {
-    if (flat) return check_run(index + begin * picks.along_stride, end - begin, picks.along_stride);
-    for (int64_t i = begin, lines; i < end; i += lines) {
-      const Index* at = index + row_offset(picks, i, picks.outer_stride, picks.along_stride);
-      lines = inner > 1 ? 1 : std::min(end - i, picks.count - i % picks.count);
-      inner > 1 ? check_run(at, inner, picks.inner_stride) : check_run(at, lines, picks.along_stride);
-    }
-  });
-  guard.raise_if_failed(host);
-}
-
 template <class T, class Index>
 void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* index, PickCheck check,
                 const Output& output) {
@@ -82,11 +56,11 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
   const int64_t width = strip_width(shared, sizeof(T)), slots = shared.rows * width;
   const Strips strips(shared, width);
   const int64_t out_bytes = shared.outer * shared.rows * shared.inner * sizeof(T),
-                bytes = element_count(shared) * 16 + out_bytes;
+                bytes = element_count(shared) * kBytesPerPick + out_bytes;
   const int workers = int(std::min<int64_t>(workers_for(host, bytes), strips.count));
   const int64_t tasks = std::min(strips.count, tasks_for(workers, bytes));
   Accumulators<A> all(host, workers, slots);
-  const PerWorker<typename Sums::Spill> spills(host, workers, Sums::spill_capacity(shared.count * width));
+  const PerWorker<char> spills(host, workers, Sums::spill_bytes(shared.count * width));
   const bool contiguous = width == shared.inner;
   // Strips narrower than the output write one line a row, which the hardware cannot prefetch: stream those
   // sooner.
@@ -141,83 +115,13 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
   });
 }
 
-// A line of at most one chunk needs no counting. Its picks are walked a second time to find their sums.
-template <class T, class Index>
-void add_lines(Host& host, const Cube& terms, const Picks& shared, const Index* index, const Addend& into) {
-  host.stage("embedlab::reduce");
-  const int workers = workers_for(host, element_count(shared) * 16);
-  Accumulators<Acc<T>> all(host, workers, shared.rows);
-  for_workers(host, workers, [&, picks = shared, terms, into](int worker) {
-    const ChunkedSums<Acc<T>> own = all.of(worker, nullptr);
-    Acc<T>* const sums = own.sums();
-    uint8_t* const pending = own.counts();
-    const Acc<T> alpha = Acc<T>(into.alpha);
-    for (int64_t o = share(picks.outer, worker, workers), stop = share(picks.outer, worker + 1, workers);
-         o < stop; ++o) {
-      const Index* at = index + o * picks.outer_stride;
-      const T* from = static_cast<const T*>(terms.data) + o * terms.outer_stride;
-      T* const to = static_cast<T*>(into.data) + o * picks.rows * into.row_stride;
-      for (int64_t j = 0; j < picks.count; ++j) {
-        const int64_t row = at[j * picks.along_stride];
-        sums[row] += widen(from[j * terms.along_stride]);
-        pending[row] = 1;
-      }
-      for (int64_t j = 0; j < picks.count; ++j) {
-        const int64_t row = at[j * picks.along_stride];
-        if (!std::exchange(pending[row], 0)) continue;
-        to[row * into.row_stride] =
-            added(to[row * into.row_stride], std::exchange(sums[row], Acc<T>(0)), alpha);
-      }
-    }
-  });
-}
-
-struct Sharing {
-  int64_t strips, threads, strip_bytes;
-
-  Sharing(Host& host, const Cube& grad, const Picks& picks) {
-    const int64_t width = strip_width(picks, grad.element_size);
-    strips = Strips(picks, width).count;
-    threads = workers_for(host, element_count(picks) * 16);
-    strip_bytes = picks.rows * width * (grad.element_size == 8 ? 9 : 5);
-  }
-};
-
 }  // namespace
-
-// Strips cost a pass over accumulators the size of the output, and give a whole strip to one worker.
-bool suits_strips(Host& host, const Cube& grad, const Picks& picks) {
-  const Sharing sharing(host, grad, picks);
-  const int64_t accumulators = std::min(sharing.threads, sharing.strips) * sharing.strip_bytes;
-  return picks.rows > 0 && picks.rows <= 32 * picks.count && accumulators <= 20 * element_count(picks) &&
-         sharing.strips * 6 >= sharing.threads;
-}
-
-bool strips_are_best(Host& host, const Cube& grad, const Picks& picks) {
-  const Sharing sharing(host, grad, picks);
-  if (sharing.strips >= sharing.threads) return sharing.strip_bytes <= 1 << 20;
-  // Tiles cost about three times as much for each term as a strip that stays in the L2 cache.
-  return sharing.strip_bytes <= 512 << 10 && sharing.strips * 3 >= sharing.threads;
-}
-
-// Each worker clears one line of accumulators, which must not cost more than the terms do.
-bool suits_short_lines(Host& host, const Picks& picks) {
-  return picks.inner == 1 && picks.count <= kChunk && !picks.skip_empty &&
-         picks.rows * workers_for(host, element_count(picks) * 16) <= 2 * element_count(picks);
-}
-
-void add_short_lines(Host& host, const Cube& terms, const Picks& picks, const Addend& into) {
-  with_indices(picks.index, [&](const auto* index) {
-    check_picks(host, picks, index);
-    with_dtype(terms.dtype, [&]<class T>(T) { add_lines<T>(host, terms, picks, index, into); });
-  });
-}
 
 void scatter_strips(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
   IndexGuard guard(picks.rows);
+  if (output.adds) check_picks(host, picks);
   with_dtype(grad.dtype, [&]<class T>(T) {
     with_indices(picks.index, [&](const auto* index) {
-      if (output.adds) check_picks(host, picks, index);
       add_strips<T>(host, grad, picks, index, {guard.check(), picks.skip_empty}, output);
     });
   });

@@ -19,7 +19,7 @@ struct Tiling {
 
   Tiling(Host& host, const Cube& grad, const Picks& picks)
       : size(picks.outer * picks.rows * picks.inner),
-        workers(workers_for(host, element_count(picks) * 16 + size * grad.element_size)) {
+        workers(workers_for(host, element_count(picks) * kBytesPerPick + size * grad.element_size)) {
     const int digit_bits =
         std::min(std::max(bits_for(size + 1) - kTileBits, bits_for(8 * workers)), kMaxDigitBits);
     bits = std::max(bits_for(size + 1) - digit_bits, bits_for(kRun));
@@ -72,14 +72,14 @@ void add_tiles(Host& host, const Partition& partition, const Tiling& tiling, con
   const int64_t slots = tiling.slots(), tiles = tiling.tiles();
   Accumulators<float> all(host, tiling.workers, slots);
   // Each tile has its own part of one list, so that a hot tile's room is not set aside for every worker.
-  auto* const spills = host.scratch_array<Sums::Spill>(Sums::spill_capacity(partition.start(tiles)));
+  char* const spills = host.scratch_array<char>(Sums::spill_bytes(partition.start(tiles)));
   const bool streaming = worth_streaming(tiling.size * sizeof(T));
 
   for_tasks(host, tiling.workers, tiles, [&](int64_t tile, int worker) {
     T* const to = static_cast<T*>(output.data) + tile * slots;
     const int64_t count = std::min(slots, tiling.size - tile * slots);
     if (partition.size(tile) == 0) return zero(to, output.adds ? 0 : count * sizeof(T), streaming);
-    Sums sums = all.of(worker, spills + Sums::spill_capacity(partition.start(tile)));
+    Sums sums = all.of(worker, spills + Sums::spill_bytes(partition.start(tile)));
     const auto add = [&, mask = slots - 1](uint64_t word) EMBEDLAB_LAMBDA {
       sums.add(word >> kTermBits & mask, bit_cast<float>(uint32_t(word)));
     };
@@ -102,11 +102,10 @@ void add_tiles(Host& host, const Partition& partition, const Tiling& tiling, con
 
 }  // namespace
 
-// The accumulators may take no more memory than the second buffer of a sort would.
-bool suits_tiles(Host& host, const Cube& grad, const Picks& picks) {
+std::optional<int64_t> tile_slots(Host& host, const Cube& grad, const Picks& picks) {
   const Tiling tiling(host, grad, picks);
-  return grad.element_size <= 4 && tiling.size < int64_t(1) << (64 - kTermBits) &&
-         tiling.workers * tiling.slots() * 5 <= 7 * element_count(picks);
+  if (grad.element_size > 4 || tiling.size >= int64_t(1) << (64 - kTermBits)) return {};
+  return tiling.workers * tiling.slots();
 }
 
 void scatter_tiles(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
