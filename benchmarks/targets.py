@@ -2,7 +2,8 @@
 
     python -m benchmarks.targets results/reference
 
-Each run gets a column. Runs need `--peers` for the best-peer lines to mean what they say.
+Each run gets a column, and surveys a table of their own.
+Runs need `--peers` for the best-peer lines to mean what they say.
 """
 
 import argparse
@@ -35,6 +36,13 @@ GRAPH = "workload == 'graph'"
 ROW_SUMS = "suite == 'index_select' and phase == 'backward'"
 ADDS = "suite in ('index_add', 'scatter_add') and phase == 'forward'"
 BAG_STEPS = "suite == 'training_step' and calls == 1"
+BAG_FORWARD = f"{BAGS} and phase == 'forward'"
+LARGE = "floor_bytes > 64e6 and is_op"
+FLOOR_SHARES = [
+    Target("over 64 MB, share of the floor: float32", f"{LARGE} and dtype == 'float32'", "floor_s", 0.8),
+    Target("the same: 16 bits", f"{LARGE} and dtype != 'float32'", "floor_s", 0.7),
+    Target("the same: `gather` along dim 0", f"{LARGE} and layout == 'dim0'", "floor_s", 0.35),
+]
 TARGETS = {
     "cpu": [
         Target("embedding backward, over stock", f"{EMBEDDING} and phase == 'backward'", "stock", 3),
@@ -43,12 +51,13 @@ TARGETS = {
         Target("the same, over the best peer", f"{BAGS} and phase == 'backward'", "peer", 1.5),
         Target("embedding forward", f"{EMBEDDING} and phase == 'forward'", "stock", 1.25),
         Target("embedding double backward", f"{EMBEDDING} and phase == 'double_backward'", "stock", 1.25),
-        Target("bag forward, sum and mean", f"{BAGS} and phase == 'forward'", "stock", 1),
+        Target("bag forward, sum and mean", BAG_FORWARD, "stock", 1),
         Target("max bags, forward and backward", "mode == 'max'", "stock", 6),
         Target("padded bags, forward and backward", "suite == 'embedding_bag' and padded", "stock", 6),
         Target("`max_norm`", "clips", "stock", 6),
         Target("gather forward", f"suite == 'gather' and {PLAIN} and phase == 'forward'", "stock", 1.5),
         Target("gather backward", f"suite == 'gather' and {PLAIN} and phase == 'backward'", "stock", 1.5),
+        Target("the same, top 8 of 64", "workload == 'top-8-of-64' and phase == 'backward'", "stock", 1),
         Target("coalesced sparse gradient", "sparse == 'coalesced'", "stock", 4),
         Target("graph row sums, over `index_add_`", f"{GRAPH} and {ROW_SUMS}", "stock", 2.5),
         Target("the same, over `x[idx]`'s backward", f"{GRAPH} and {ROW_SUMS}", "indexing", 5),
@@ -60,7 +69,7 @@ TARGETS = {
         Target("8 micro-batches into a token table", "suite == 'training_step' and calls > 1", "stock", 5),
         Target("5 lookups, forward plus backward: worst", "phase == 'step' and is_op", "stock", 1, min),
         Target("over 100 us, over the best peer: worst", "ours > 1e-4", "peer", 0.95, min),
-        Target("over 64 MB, share of the floor's speed: worst", "floor_bytes > 64e6", "floor_s", 0.8, min),
+        *FLOOR_SHARES,
         Target("scaling, the floor's growth over ours: worst", "scaled > 0", "scaled", 1, min),
         Target(
             "backward's memory, allowed over used: worst",
@@ -93,6 +102,16 @@ TARGETS = {
         Target("a training step, over FBGEMM's fused one", BAG_STEPS, "fused", 1.5),
     ],
 }
+
+SURVEY = [
+    Target("sum and mean bag forward, over stock", BAG_FORWARD, "stock", 1.15),
+    Target("the same: worst", BAG_FORWARD, "stock", 0.9, min),
+    Target("embedding backward, over stock", f"{EMBEDDING} and phase == 'backward'", "stock", 4.5),
+    Target("bag backward, over stock", f"{BAGS} and phase == 'backward'", "stock", 6),
+    Target("over 50 us, over the best peer: worst", "ours > 5e-5", "peer", 0.9, min),
+    Target("the same: 5th percentile", "ours > 5e-5", "peer", 1, lambda found: found.quantile(0.05)),
+    *FLOOR_SHARES,
+]
 
 
 def allowed_scratch(row: Mapping[Any, Any]) -> float:
@@ -147,6 +166,7 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
         scratch_bytes=(ours.peak_bytes - ours.output_bytes).astype(float).clip(lower=1),
         sparse=ours["sparse"].fillna("").mask((ours.suite == "training_step") & (ours.calls == 1), "applied"),
         mode=ours["mode"].fillna(""),
+        layout=ours.layout.fillna(""),
         padded=ours.padding_idx.notna(),
         clips=ours.max_norm.notna(),
     )
@@ -181,17 +201,18 @@ def report(runs: dict[str, pd.DataFrame], targets: list[Target]) -> Iterator[str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
-    by_device: dict[str, dict[str, pd.DataFrame]] = {}
+    tables: dict[tuple[str, bool], dict[str, pd.DataFrame]] = {}
     for path in results.list_files(parser.parse_args().folder):
         rows = results.read(path)
         workloads = rows.workload[rows.suite_kind == "op"].unique()
         name = min(workloads, key=len) if 0 < len(workloads) <= 2 else rows.preset.iloc[0]
-        runs = by_device.setdefault(rows.device.iloc[0].partition(":")[0], {})
+        runs = tables.setdefault((rows.device.iloc[0].partition(":")[0], name == "survey"), {})
         runs[path.stem if name in runs else name] = races(rows)
-    if not by_device:
+    if not tables:
         parser.error("the folder holds no run")
-    for device, runs in by_device.items():
-        print("\n".join(report(runs, TARGETS[device])), end="\n\n")
+    for (device, surveyed), runs in tables.items():
+        targets = SURVEY if surveyed and device == "cpu" else TARGETS[device]
+        print("\n".join(report(runs, targets)), end="\n\n")
 
 
 if __name__ == "__main__":
