@@ -25,6 +25,8 @@ _NAMES = {
     "suites.race": "runner.race:race",
     "suites.implementation": "catalog.registry:implementation",
     "suites.record": "inputs.traces.recording:record",
+    "suites.inputs.traces.add_arguments": "cli.arguments:add_trace_arguments",
+    "suites.inputs.traces.from_arguments": "cli.arguments:trace_source",
     "suites.model.cases.Trace": "model.cases:Lookups",
     **{
         f"suites.results.schema.{name}": f"results:{name}"

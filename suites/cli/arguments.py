@@ -2,13 +2,13 @@
 
 import math
 import re
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from suites.inputs import custom, replay, survey, traces
 from suites.model.cases import DTYPE_BYTES, PRESETS
-from suites.model.config import Selection
+from suites.model.config import TRACE_FLAGS, Selection, as_flags
 
 
 def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
@@ -24,6 +24,10 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--dtype", **several, help=f"run the cases in these dtypes: {', '.join(DTYPE_BYTES)}")
     add("--peers", action="store_true", help="also race torch.compile, FBGEMM and Liger")
     add("--plugin", action="append", metavar="FILE.py", help="also race this file's @suites.implementation")
+    as_made = (
+        "race a recording's calls as they were made (default, unless --preset, --suite or a shape is given)"
+    )
+    add("--replay", action="store_true", help=as_made)
 
     add = parser.add_argument_group(
         "your shape", "It replaces the preset's workloads. A list, as in --dim 32,64,128, makes a sweep."
@@ -40,13 +44,14 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--zipf", type=_sweep(non_negative_float), metavar="S[,S]", help="skew (default: 0, uniform)")
     add("--workloads", metavar="FILE.toml", help="the shapes, traces, ops and options that this file names")
 
+    add_trace_arguments(parser)
+    return parser
+
+
+def add_trace_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("your data", "Columns and tables go by name, or from 0.").add_argument
     formats = ".npy, .npz, .pt, .pt.gz, .bin, .mtx, Parquet, Arrow, JSON, JSON Lines, CSV or TSV"
     add("--trace", metavar="FILE", help=f"indices from {formats}")
-    as_made = (
-        "race a recording's calls as they were made (default, unless --preset, --suite or a shape is given)"
-    )
-    add("--replay", action="store_true", help=as_made)
     bare = f"of bare tokens: {', '.join(traces.DTYPES)} (default: uint16 for a .bin that does not say)"
     add("--trace-dtype", type=str.lower, choices=traces.DTYPES, metavar="TYPE", help=bare)
     add("--table", help="which table of a recording or a dlrm_datasets file; all: a training step on all")
@@ -56,7 +61,16 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--bag-column", metavar="COLUMN", help="rows with the same value here form a bag")
     add("--weight-column", metavar="COLUMN", help="per-sample weights")
     add("--remap", action="store_true", help="pack sparse, negative or non-numeric ids into 0..N-1")
-    return parser
+
+
+def trace_source(args: Namespace) -> traces.Source | None:
+    """What those flags say, for a program with a parser of its own."""
+    given = {name: getattr(args, name) for name in TRACE_FLAGS if hasattr(args, name)}
+    if given.get("trace") is not None:
+        return traces.Source(**given)
+    if stray := as_flags(given):
+        raise traces.TraceError(f"{stray[0]} needs --trace FILE")
+    return None
 
 
 def parse(parser: ArgumentParser, argv: Sequence[str] | None) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Code that a user wrote against release c985020 keeps working. Never adapt it to a later one."""
 
+import argparse
 import importlib
 import subprocess
 import sys
@@ -97,6 +98,15 @@ def test_recording_and_reading_a_trace(tmp_path):
         torch.nn.Embedding(50, 8)(torch.tensor([3, 1, 3]))
     assert traces.read(traces.Source(tmp_path / "ids.npz")).indices.tolist() == [3, 1, 3]
     assert "embedding/" in command("suites.run", "--trace", tmp_path / "ids.npz", "--list")
+
+
+def test_a_traces_flags_in_a_parser_of_the_users():
+    traces.add_arguments(parser := argparse.ArgumentParser())
+    source = traces.Source("ids.csv", index_column="item", remap=True)
+    assert traces.from_arguments(parser.parse_args(source.argv())) == source
+    assert traces.from_arguments(parser.parse_args([])) is None
+    with pytest.raises(traces.TraceError, match="--remap needs --trace"):
+        traces.from_arguments(parser.parse_args(["--remap"]))
 
 
 @pytest.mark.parametrize(
