@@ -1,11 +1,14 @@
-"""The CPU code builds for AVX-512 and Arm, and the portable twins of its intrinsics give the same bits."""
+"""The CPU kernels give the same bits with AVX2, with AVX-512 and on Arm."""
 
+import os
 import platform
 import shutil
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+import torch
 
 from embedlab import _build, _native, toolchain
 
@@ -43,10 +46,43 @@ def test_arm_has_the_same_bits(tmp_path, native):
     assert digest(tmp_path, [ARM_COMPILER, "-static"], [ARM_EMULATOR]) == native
 
 
-@pytest.mark.parametrize("target", ["avx512", pytest.param("arm", marks=needs_arm)])
-def test_every_kernel_passes_the_compiler(target):
-    compiler = [ARM_COMPILER] if target == "arm" else [*toolchain.cxx(), "-march=skylake-avx512"]
-    done = subprocess.run(
-        [*compiler, *FLAGS, "-fsyntax-only", *_native.cpu_library().sources], capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
+def kernel_digests(folder, compiler, kernels, emulator=()):
+    """The program's lines, each a call and the hash of its results. `kernels` are sources or a library."""
+    flags = [*FLAGS, *(flag for flag in _native.cpu_library().cxx_flags if "native" not in flag)]
+
+    def compiled(source):
+        if source.suffix != ".cpp":
+            return source
+        subprocess.run(
+            [*compiler, *flags, "-c", source, "-o", made := folder / f"{source.stem}.o"], check=True
+        )
+        return made
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        slowest_first = sorted(kernels, key=lambda path: path.stem not in ("pool", "spread"))
+        objects = list(pool.map(compiled, [Path(__file__).with_name("kernel_digests.cpp"), *slowest_first]))
+    subprocess.run([*compiler, *objects, "-o", folder / "program"], check=True)
+    return lambda: subprocess.check_output([*emulator, folder / "program"], text=True).splitlines()
+
+
+@pytest.fixture(scope="module")
+def native_kernels(tmp_path_factory):
+    library = _build.build(_native.cpu_library())
+    lines = kernel_digests(tmp_path_factory.mktemp("kernels"), toolchain.cxx(), [library])()
+    assert len({line.split()[-1] for line in lines}) > 1000
+    return lines
+
+
+@needs_arm
+def test_every_kernel_has_the_same_bits_on_arm(tmp_path, native_kernels):
+    sources = _native.cpu_library().sources
+    assert kernel_digests(tmp_path, [ARM_COMPILER, "-static"], sources, [ARM_EMULATOR])() == native_kernels
+
+
+def test_every_kernel_builds_for_the_other_vector_width(tmp_path, native_kernels):
+    """AVX2 on a machine with AVX-512, where it also runs; and AVX-512 on one without."""
+    wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    compiler = [*toolchain.cxx(), "-march=haswell" if wide else "-march=skylake-avx512"]
+    run = kernel_digests(tmp_path, compiler, _native.cpu_library().sources)
+    if wide:
+        assert run() == native_kernels

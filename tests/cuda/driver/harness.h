@@ -45,6 +45,7 @@ class Call final : public Host {
   std::vector<Result> results;
   Result coalesced_row{};  // the dtype and size of one coalesced value
   int64_t scratch_bytes = 0;
+  int thread_count = 1;
 
   void* output(Dtype dtype, int64_t bytes) {
     return results.emplace_back(Result{memory_.allocate(bytes), dtype, bytes}).data;
@@ -59,7 +60,7 @@ class Call final : public Host {
     auto* keys = static_cast<int64_t*>(output(Dtype::bytes, count * sizeof(int64_t)));
     return {keys, output(coalesced_row.dtype, count * coalesced_row.bytes)};
   }
-  int threads() override { return 1; }
+  int threads() override { return thread_count; }
   void run_workers(int workers, void (*body)(int, void*), void* state) override {
     for (int worker = 0; worker < workers; ++worker) body(worker, state);
   }

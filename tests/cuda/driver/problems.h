@@ -59,7 +59,10 @@ class Inputs {
  private:
   double value(Values kind) {
     if (kind == Values::countable) return one_in(16) ? below(3) - 1 : 0;
-    if (kind == Values::spread) return std::ldexp(double(int64_t(dice_())), -64 - int(below(8)));
+    if (kind == Values::spread) {
+      const int exponent = -64 - int(below(8));  // apart, since the order of arguments differs between CPUs
+      return std::ldexp(double(int64_t(dice_())), exponent);
+    }
     const double special[] = {NAN, INFINITY, -INFINITY, -0.0, 0.0, 1, -1, 2, 1e-30, -1e-30};
     return special[one_in(8) ? below(10) : 3 + below(7)];
   }
