@@ -10,6 +10,7 @@ from dashboard.interrupts import exit_on_interrupt
 
 
 def main(argv: list[str] | None = None, prog: str = "python -m dashboard") -> None:
+    exit_on_interrupt()  # until the server installs its own handler
     parser = argparse.ArgumentParser(prog=prog, description="Browse results on 127.0.0.1.")
     parser.add_argument("results", metavar="RESULTS_DIR", nargs="?", type=Path, default=Path("results"))
     parser.add_argument("--port", type=int, help="default: 8501, or the next free one")
@@ -40,5 +41,4 @@ def main(argv: list[str] | None = None, prog: str = "python -m dashboard") -> No
 
 
 if __name__ == "__main__":
-    exit_on_interrupt()  # until the server installs its own handler
     main()
