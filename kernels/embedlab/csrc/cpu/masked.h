@@ -39,7 +39,7 @@ struct Masked {
       const __m256i rounded = narrowed(value);
       streaming ? write(to, rounded, true) : _mm256_mask_storeu_epi16(to, mask, rounded);
     } else if (streaming) {
-      _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(value));
+      write(to, value, true);
     } else if constexpr (kWidth == 16) {
       _mm512_mask_storeu_ps(to, mask, value);
     } else {
