@@ -82,16 +82,8 @@ def _replayed(rows: pd.DataFrame, verbose: bool) -> list[str]:
 
 
 def _plugins(rows: pd.DataFrame) -> Iterator[str]:
-    for (op, impl), own in rows[rows["origin"] == "plugin"].groupby(["suite", "impl"], sort=False):
-        if (timed := own[own["ok"]]).empty:
-            continue
-        others = ranking.like_for_like(rows[rows["impl"] != impl]).groupby("case")["time_median_s"].min()
-        lead = ranking.geomean(timed["case"].map(others).astype(float) / timed["time_median_s"])
-        if pd.notna(lead):
-            yield (
-                f"Your {impl} on {op}: {words.times(lead)} as fast as the fastest other, "
-                f"as a mean over the {words.count(len(timed), 'case')} that it got right, of {len(own)}."
-            )
+    for impl in rows.loc[rows["origin"] == "plugin", "impl"].unique():
+        yield advice.standing(rows, impl).summary
 
 
 def _losses(rows: pd.DataFrame, verbose: bool) -> Iterator[str]:
