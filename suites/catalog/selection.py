@@ -6,7 +6,7 @@ from dataclasses import replace
 from suites.catalog import plugins, registry
 from suites.inputs import custom, replay, survey, team
 from suites.model.cases import DTYPE_BYTES, Case, Request, Task, Workload
-from suites.model.config import Say, Selection
+from suites.model.config import DEFAULT_SEED, Say, Selection
 from suites.model.errors import UsageError
 from suites.model.measurement import BASELINE
 
@@ -59,9 +59,7 @@ def _listed(asked: Selection, request: Request, say: Say) -> Iterator[Case]:
 
 def _of_preset(suite: registry.Suite, request: Request, seed: int | None) -> Iterable[Case]:
     if request.preset == "survey":
-        return suite.surveyed(
-            survey.Survey(survey.DEFAULT_SEED if seed is None else seed, request.device_type)
-        )
+        return suite.surveyed(survey.Survey(DEFAULT_SEED if seed is None else seed, request.device_type))
     if request.preset == "gate":
         request = replace(request, preset="smoke")
         return [*suite.cases(request), *(() if request.workload else suite.memory_bound(request))]

@@ -6,9 +6,9 @@ from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from suites.inputs import custom, replay, survey, traces
+from suites.inputs import custom, replay, traces
 from suites.model.cases import DTYPE_BYTES, PRESETS
-from suites.model.config import TRACE_FLAGS, Selection, as_flags
+from suites.model.config import DEFAULT_SEED, TRACE_FLAGS, Selection, as_flags
 
 
 def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
@@ -17,7 +17,7 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     several: dict[str, Any] = {"type": names, "action": "extend", "metavar": "NAME[,NAME]"}
     add = parser.add_argument_group("which cases").add_argument
     add("--preset", choices=PRESETS, help=f"how much to run (default: {kind.preset})")
-    add("--seed", type=_seed, metavar="N", help=f"of the survey's shapes (default: {survey.DEFAULT_SEED})")
+    add("--seed", type=_seed, metavar="N", help=f"of the survey's shapes (default: {DEFAULT_SEED})")
     add("--suite", **several, help="only these ops or studies")
     add("-k", dest="keywords", action="append", metavar="TEXT", help="only cases whose id contains TEXT")
     add("--impl", **several, help="only these implementations")

@@ -10,12 +10,13 @@ import pandas as pd
 from suites.cli import details
 from suites.cli.terminal import columns, say
 from suites.model.measurement import FAILURES
-from suites.results import advice, ranking, words
+from suites.results import advice, findings, ranking, words
 from suites.results.runs import cautions
 
 _WIDTH = 110
 _LISTED = 3  # losses, failures and plug-ins
 _LISTED_CALLS = 10
+_TABLED_ROWS = 8  # so few fit on the screen with the rest
 
 
 def show(rows: pd.DataFrame, path: Path, dashboard: str, verbose: bool = False) -> None:
@@ -26,13 +27,14 @@ def show(rows: pd.DataFrame, path: Path, dashboard: str, verbose: bool = False) 
         f"torch {first['torch_version']}, {first['threads']} threads, {first['allocator']} allocator, "
         f"{words.count(rows['case'].nunique(), 'case')}"
     )
-    if verbose:
+    if verbose or len(rows) <= _TABLED_ROWS:
         details.show_table(rows)
     in_full = verbose or len(studies) == 1 or (rows["suite_kind"] == "study").all()
     blocks = [
         _replayed(rows, verbose) if rows["site"].notna().any() else _choices(rows),
         [*_plugins(rows), *_losses(rows, verbose)],
-        *(details.findings(rows) if in_full else [_training_step(rows)]),
+        *details.findings(rows if in_full else rows[~rows["suite"].isin(findings.STUDIES)]),
+        [] if in_full else _training_step(rows),
         [*_failures(rows, verbose), *cautions(rows)],
         list(details.profiles(rows, path.parent)),
     ]

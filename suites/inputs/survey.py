@@ -12,7 +12,6 @@ from suites.model.cases import Workload
 
 T = TypeVar("T")
 
-DEFAULT_SEED = 0
 _ROWS, _DIM, _LOOKUPS, _BAG_SIZE = (16, 4e6), (2, 1024), (64, 1e6), (1, 200)  # each uniform in its logarithm
 _ZIPF = (None, None, 0.7, 1.0, 1.05, 1.3)
 _DTYPES = ("float32",) * 5 + ("bfloat16",) * 4 + ("float16",)

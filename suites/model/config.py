@@ -8,6 +8,7 @@ from typing import Any
 Say = Callable[[str], object]  # how the layers below the commands tell the user something
 
 ALLOCATORS = ("retained", "system")
+DEFAULT_SEED = 0  # of the survey
 DEFAULT_THRESHOLD = 0.03
 _COLUMN_FLAGS = ("index_column", "bag_column", "weight_column")
 TRACE_FLAGS = ("trace", "table", *_COLUMN_FLAGS, "remap", "trace_dtype", "list_separator", "data_from")

@@ -24,9 +24,9 @@ class Finding:
 
 def finding(suite: str, rows: pd.DataFrame) -> Finding | None:
     """None for a suite that is none of the studies. Only `ok` rows count, in the first dtype."""
-    if suite not in _STUDIES:
+    if suite not in STUDIES:
         return None
-    question, study = _STUDIES[suite]
+    question, study = STUDIES[suite]
     rows = timed(rows[rows["suite"] == suite])
     answer, *figures = list(study(in_one_dtype(rows)) if len(rows) else ()) or [_NONE]
     if rows["dtype"].nunique() > 1:
@@ -213,7 +213,7 @@ def _graph_network(rows: pd.DataFrame) -> Parts:
         yield row["impl"], facts
 
 
-_STUDIES: dict[str, tuple[str, Callable[[pd.DataFrame], Parts]]] = {
+STUDIES: dict[str, tuple[str, Callable[[pd.DataFrame], Parts]]] = {
     "gradient_penalty": ("What does a deterministic backward cost?", _gradient_penalty),
     "label_smoothing": ("When does a sparse gradient pay?", _label_smoothing),
     "index_width": ("What do int32 indices and offsets save?", _index_width),

@@ -204,7 +204,8 @@ def test_the_first_thing_to_differ_is_named(noise, phrase, monkeypatch):
     assert phrase in diagnosis_text.repeatability(report)
 
 
-def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(monkeypatch):
+def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(monkeypatch, set_threads):
+    set_threads(1)  # on a busy machine, a lookup's second thread can wait for a long time
     monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: [])
     report = suites.diagnose(builder(), lambda *built: (step(*built), time.sleep(0.4)), out=None)
     assert "not the problem" in report.verdict
