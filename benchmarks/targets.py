@@ -57,6 +57,9 @@ TARGETS = {
         Target("`max_norm`", "clips", "stock", 6),
         Target("gather forward", f"suite == 'gather' and {PLAIN} and phase == 'forward'", "stock", 1.5),
         Target("gather backward", f"suite == 'gather' and {PLAIN} and phase == 'backward'", "stock", 1.5),
+        Target(
+            "the same, 2 million picks in 1-D", "workload == 'vector' and phase == 'backward'", "stock", 1.5
+        ),
         Target("the same, top 8 of 64", "workload == 'top-8-of-64' and phase == 'backward'", "stock", 1),
         Target("coalesced sparse gradient", "sparse == 'coalesced'", "stock", 4),
         Target("graph row sums, over `index_add_`", f"{GRAPH} and {ROW_SUMS}", "stock", 2.5),
