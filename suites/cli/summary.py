@@ -56,8 +56,13 @@ def _wrapped(line: str) -> str:
 
 
 def _choices(rows: pd.DataFrame) -> list[str]:
-    lines = [(choice.label, choice.usage or choice.impl, choice.gain) for choice in advice.choices(rows)]
-    return columns([("For", "Use", "Mean speed over stock's dense call"), *lines]) if lines else []
+    """Sparse calls are long, so they are aligned apart and leave the other lines their room."""
+    groups: list[list[tuple[str, str, str]]] = [[], []]
+    for choice in advice.choices(rows):
+        groups[choice.sparse].append((choice.label, choice.usage or choice.impl, choice.gain))
+    if groups := [group for group in groups if group]:
+        groups[0].insert(0, ("For", "Use", "Mean speed over stock's dense call"))
+    return [line for group in groups for line in columns(group)]
 
 
 def _replayed(rows: pd.DataFrame, verbose: bool) -> list[str]:

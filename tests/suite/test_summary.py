@@ -23,6 +23,7 @@ def test_it_is_one_screen_with_each_op_and_every_loss_counted(rows, capsys):
     assert len(text.splitlines()) <= 32 and max(map(len, text.splitlines())) <= 120
     for op in rows.loc[rows["suite_kind"] == "op", "suite"].unique():
         assert any(line.startswith(f"{op} ") for line in text.splitlines())
+    assert "Mean speed over stock's dense call\n" in text
     assert f"loses {len(advice.losses(enriched))} of {len(ranking.duels(enriched))} cases" in text
     assert "interval" not in text and "interval" in printed(rows, capsys, verbose=True)
 
