@@ -112,7 +112,7 @@ SURVEY = [
     Target("embedding backward, over stock", f"{EMBEDDING} and phase == 'backward'", "stock", 4.5),
     Target("bag backward, over stock", f"{BAGS} and phase == 'backward'", "stock", 6),
     Target("over 50 us, over the best peer: worst", "ours > 5e-5", "peer", 0.9, min),
-    Target("the same: 5th percentile", "ours > 5e-5", "peer", 1, lambda found: found.quantile(0.05)),
+    Target("the same: 5th percentile", "ours > 5e-5", "peer", 1, lambda found: float(found.quantile(0.05))),
     *FLOOR_SHARES,
 ]
 

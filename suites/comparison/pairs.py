@@ -21,6 +21,7 @@ from suites.results.verdicts import LOOKS, Timing, judge
 TURN_S = 0.0001  # short, so that both sides meet the same moment of a machine's drifting speed
 SHARE_S = 0.005  # of turns, for each process of a pair
 FEWEST_TURNS, MOST_TURNS = 8, 64
+LONG_CALL_S = 0.005  # such a call refills the caches by itself, so its turns need no warming
 DRIFT = 0.05  # between the two halves of a pair's turns
 
 
@@ -47,6 +48,7 @@ class _Pair:
     contest: Contest
     calls: int = 0  # in a turn; the same for both sides, since longer turns run warmer
     turns: int = 0
+    warm: bool = True
     times: dict[int, list[float]] = field(default_factory=dict)  # by side
 
 
@@ -136,7 +138,7 @@ def _take_turns(sides: Sequence[Side], processes: dict[int, WorkerProcess], pair
         for side in processes:
             call_s, pair.times[side] = max(call_s, processes[side].receive()), []
         if not pair.turns:
-            pair.calls = math.ceil(TURN_S / call_s)
+            pair.calls, pair.warm = math.ceil(TURN_S / call_s), call_s < LONG_CALL_S
             pair.turns = min(max(round(SHARE_S / (pair.calls * call_s)), FEWEST_TURNS), MOST_TURNS)
         with _one_core(sides[0].settings.threads == 1) as cores:
             for side in processes:
@@ -144,7 +146,7 @@ def _take_turns(sides: Sequence[Side], processes: dict[int, WorkerProcess], pair
             for _ in range(pair.turns // 2):
                 order = random.sample(list(processes), len(processes))
                 for side in (*order, *reversed(order)):
-                    pair.times[side].append(processes[side].call("turn", pair.calls))
+                    pair.times[side].append(processes[side].call("turn", pair.calls, pair.warm))
     except Failed as error:
         if error.status == "out_of_memory" and not contest.apart:  # the other side may have taken it
             contest.apart = True

@@ -5,7 +5,7 @@ import mmap
 import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager, suppress
+from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
 from importlib import import_module
 from itertools import count
 from multiprocessing.connection import Connection
@@ -60,6 +60,7 @@ class Worker:
         self._running: registry.Implementation | None = None
         self._batches: list[Inputs] = []
         self._trial: Trial | None = None
+        self._held = ExitStack()  # the context of the trial that takes turns
         self._padding: list[object] = []
         self._cores, self._started_in = host.allowed_cores(), Path.cwd()
         torch.set_num_threads(settings.threads)
@@ -148,6 +149,8 @@ class Worker:
         self._trial = trial = self._enter(task.impls[0])
         if planted is not None:
             self.device.slow_down(trial, planted)
+        self._held.enter_context(trial.context())  # once, since it can cost far more than a turn
+        trial.context = nullcontext
         gc.disable()
 
         def call() -> Sample:
@@ -156,12 +159,12 @@ class Worker:
 
         return warm_up(call)
 
-    def turn(self, calls: int) -> float:
+    def turn(self, calls: int, warm: bool) -> float:
         """Seconds per call."""
         trial = self._trial
         assert trial is not None
-        self._blame_on(trial.impl)
-        with trial.context():  # off the clock, because the other side has just had the caches
+        if warm:  # off the clock, because the other side has just had the caches
+            self._blame_on(trial.impl)
             trial.reset()
             trial.run()
         self._blame_on(trial.impl)
@@ -180,6 +183,7 @@ class Worker:
 
     def release(self) -> None:
         """Drop the case, to leave room for the other workers."""
+        self._held.close()
         self._batches, self._trial = [], None
         self._blame_on(None)
         gc.enable()
@@ -217,6 +221,7 @@ class Worker:
             self._padding += [bytes(random.randint(1, 2**power)) for power in (6, 9, 12, 14, 16)]
 
     def _open(self, task: Task, batches: int = BATCHES) -> None:
+        self._held.close()
         self._impls, self._trial = task.impls, None
         if self._batches and self._batches[0].case.id != task.case.id:
             self.release()

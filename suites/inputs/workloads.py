@@ -16,8 +16,9 @@ TOKEN_TYPE = Workload("token-type", 2, 768, 16_384)
 NARROW = Workload("narrow", 100_000, 16, 262_144, zipf=1.05)
 NARROW_UNIFORM = replace(NARROW, name="narrow-uniform", zipf=None)
 
-# For the gate: its rows miss every cache, so that a lost prefetch shows, and a call is still short.
-UNCACHED = Workload("uncached", 500_000, 64, 65_536)
+# For the gate: its rows miss a core's caches, and a call is still short.
+UNCACHED = Workload("uncached", 250_000, 64, 65_536)
+UNCACHED_ELEMENTS = replace(UNCACHED, name="uncached-elements", lookups=8_192)  # each picks a row's worth
 
 # One axis at a time, from a common base.
 _BASE = Workload("scale-base", 20_000, 64, 32_768)

@@ -100,7 +100,7 @@ def test_the_gate_adds_a_memory_bound_case_of_each_op_and_a_training_step_to_smo
     added = [task.case for task in gate if task.case.id not in smoke]
     assert smoke < {task.case.id for task in gate}
     assert {case.suite for case in added} == {*OPS, "training_step"}
-    assert all(case.workload.rows * case.workload.dim * 4 > 1e8 for case in added)
+    assert all(case.workload.rows * case.workload.dim * 4 >= 64e6 for case in added)
     assert ids("--preset=gate", "--rows=100") == ids("--preset=smoke", "--rows=100")
 
 

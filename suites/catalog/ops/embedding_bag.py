@@ -43,7 +43,10 @@ class EmbeddingBag(base.OpSuite):
         yield from self.cross(w.NARROW, BACKWARD, mode="sum", sparse="returned")
 
     def memory_bound(self, request: Request) -> Iterator[Case]:
-        return self.cross(w.UNCACHED, FIRST_ORDER, mode="sum")
+        yield from self.cross(w.UNCACHED, FIRST_ORDER, mode="sum")
+        # Hits and misses mix under skew, and there a lost prefetch costs most.
+        yield from self.cross(w.recsys("cpu"), FORWARD, mode="sum")
+        yield from self.cross(w.ragged(w.recsys("cpu")), FORWARD, mode="mean")
 
     def surveyed(self, survey: Survey) -> Iterator[Case]:
         for draw in survey.draws(self.name, 24, bags=True):

@@ -49,7 +49,7 @@ class Gather(base.OpSuite):
         yield from self.cross(w.LOGITS, BACKWARD, layout="column", sparse="coalesced")
 
     def memory_bound(self, request: Request) -> Iterator[Case]:
-        return self.cross(w.UNCACHED, FIRST_ORDER, layout="dim0")
+        return self.cross(w.UNCACHED_ELEMENTS, FIRST_ORDER, layout="dim0")
 
     def surveyed(self, survey: Survey) -> Iterator[Case]:
         for draw in survey.draws(self.name, 12):
