@@ -50,19 +50,23 @@ def _listed(asked: Selection, request: Request, say: Say) -> Iterator[Case]:
     for suite in (registry.SUITES[name] for name in registry.SUITES if name in (asked.suite or [name])):
         for load in loads:
             if not (load and load.tables) or suite.many_tables:
-                yield from _of_preset(suite, replace(request, workload=load), asked.seed)
+                yield from _of_preset(suite, replace(request, workload=load), asked)
             elif asked.suite:
                 raise UsageError(
                     f"--table all is for training_step; {suite.name} takes one table, as in --table 0"
                 )
 
 
-def _of_preset(suite: registry.Suite, request: Request, seed: int | None) -> Iterable[Case]:
+def _of_preset(suite: registry.Suite, request: Request, asked: Selection) -> Iterable[Case]:
     if request.preset == "survey":
-        return suite.surveyed(survey.Survey(DEFAULT_SEED if seed is None else seed, request.device_type))
+        seed = DEFAULT_SEED if asked.seed is None else asked.seed
+        return suite.surveyed(survey.Survey(seed, request.device_type))
     if request.preset == "gate":
         request = replace(request, preset="smoke")
-        return [*suite.cases(request), *(() if request.workload else suite.memory_bound(request))]
+        large = list(suite.memory_bound(request))
+        if suite.kind == "study" and not (large or asked.suite):  # it would repeat the ops' kernels
+            return ()
+        return [*suite.cases(request), *(() if request.workload else large)]
     return suite.cases(request)
 
 

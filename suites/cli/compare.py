@@ -91,7 +91,7 @@ def _parser(prog: str) -> ArgumentParser:
     add("--device", help="auto, cpu, cuda or cuda:N (default: auto)")
     add("--threads", type=positive_int, metavar="N", help="CPU threads (default: 1, the steadiest)")
     add("--allocator", choices=ALLOCATORS, help=f"the CPU allocator (default: {usual.allocator})")
-    add("--budget", **seconds, help=f"add no pairs that take the timing past this (default: {usual.budget})")
+    add("--budget", **seconds, help=f"add no optional pairs past this time (default: {usual.budget})")
     add("--timeout", **seconds, help=f"give up on a call after this long (default: {usual.timeout})")
 
     add = parser.add_argument_group("output").add_argument

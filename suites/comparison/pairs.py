@@ -55,14 +55,18 @@ class _Pair:
 def time_in_pairs(
     sides: Sequence[Side], contests: Sequence[Contest], threshold: float, budget_s: float, progress: Say
 ) -> None:
-    """Fill in each contest's timing. The first look always runs; later ones must fit in the budget."""
+    """Fill in each contest's timing. Looks after the first must fit in the budget.
+
+    What looks slower gets the second too: among many cases, the first look can prove little or nothing.
+    """
     started = time.monotonic()
     undecided, pairs = list(contests), 0
     for look in LOOKS:
         if pairs:
             spent = time.monotonic() - started
             start_up_s = (spent - sum(contest.cost_s for contest in contests)) / pairs
-            undecided = _affordable(undecided, (budget_s - spent) / (look - pairs) - start_up_s)
+            suspect = 1 + threshold if look == LOOKS[1] else math.inf
+            undecided = _affordable(undecided, (budget_s - spent) / (look - pairs) - start_up_s, suspect)
         if undecided:
             progress(f"timing {len(undecided)} undecided, pairs {pairs + 1} to {look}")
         while undecided and pairs < look:
@@ -87,12 +91,12 @@ def _decide(contest: Contest, cases: int, threshold: float) -> None:
         contest.timing = contest.timing.adding(remark)
 
 
-def _affordable(undecided: list[Contest], pair_s: float) -> list[Contest]:
-    """The contests that fit in a pair of `pair_s` seconds, the likeliest slowdowns first."""
+def _affordable(undecided: list[Contest], pair_s: float, suspect: float) -> list[Contest]:
+    """Ratios over `suspect`, then the likeliest slowdowns that fit in a pair of `pair_s` seconds."""
     chosen = []
     for contest in sorted(undecided, key=lambda contest: -(contest.timing.ratio or 1)):
         cost_s = contest.cost_s / len(contest.log_ratios)
-        if cost_s <= pair_s:
+        if cost_s <= pair_s or (contest.timing.ratio or 1) > suspect:
             chosen.append(contest)
             pair_s -= cost_s
         else:

@@ -36,7 +36,7 @@ class ScriptedSide:
             raise Failed("crashed", "the process died")
         return 2e-5 if self.head else 3e-5
 
-    def call(self, method, calls):
+    def call(self, method, calls, warm=True):
         if method == "pin":
             return None
         self.calls[self.name] += calls
@@ -90,9 +90,15 @@ def test_a_machine_is_busy_only_with_the_work_of_others(busy_s, caution, monkeyp
 
 
 def test_the_budget_stops_at_a_planned_look():
-    timing = run(["noisy"], budget_s=0)[1]["noisy"].timing
-    assert (timing.verdict, timing.pairs) == ("inconclusive", LOOKS[0])
+    timing = run(["noisy"], budget_s=0)[1]["noisy"].timing  # which looks slower at first
+    assert (timing.verdict, timing.pairs) == ("inconclusive", LOOKS[1])
     assert "--budget" in timing.reason
+
+
+def test_a_slowdown_among_many_cases_is_caught_with_no_budget_left():
+    contests = run(["slower", *map(str, range(200))], budget_s=0)[1]
+    assert contests.pop("slower").timing.verdict == "slower"
+    assert {contest.timing.pairs for contest in contests.values()} == {LOOKS[0]}
 
 
 def test_a_crash_while_timing_costs_only_its_case():

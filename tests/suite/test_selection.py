@@ -98,10 +98,12 @@ def test_a_workload_that_a_study_cuts_down_gets_a_name_of_its_own():
 def test_the_gate_adds_a_memory_bound_case_of_each_op_and_a_training_step_to_smoke():
     smoke, gate = set(ids("--preset=smoke")), plan("--preset=gate")
     added = [task.case for task in gate if task.case.id not in smoke]
-    assert smoke < {task.case.id for task in gate}
+    kept = f"--suite={','.join((*OPS, 'training_step'))}"
+    assert smoke & {task.case.id for task in gate} == set(ids("--preset=smoke", kept))
+    assert ids("--preset=gate", "--suite=max_norm") == ids("--preset=smoke", "--suite=max_norm")
     assert {case.suite for case in added} == {*OPS, "training_step"}
     assert all(case.workload.rows * case.workload.dim * 4 >= 64e6 for case in added)
-    assert ids("--preset=gate", "--rows=100") == ids("--preset=smoke", "--rows=100")
+    assert ids("--preset=gate", "--rows=100") == ids("--preset=smoke", "--rows=100", kept)
 
 
 def test_a_seed_gives_one_survey_and_another_seed_a_fresh_one():
