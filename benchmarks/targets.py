@@ -107,8 +107,9 @@ TARGETS = {
 }
 
 SURVEY = [
-    Target("sum and mean bag forward, over stock", BAG_FORWARD, "stock", 1.15),
-    Target("the same: worst", BAG_FORWARD, "stock", 0.9, min),
+    Target("sum bag forward, over stock", f"{BAG_FORWARD} and mode == 'sum'", "stock", 1.15),
+    Target("mean bag forward", f"{BAG_FORWARD} and mode == 'mean'", "stock", 1.15),
+    Target("either: worst", BAG_FORWARD, "stock", 0.9, min),
     Target("embedding backward, over stock", f"{EMBEDDING} and phase == 'backward'", "stock", 4.5),
     Target("bag backward, over stock", f"{BAGS} and phase == 'backward'", "stock", 6),
     Target("over 50 us, over the best peer: worst", "ours > 5e-5", "peer", 0.9, min),
