@@ -73,6 +73,10 @@ class Run:
         )
 
     @property
+    def commit_in_words(self) -> str:
+        return f"commit {self.commit}" if self._of_the_commit("commit") else "an unknown commit"
+
+    @property
     def subject(self) -> str | None:
         return self._of_the_commit("commit_subject")
 
@@ -104,7 +108,7 @@ class Run:
     def summary(self) -> str:
         kind = "Reference run, not measured on this machine" if self.is_reference else "Your run"
         when = f"{self.started:%Y-%m-%d %H:%M} UTC"
-        return f"{kind}: {self.workload}, {when}, commit {self.commit}. {self.hardware}."
+        return f"{kind}: {self.workload}, {when}, {self.commit_in_words}. {self.hardware}."
 
     def rows(self) -> pd.DataFrame:
         return _rows(self.stamp)

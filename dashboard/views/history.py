@@ -39,7 +39,7 @@ def show(page: Canvas, view: View) -> None:
     rows = rows.assign(x=rows["file"].map({place: x for x, place in enumerate(alike)})).dropna(subset="x")
     rows = view.filters.apply(rows).astype({"x": int}).sort_values("x", kind="stable")
     ordered = [runs[place] for place in alike]
-    span = f"{words.count(len(ordered), 'run')} on {view.run.hardware}, up to commit {ordered[-1].commit}."
+    span = f"{words.count(len(ordered), 'run')} on {view.run.hardware}, up to {ordered[-1].commit_in_words}."
     page.source = Source(f"history to {ordered[-1].key}", span, view.filters)
 
     failing = _failing(rows)

@@ -17,6 +17,12 @@ def test_own_runs_come_first_then_the_default_reference(tmp_path):
     assert list(scan(tmp_path).runs)[:3] == ["a-newer", "z-older", "reference/preset"]
 
 
+@pytest.mark.parametrize(("commit", "said"), [("c" * 40, "commit ccccccccc"), (None, "an unknown commit")])
+def test_a_summary_names_the_commit_if_there_is_one(tmp_path, commit, said):
+    write(tmp_path, "run", [row("torch")], commit=commit)
+    assert f"UTC, {said}. " in scan(tmp_path).runs["run"].summary
+
+
 def test_a_run_in_progress_is_read_again_as_it_grows(tmp_path):
     for impls in (["torch"], ["torch", "embedlab"]):
         write(tmp_path, "run", [row(impl) for impl in impls])
