@@ -14,7 +14,7 @@ from suites.results import advice, findings, ranking, words
 from suites.results.runs import cautions
 
 _WIDTH = 110
-_LISTED = 3  # losses, failures and plug-ins
+_LISTED = 3  # losses and failures
 _LISTED_CALLS = 10
 _TABLED_ROWS = 8  # so few fit on the screen with the rest
 

@@ -23,10 +23,3 @@ def device(request):
     _native.install_backend("cpu", emulator.library_path(), "embedlab_cuda_backend")
     yield "emulated"
     _native.install_backend("cpu", _build.build(_native.cpu_library()), "embedlab_cpu_backend")
-
-
-@pytest.fixture
-def set_threads():
-    before = torch.get_num_threads()
-    yield torch.set_num_threads
-    torch.set_num_threads(before)

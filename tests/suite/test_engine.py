@@ -138,8 +138,8 @@ def test_a_stock_only_op_is_one_new_file(tmp_path):
     }
 
     assert command(tmp_path, "dashboard.report")[0] == 0
-    overview = (tmp_path / "report.html").read_text(encoding="utf-8").partition('<h2 id="time">')[0]
-    assert "<td>take forward</td>" in overview and "<td>embedding forward</td>" in overview
+    overview = (tmp_path / "report.html").read_text(encoding="utf-8").partition('<h2 id="races">')[0]
+    assert "<td>take</td>" in overview and "<td>embedding</td>" in overview
 
 
 @pytest.mark.parametrize(("declared", "gates"), [("unstated", ["determinism"]), ("atomic", [])])

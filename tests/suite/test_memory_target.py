@@ -29,11 +29,8 @@ OPS = [
 
 
 @pytest.fixture(autouse=True, params=[2, 16])
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
+def threads(request, set_threads):
+    set_threads(request.param)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

@@ -18,7 +18,7 @@ PLANTED = Path(__file__).with_name("planted.py")
 def run(tmp_path_factory):
     out = tmp_path_factory.mktemp("planted")
     flags = ["--suite=embedding", "-k", CASE, "--plugin", PLANTED, "--timeout=6", "--out", out]
-    process = start([*COMMAND, *SMALL, *flags])
+    process = start([*COMMAND, *SMALL, *flags, "--verbose"])
     printed, errors = process.communicate()
     assert process.returncode == 0, errors  # none of the failures is ours
     return only_run(out), printed
