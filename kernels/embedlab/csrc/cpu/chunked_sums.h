@@ -7,25 +7,26 @@
 #include <utility>
 
 #include "cpu/memory.h"
+#include "cpu/row_lanes.h"
 
 namespace embedlab::cpu {
 
-// A slot is one element, or a row of whole vectors. `Cols` is its length, or 0 where only `cols` knows it.
-template <class A, int Cols = 1>
+// A slot is one element, or with `OfRows` a row of `cols`.
+template <class A, bool OfRows = false>
 class ChunkedSums {
  public:
   // Each full chunk spills once, and may bring its slot's last chunk along.
-  static int64_t spill_bytes(int64_t terms, int64_t cols = Cols) {
+  static int64_t spill_bytes(int64_t terms, int64_t cols = 1) {
     return 2 * (terms / kChunk) * spill_size(cols);
   }
 
   // `sums` and `counts` start as zeros.
-  ChunkedSums(A* sums, uint8_t* counts, char* spills, int64_t cols = Cols)
+  ChunkedSums(A* sums, uint8_t* counts, char* spills, int64_t cols = 1)
       : sums_(sums), counts_(counts), spills_(spills), end_(spills), cols_(cols) {}
 
   A* sums() const { return sums_; }
   uint8_t* counts() const { return counts_; }
-  EMBEDLAB_INLINE int64_t cols() const { return Cols ? Cols : cols_; }
+  EMBEDLAB_INLINE int64_t cols() const { return OfRows ? cols_ : 1; }
 
   void clear(int64_t slots) {
     std::fill_n(sums_, slots * cols(), A(0));
@@ -37,22 +38,25 @@ class ChunkedSums {
     sums_[slot] += term;
   }
 
-  template <class T>
+  // The row takes `Vectors` vectors, or any number for 0. The last may share columns with the one before, so
+  // it is read first and written last.
+  template <class Lanes, int Vectors, class T>
   EMBEDLAB_INLINE void add(int64_t slot, const T* row, A weight) {
-    using Lanes = Simd<T>;
     count(slot);
     A* const sum = sums_ + slot * cols();
-    EMBEDLAB_UNROLL_BY(4)
-    for (int64_t c = 0; c < cols(); c += Lanes::kWidth) {
-      write(sum + c,
-            Lanes::fma(Lanes::splat(weight), Lanes::load(row + c), read<typename Lanes::Value>(sum + c)));
-    }
+    const auto added_at = [&](int64_t c) EMBEDLAB_LAMBDA {
+      return Lanes::fma(Lanes::splat(weight), Lanes::load(row + c), read<typename Lanes::Value>(sum + c));
+    };
+    const int64_t last = Vectors == 1 ? 0 : cols() - Lanes::kWidth,
+                  stop = Vectors ? (Vectors - 1) * Lanes::kWidth : last;
+    const auto ending = added_at(last);
+    EMBEDLAB_UNROLL_BY(2)
+    for (int64_t c = 0; c < stop; c += Lanes::kWidth) write(sum + c, added_at(c));
+    write(sum + last, ending);
   }
 
   EMBEDLAB_INLINE void prefetch_slot(uint64_t slot) const {
-    const uintptr_t sum = uintptr_t(sums_) + slot * cols() * sizeof(A);
-    for (size_t byte = 0; byte < cols() * sizeof(A); byte += kLine) prefetch(sum + byte);
-    if constexpr (Cols == 1) prefetch(uintptr_t(counts_) + slot);  // the counts of rows are few, and cached
+    prefetch(uintptr_t(sums_) + slot * sizeof(A)), prefetch(uintptr_t(counts_) + slot);
   }
 
   // Leaves the finished sums in `sums`, and a count above 0 for each slot that got a term.
@@ -65,8 +69,9 @@ class ChunkedSums {
       // The next level's spills overwrite entries that have been read already.
       for (const char *term = spills_, *stop = std::exchange(end_, spills_); term != stop; term += size) {
         const A* const sum = reinterpret_cast<const A*>(term + sizeof(int64_t));
-        if constexpr (Cols == 1) add(read<int64_t>(term), *sum);
-        else add(read<int64_t>(term), sum, A(1));
+        if constexpr (OfRows)
+          with_lanes<A>(cols(), [&]<class Lanes>(Lanes) { add<Lanes, 0>(read<int64_t>(term), sum, A(1)); });
+        else add(read<int64_t>(term), *sum);
       }
     }
   }
@@ -94,20 +99,24 @@ class ChunkedSums {
 };
 
 // A ChunkedSums for each worker, cleared when first asked for. From then on its user keeps it clear.
-template <class A>
+template <class A, bool OfRows = false>
 class Accumulators {
  public:
-  Accumulators(Host& host, int workers, int64_t slots)
-      : slots_(slots), sums_(host, workers, slots), counts_(host, workers, slots), cleared_(workers) {}
+  Accumulators(Host& host, int workers, int64_t slots, int64_t cols = 1)
+      : slots_(slots),
+        cols_(cols),
+        sums_(host, workers, slots * cols),
+        counts_(host, workers, slots),
+        cleared_(workers) {}
 
-  ChunkedSums<A> of(int worker, char* spills) {
-    ChunkedSums<A> sums(sums_[worker], counts_[worker], spills);
+  ChunkedSums<A, OfRows> of(int worker, char* spills) {
+    ChunkedSums<A, OfRows> sums(sums_[worker], counts_[worker], spills, cols_);
     if (!cleared_[worker]) sums.clear(slots_), cleared_[worker] = true;
     return sums;
   }
 
  private:
-  int64_t slots_;
+  int64_t slots_, cols_;
   PerWorker<A> sums_;
   PerWorker<uint8_t> counts_;
   std::vector<char> cleared_;

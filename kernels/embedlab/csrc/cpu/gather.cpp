@@ -48,39 +48,60 @@ void gather_column(Host& host, const Cube& source, const Picks& picks, const Ind
   });
 }
 
+constexpr int64_t kLineStep = 64;  // picks from a line, between its prefetches
+
+// Fewer picks than that, from contiguous lines. Nothing is paid for each line but its loop.
+template <class Element, class Index>
+void gather_short_lines(Host& host, const Cube& source, const Picks& picks, const Index* index,
+                        PickCheck check, Element* out) {
+  const int64_t line_bytes = std::min<int64_t>(picks.rows * sizeof(Element), picks.count * kLine);
+  for_ranges(host, picks.outer, picks.count * 16 + line_bytes, [=](int64_t begin, int64_t end) {
+    const int64_t count = picks.count, from_step = source.outer_stride, index_step = picks.outer_stride;
+    const PickCheck row_of = check;  // copies that the stores below cannot alias
+    const Element* from = static_cast<const Element*>(source.data) + begin * from_step;
+    const Index* at = index + begin * index_step;
+    for (Element *to = out + begin * count, *stop = out + end * count; to < stop; to += count) {
+      int64_t k = 0;
+      for (; k + 4 <= count; k += 4) gather_run(to + k, from, at + k, 4, 1, 1, 0, row_of);
+      if (count & 2) gather_run(to + k, from, at + k, 2, 1, 1, 0, row_of), k += 2;
+      if (count & 1) gather_run(to + k, from, at + k, 1, 1, 1, 0, row_of);
+      from += from_step, at += index_step;
+    }
+  });
+}
+
 // With one inner element, each outer slice reads from one line of the source.
 template <class Element, class Index>
 void gather_lines(Host& host, const Cube& source, const Picks& shared, const Index* index, PickCheck check,
                   Element* out) {
-  for_ranges(host, shared.outer * shared.count, shared.count < 16 ? kLine : 16,
-             [&, picks = shared, source, check](int64_t begin, int64_t end) {
-               const bool unit = picks.along_stride == 1 && source.along_stride == 1;
-               // A line that most picks will touch is cheaper to stream in ahead than to miss on piecemeal.
-               const int64_t line_bytes = picks.rows * sizeof(Element);
-               const bool dense = unit && line_bytes <= 128 << 10 && line_bytes <= picks.count * kLine / 2;
-               constexpr int64_t kStep = 64;
-               const int64_t step_bytes = ceil_div(line_bytes, ceil_div(picks.count, kStep));
+  for_ranges(
+      host, shared.outer * shared.count, shared.count < 16 ? kLine : 16,
+      [&, picks = shared, source, check](int64_t begin, int64_t end) {
+        const bool unit = picks.along_stride == 1 && source.along_stride == 1;
+        // A line that most picks will touch is cheaper to stream in ahead than to miss on piecemeal.
+        const int64_t line_bytes = picks.rows * sizeof(Element);
+        const bool dense = unit && line_bytes <= 128 << 10 && line_bytes <= picks.count * kLine / 2;
+        const int64_t step_bytes = ceil_div(line_bytes, ceil_div(picks.count, kLineStep));
 
-               for (int64_t o = begin / picks.count, j = begin % picks.count; begin < end; ++o, j = 0) {
-                 const Element* from = static_cast<const Element*>(source.data) + o * source.outer_stride;
-                 const Index* at = index + o * picks.outer_stride + j * picks.along_stride;
-                 const int64_t count = std::min(picks.count - j, end - begin);
-                 if (dense) {
-                   uintptr_t coming = uintptr_t(from) + source.outer_stride * sizeof(Element);
-                   for (int64_t k = 0; k < count; k += kStep, coming += step_bytes) {
-                     prefetch_span(coming, step_bytes);
-                     prefetch_span(uintptr_t(at + k) + 2048, kStep * sizeof(Index));
-                     gather_run(out + begin + k, from, at + k, std::min(kStep, count - k), 1, 1, 0, check);
-                   }
-                 } else if (unit) {
-                   gather_run(out + begin, from, at, count, 1, 1, 0, check);
-                 } else {
-                   gather_run(out + begin, from, at, count, picks.along_stride, source.along_stride, 0,
-                              check);
-                 }
-                 begin += count;
-               }
-             });
+        for (int64_t o = begin / picks.count, j = begin % picks.count; begin < end; ++o, j = 0) {
+          const Element* from = static_cast<const Element*>(source.data) + o * source.outer_stride;
+          const Index* at = index + o * picks.outer_stride + j * picks.along_stride;
+          const int64_t count = std::min(picks.count - j, end - begin);
+          if (dense) {
+            uintptr_t coming = uintptr_t(from) + source.outer_stride * sizeof(Element);
+            for (int64_t k = 0; k < count; k += kLineStep, coming += step_bytes) {
+              prefetch_span(coming, step_bytes);
+              prefetch_span(uintptr_t(at + k) + 2048, kLineStep * sizeof(Index));
+              gather_run(out + begin + k, from, at + k, std::min(kLineStep, count - k), 1, 1, 0, check);
+            }
+          } else if (unit) {
+            gather_run(out + begin, from, at, count, 1, 1, 0, check);
+          } else {
+            gather_run(out + begin, from, at, count, picks.along_stride, source.along_stride, 0, check);
+          }
+          begin += count;
+        }
+      });
 }
 
 template <class Element, class Index>
@@ -146,6 +167,16 @@ bool worth_packing(const Cube& source, const Picks& picks) {
 
 void Kernels::gather(Host& host, const Cube& source, const Picks& picks, void* out) const {
   if (element_count(picks) == 0) return;
+  if (const auto entries = as_entries(picks); entries && picks_rows(picks, source)) {
+    const Matrix table{const_cast<void*>(source.data),
+                       source.dtype,
+                       source.element_size,
+                       picks.rows,
+                       picks.inner,
+                       source.along_stride,
+                       1};
+    return lookup(host, table, *entries, out);
+  }
   IndexGuard guard(picks.rows);
   const PickCheck check{guard.check(), picks.skip_empty};
   if (picks_rows(picks, source)) {
@@ -157,6 +188,9 @@ void Kernels::gather(Host& host, const Cube& source, const Picks& picks, void* o
       with_indices(picks.index, [&](const auto* index) {
         Element* const to = static_cast<Element*>(out);
         if (picks.inner == 1 && picks.count == 1) gather_column(host, source, picks, index, check, to);
+        else if (picks.inner == 1 && picks.count < kLineStep && picks.along_stride == 1 &&
+                 source.along_stride == 1)
+          gather_short_lines(host, source, picks, index, check, to);
         else if (picks.inner == 1) gather_lines(host, source, picks, index, check, to);
         else if (worth_packing(source, picks)) gather_strips(host, source, picks, index, check, to);
         else gather_across(host, source, picks, index, check, to);

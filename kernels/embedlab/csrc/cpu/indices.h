@@ -61,21 +61,26 @@ inline bool has_elements(Host& host, const Entries& entries, int64_t cols) {
 }
 
 inline void check_offsets(Host& host, const Bags& bags, int64_t entries) {
-  with_indices(bags.offsets, [&, count = bags.offset_count](const auto* offsets) {
-    if (count == 0) return;
-    if (offsets[0] != 0) host.bad_offset(0, offsets[0]);
-    // Blocks of a fixed length and without a branch are vectorised. With bags of one, this check shows.
-    constexpr int64_t kBlock = 32;
-    int64_t b = 1;
-    for (; b + kBlock <= count; b += kBlock) {
-      int drops = 0;
-      for (int k = 0; k < kBlock; ++k) drops |= -(offsets[b + k] < offsets[b + k - 1]);
-      if (drops || offsets[b + kBlock - 1] > entries) break;
-    }
-    for (; b < count; ++b) {
-      if (offsets[b] < offsets[b - 1] || offsets[b] > entries) host.bad_offset(b, offsets[b]);
-    }
+  const int64_t count = bags.offset_count;
+  if (count == 0) return;
+  if (bags.offsets[0] != 0) host.bad_offset(0, bags.offsets[0]);
+  // With bags of one, this check shows. Blocks of a fixed length and without a branch are vectorised.
+  std::atomic<bool> bad = bags.offsets[count - 1] > entries;
+  for_ranges(host, count - 1, 4, [&](int64_t b, int64_t end) {
+    with_indices(bags.offsets, [&]<class Offset>(const Offset* offsets) {
+      constexpr int64_t kBlock = 32;
+      Offset drops = 0;
+      for (; b + kBlock <= end; b += kBlock) {
+        for (int k = 0; k < kBlock; ++k) drops |= -Offset(offsets[b + k + 1] < offsets[b + k]);
+      }
+      for (; b < end; ++b) drops |= offsets[b + 1] < offsets[b];
+      if (drops) bad = true;
+    });
   });
+  for (int64_t b = 1; bad && b < count; ++b) {
+    if (bags.offsets[b] < bags.offsets[b - 1] || bags.offsets[b] > entries)
+      host.bad_offset(b, bags.offsets[b]);
+  }
 }
 
 inline int64_t bag_of(const Bags& bags, int64_t entries, int64_t i) {

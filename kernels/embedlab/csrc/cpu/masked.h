@@ -8,6 +8,7 @@
 namespace embedlab::cpu {
 
 #if defined(EMBEDLAB_AVX2) && defined(__AVX512F__) && defined(__AVX512BW__) && defined(__AVX512VL__)
+#define EMBEDLAB_AVX512 1
 
 template <class T>
 struct Masked {
@@ -60,19 +61,6 @@ struct Masked {
     return _mm512_cvtepi32_epi16(__m512i(value != value ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16));
   }
 };
-
-// As with_lanes, for rows whose columns are contiguous.
-template <class T, class Body>
-EMBEDLAB_INLINE void with_widest_lanes(int64_t, Body&& body) {
-  body(Masked<T>{});
-}
-
-#else
-
-template <class T, class Body>
-EMBEDLAB_INLINE void with_widest_lanes(int64_t cols, Body&& body) {
-  with_lanes<T>(cols, body);
-}
 
 #endif
 

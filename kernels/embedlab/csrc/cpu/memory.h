@@ -23,8 +23,13 @@ constexpr int64_t kStreamRowBytes = 1024;
 // Where narrow rows repeat, most are cached already, so it takes a longer look to keep as many misses in
 // flight.
 inline int64_t repeating_rows_ahead(int64_t row_bytes) {
+#if defined(__znver2__) || defined(__znver3__)
+  // These cores' first TLB holds 64 pages, and a longer look would evict a page before its row is read.
+  return row_bytes > kStreamRowBytes ? 16 : 20;
+#else
   return row_bytes > kStreamRowBytes ? 16
                                      : std::clamp<int64_t>(8192 / std::max<int64_t>(row_bytes, 1), 32, 64);
+#endif
 }
 
 // What to prefetch while reading a tile: what lies `offset` bytes past it, in the row that comes `rows`
@@ -55,14 +60,23 @@ EMBEDLAB_INLINE void prefetch_span(const void* begin, int64_t bytes) {
   prefetch_span(uintptr_t(begin), bytes);
 }
 
-// Streams the aligned middle of [to, to + bytes) and leaves the ends to `plain(offset, bytes)`.
+// Streams the whole lines of [to, to + bytes), and leaves the ends to `plain(offset, bytes)`. A line that is
+// streamed in parts goes out slowly.
 template <class BlockAt, class Plain>
 EMBEDLAB_INLINE void stream_span(char* to, int64_t bytes, BlockAt block_at, Plain plain) {
-  int64_t done = std::min<int64_t>(-uintptr_t(to) % sizeof(Block), bytes);
+  int64_t done = std::min<int64_t>(-uintptr_t(to) % kLine, bytes);
   if (done) plain(0, done);
-  for (; done + int64_t(sizeof(Block)) <= bytes; done += sizeof(Block))
-    write(to + done, block_at(done), true);
+  for (; done + kLine <= bytes; done += kLine) {
+    const Block first = block_at(done), second = block_at(done + sizeof(Block));
+    write(to + done, first, true), write(to + done + sizeof(Block), second, true);
+  }
   if (done < bytes) plain(done, bytes - done);
+}
+
+inline void stream(char* to, const char* from, int64_t bytes) {
+  stream_span(
+      to, bytes, [&](int64_t at) { return read<Block>(from + at); },
+      [&](int64_t at, int64_t count) { memcpy(to + at, from + at, count); });
 }
 
 EMBEDLAB_INLINE void zero(void* target, int64_t bytes, bool streaming) {

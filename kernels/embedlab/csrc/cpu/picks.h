@@ -1,6 +1,8 @@
 // Reading a gather's index.
 #pragma once
 
+#include <optional>
+
 #include "cpu/indices.h"
 
 namespace embedlab::cpu {
@@ -22,6 +24,12 @@ inline int64_t element_count(const Picks& picks) { return picks.outer * picks.co
 // Whether the index is the same along each contiguous row of `operand`, so that the row kernels apply.
 inline bool picks_rows(const Picks& picks, const Cube& operand) {
   return picks.inner > 1 && picks.inner_stride == 0 && operand.inner_stride == 1;
+}
+
+// Such an index as an embedding's entries, where it is as simple as those.
+inline std::optional<Entries> as_entries(const Picks& picks) {
+  if (picks.outer != 1 || picks.along_stride != 1 || picks.skip_empty) return {};
+  return Entries{picks.index, picks.count, picks.rows, -1};
 }
 
 // For such an index: the offset of row i of the (outer * count) that it has, under the two strides.

@@ -115,6 +115,8 @@ void scatter_rows(Host& host, const Cube& grad, const Picks& picks, const Output
   const int64_t count = picks.outer * picks.count;
   const Matrix rows{
       const_cast<void*>(grad.data), grad.dtype, grad.element_size, count, picks.inner, grad.along_stride, 1};
+  if (const auto entries = as_entries(picks); entries && !output.adds)
+    return Kernels().spread(host, rows, *entries, {{}, 0, count, 1}, false, output.data);
   const Sorted sorted = sort_rows(host, picks);
   if (output.adds) add_sorted(host, rows, sorted, output);
   else spread_sorted(host, rows, sorted, picks.outer * picks.rows, output.data);

@@ -1,7 +1,7 @@
 // Vectors of accumulators, with loads and stores in any storage dtype.
 //
 // Every x86 intrinsic here has a portable twin with the same bits; -DEMBEDLAB_PORTABLE selects the twins.
-// Vectors are 32 bytes. Only the row sums gain from wider ones, which masked.h has.
+// Vectors are 32 bytes. Only the row sums gain from other sizes, which row_lanes.h chooses.
 #pragma once
 
 #include "common/order.h"
@@ -90,8 +90,8 @@ EMBEDLAB_INLINE void prefetch(const void* address) { __builtin_prefetch(address)
 
 // Hides where a pointer came from. The compiler then reaches a tile's vectors by constant offsets from it,
 // instead of spending a register and an addition on each.
-template <class T>
-EMBEDLAB_INLINE T* opaque(T* pointer) {
+template <class Address>
+EMBEDLAB_INLINE Address opaque(Address pointer) {
   asm("" : "+r"(pointer));
   return pointer;
 }

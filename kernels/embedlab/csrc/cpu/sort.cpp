@@ -78,6 +78,16 @@ void sort_in_buckets(Host& host, int64_t count, int shift, int key_bits, const F
 
 }  // namespace
 
+void list_entries(const Entries& entries, const Bags& bags, IndexGuard::Check check, int64_t dropped,
+                  int shift, int64_t begin, int64_t end, uint64_t* words) {
+  with_indices(entries.indices, [&](const auto* index) {
+    for_entries(bags, entries.count, begin, end, [=, padding = entries.padding](int64_t i, int64_t bag) {
+      const int64_t row = check(index[i]);
+      words[i - begin] = uint64_t(row == padding ? dropped : row) << shift | bag;
+    });
+  });
+}
+
 Sorted sort_words(Host& host, int64_t count, int64_t keys, bool drops, int64_t payloads,
                   const FillWords& fill) {
   host.stage("embedlab::sort");
@@ -103,14 +113,7 @@ Sorted sort_entries(Host& host, const Entries& entries, const Bags* bags) {
   const Bags singles{{}, 0, entries.count, 1};
   const Bags& sources = bags ? *bags : singles;
   const auto fill = [&](uint64_t* words, int64_t begin, int64_t end, int shift) {
-    with_indices(entries.indices, [&](const auto* index) {
-      const auto put = [=, check = guard.check(), padding = entries.padding, dropped = entries.rows](
-                           int64_t i, int64_t source) {
-        const int64_t row = check(index[i]);
-        words[i - begin] = uint64_t(row == padding ? dropped : row) << shift | source;
-      };
-      for_entries(sources, entries.count, begin, end, put);
-    });
+    list_entries(entries, sources, guard.check(), entries.rows, shift, begin, end, words);
   };
   const Sorted sorted =
       sort_words(host, entries.count, entries.rows, entries.padding >= 0, sources.count, fill);

@@ -49,6 +49,10 @@ struct Sorted {
 // a key.
 using FillWords = std::function<void(uint64_t* words, int64_t begin, int64_t end, int shift)>;
 
+// Such words for the entries, checked: the key is the row, or `dropped` for padding, and the payload the bag.
+void list_entries(const Entries&, const Bags&, IndexGuard::Check, int64_t dropped, int shift, int64_t begin,
+                  int64_t end, uint64_t* words);
+
 // Keys lie in [0, keys). With `drops`, a key may also be `keys` itself, and such words are left out.
 Sorted sort_words(Host&, int64_t count, int64_t keys, bool drops, int64_t payloads, const FillWords&);
 

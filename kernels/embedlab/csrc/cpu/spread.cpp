@@ -9,24 +9,38 @@
 namespace embedlab::cpu {
 namespace {
 
-// The payload is the gradient's row.
-template <class T>
-struct GradTerms : Sorted, Rows<T> {
-  static constexpr bool kRepeats = false;
-
-  EMBEDLAB_INLINE uintptr_t address(int64_t p) const { return this->row_address(payload(p)); }
-  EMBEDLAB_INLINE PlainTerm<T> at(int64_t p) const { return {this->row(payload(p))}; }
+// Values in the accumulation dtype: one for each bag, or with `by_position` one for each sorted word.
+struct Weights {
+  const void* values = nullptr;
+  bool by_position = false;
 };
 
-// `weights` has one value for each bag, or with `by_position` one for each sorted word.
-template <class T>
-struct WeightedGradTerms : GradTerms<T> {
-  const Acc<T>* weights;
-  bool by_position;
-
-  EMBEDLAB_INLINE WeightedTerm<T> at(int64_t p) const {
-    return {GradTerms<T>::at(p).row, weights[by_position ? p : this->payload(p)]};
+// A word's payload is the gradient's row.
+class GradTerms final : public Terms {
+ public:
+  GradTerms(const Matrix& grad, const Sorted& sorted, Weights weights = {})
+      : Terms(grad, sorted.count), sorted_(sorted), weights_(weights) {
+    weighted = weights.values;
   }
+
+  void list(int64_t begin, int64_t end, const Listing& into) const override {
+    locate_rows(source, sorted_.words + begin, end - begin, (uint64_t(1) << sorted_.shift) - 1, source.rows,
+                into.rows);
+    if (!weighted) return;
+    if (source.dtype == Dtype::float64) list_weights(begin, end, static_cast<double*>(into.weights));
+    else list_weights(begin, end, static_cast<float*>(into.weights));
+  }
+
+ private:
+  template <class A>
+  void list_weights(int64_t begin, int64_t end, A* to) const {
+    const A* const values = static_cast<const A*>(weights_.values);
+    if (weights_.by_position) return void(std::copy(values + begin, values + end, to));
+    for (const Sorted sorted = sorted_; begin < end; ++begin) *to++ = values[sorted.payload(begin)];
+  }
+
+  Sorted sorted_;
+  Weights weights_;
 };
 
 Span run_around(const Sorted& sorted, int64_t p) {
@@ -56,106 +70,88 @@ EMBEDLAB_INLINE void for_run_batches(const Sorted sorted, int64_t p, int64_t sto
   }
 }
 
-template <class T>
-struct RunSegments {
+struct RunSegments final : Segments {
   Sorted sorted;
-  Plan plan;
-  int64_t rows, cols;
+  int64_t tasks, rows, row_bytes;
   bool by_frequency;
-  T* out;
+  char* out;
   // A coalesced result has a row for each run only, and lists their keys. Both are null for a dense one.
-  const int64_t* ranks;
-  int64_t* keys;
+  const int64_t* ranks = nullptr;
+  int64_t* keys = nullptr;
 
-  Span around(int64_t p) const { return run_around(sorted, p); }
+  Span around(int64_t p) const override { return run_around(sorted, p); }
 
   // Dense tasks share terms and output rows equally.
   int64_t first_row(int64_t task) const {
-    const int64_t cost = share(sorted.count + rows, task, plan.tasks);
+    const int64_t cost = share(sorted.count + rows, task, tasks);
     return first_where(0, rows, [&](int64_t row) { return sorted.lower_bound(row) + row >= cost; });
   }
 
-  template <class Visit>
-  EMBEDLAB_INLINE void walk(int64_t task, Visit visit) const {
+  void walk(int64_t task, const Visit& visit) const override {
     const RunSegments self = *this;
+    const bool streaming = worth_streaming(rows * row_bytes);
     int64_t next = ranks ? ranks[task] : first_row(task);
     const int64_t end_row = ranks ? 0 : first_row(task + 1);
-    const int64_t first = ranks ? sorted.run_near(task, plan.tasks) : sorted.lower_bound(next);
-    const int64_t stop = ranks ? sorted.run_near(task + 1, plan.tasks) : sorted.lower_bound(end_row);
+    const int64_t first = ranks ? sorted.run_near(task, tasks) : sorted.lower_bound(next);
+    const int64_t stop = ranks ? sorted.run_near(task + 1, tasks) : sorted.lower_bound(end_row);
     const auto zero_up_to = [&](int64_t row) EMBEDLAB_LAMBDA {
-      if (row > next)
-        zero(self.out + next * self.cols, (row - next) * self.cols * sizeof(T), self.plan.streaming);
+      if (row > next) zero(self.out + next * self.row_bytes, (row - next) * self.row_bytes, streaming);
       next = row;
     };
     for_run_batches(sorted, first, stop, [&](const int64_t* bounds, int64_t count) EMBEDLAB_LAMBDA {
-      T* rows[kBatchSegments];
+      char* rows[kBatchSegments];
       int64_t divisors[kBatchSegments];
       for (int64_t k = 0; k < count; ++k, ++next) {
         if (self.ranks) self.keys[next] = self.sorted.key(bounds[k]);
         else zero_up_to(self.sorted.key(bounds[k]));
-        rows[k] = self.out + next * self.cols;
+        rows[k] = self.out + next * self.row_bytes;
       }
       for (int64_t k = 0; self.by_frequency && k < count; ++k) divisors[k] = bounds[k + 1] - bounds[k];
-      visit(Batch<T>{count, bounds, rows, self.by_frequency ? divisors : nullptr});
+      visit({count, bounds, rows, self.by_frequency ? divisors : nullptr});
     });
     if (!ranks) zero_up_to(end_row);
   }
 };
 
 // The runs alone, each with the row that it is added into.
-template <class T>
-struct AddedRuns {
+struct AddedRuns final : Segments {
   Sorted sorted;
-  int64_t tasks, row_bytes;
-  Addend into;
+  int64_t tasks, row_bytes, stride_bytes;
+  char* into;
 
-  Span around(int64_t p) const { return run_around(sorted, p); }
+  Span around(int64_t p) const override { return run_around(sorted, p); }
 
-  template <class Visit>
-  EMBEDLAB_INLINE void walk(int64_t task, Visit visit) const {
+  void walk(int64_t task, const Visit& visit) const override {
     // Only the start of a long row is prefetched: the hardware follows the rest.
     constexpr int64_t kRunsAhead = 8, kPrefetchedBytes = 512;
     const int64_t first = sorted.run_near(task, tasks), stop = sorted.run_near(task + 1, tasks);
     for_run_batches(sorted, first, stop, [&](const int64_t* bounds, int64_t count) EMBEDLAB_LAMBDA {
-      T* rows[kBatchSegments];
+      char* rows[kBatchSegments];
       for (int64_t k = 0; k < count + kRunsAhead; k += kRunsAhead) {
         for (int64_t run = k; run < std::min(k + kRunsAhead, count); ++run) {
-          rows[run] = static_cast<T*>(into.data) + sorted.key(bounds[run]) * into.row_stride;
+          rows[run] = into + sorted.key(bounds[run]) * stride_bytes;
           prefetch_span(rows[run], std::min(row_bytes, kPrefetchedBytes));
         }
-        if (k > 0) visit(Batch<T>{count, bounds, rows, nullptr}.part(k - kRunsAhead, std::min(k, count)));
+        if (k > 0) visit(Batch{count, bounds, rows, nullptr}.part(k - kRunsAhead, std::min(k, count)));
       }
     });
   }
-};
-
-struct Weights {
-  const void* values = nullptr;
-  bool by_position = false;
 };
 
 void sum_runs(Host& host, const Matrix& grad, const Sorted& sorted, Weights weights, int64_t rows,
               bool by_frequency, void* out, bool coalesced) {
   const int64_t row_bytes = grad.cols * grad.element_size;
   Plan plan(host, sorted.count, coalesced ? 0 : rows, row_bytes);
-  const int64_t* ranks = nullptr;
-  int64_t* keys = nullptr;
+  RunSegments runs;
+  runs.sorted = sorted, runs.tasks = plan.tasks, runs.rows = rows, runs.row_bytes = row_bytes;
+  runs.by_frequency = by_frequency, runs.out = static_cast<char*>(out);
   if (coalesced) {
-    ranks = rank_runs(host, sorted, plan.workers, plan.tasks);
-    const Coalesced result = host.coalesced_output(ranks[plan.tasks]);
-    keys = result.keys;
-    out = result.values;
-    plan.streaming = worth_streaming_rows(ranks[plan.tasks], row_bytes);
+    runs.ranks = rank_runs(host, sorted, plan.workers, plan.tasks);
+    const Coalesced result = host.coalesced_output(runs.ranks[plan.tasks]);
+    runs.keys = result.keys, runs.out = static_cast<char*>(result.values);
+    plan.output_bytes = runs.ranks[plan.tasks] * row_bytes;
   }
-  with_dtype(grad.dtype, [&]<class T>(T) {
-    const RunSegments<T> segments{sorted, plan, rows, grad.cols, by_frequency, static_cast<T*>(out),
-                                  ranks,  keys};
-    const GradTerms<T> terms{sorted, Rows<T>(grad)};
-    if (!weights.values) return sum_segments<T>(host, plan, grad.cols, terms, segments);
-    const WeightedGradTerms<T> weighted{terms, static_cast<const Acc<T>*>(weights.values),
-                                        weights.by_position};
-    sum_segments<T>(host, plan, grad.cols, weighted, segments);
-  });
+  sum_segments(host, plan, GradTerms(grad, sorted, weights), runs);
 }
 
 // Trades each word's payload, a position, for that entry's bag, and lists the sample weights in sorted order.
@@ -187,8 +183,8 @@ const Acc<T>* resolve_positions(Host& host, Sorted& sorted, const Entries& entri
 void spread_entries(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,
                     bool by_frequency, void* out, bool coalesced) {
   check_offsets(host, bags, entries.count);
-  if (!coalesced && !by_frequency && suits_direct(host, grad, entries))
-    return spread_directly(host, grad, entries, bags, out);
+  if (!coalesced && !by_frequency && suits_tiles(host, grad, entries, bags))
+    return spread_tiles(host, grad, entries, bags, out);
   Sorted sorted = sort_entries(host, entries, entries.weights ? nullptr : &bags);
   Weights weights;
   with_dtype(grad.dtype, [&]<class T>(T) {
@@ -208,10 +204,10 @@ void add_sorted(Host& host, const Matrix& grad, const Sorted& sorted, const Adde
   const int64_t row_bytes = grad.cols * grad.element_size;
   Plan plan(host, sorted.count, 0, row_bytes);
   plan.alpha = into.alpha;
-  with_dtype(grad.dtype, [&]<class T>(T) {
-    const GradTerms<T> terms{sorted, Rows<T>(grad)};
-    sum_segments<T>(host, plan, grad.cols, terms, AddedRuns<T>{sorted, plan.tasks, row_bytes, into});
-  });
+  AddedRuns runs;
+  runs.sorted = sorted, runs.tasks = plan.tasks, runs.row_bytes = row_bytes;
+  runs.stride_bytes = into.row_stride * grad.element_size, runs.into = static_cast<char*>(into.data);
+  sum_segments(host, plan, GradTerms(grad, sorted), runs);
 }
 
 void Kernels::spread(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,

@@ -10,7 +10,7 @@ void spread_sorted(Host&, const Matrix& grad, const Sorted&, int64_t rows, void*
 // The same sums, added into the rows that have words.
 void add_sorted(Host&, const Matrix& grad, const Sorted&, const Addend& into);
 
-bool suits_direct(Host&, const Matrix& grad, const Entries&);
-void spread_directly(Host&, const Matrix& grad, const Entries&, const Bags&, void* out);
+bool suits_tiles(Host&, const Matrix& grad, const Entries&, const Bags&);
+void spread_tiles(Host&, const Matrix& grad, const Entries&, const Bags&, void* out);
 
 }  // namespace embedlab::cpu

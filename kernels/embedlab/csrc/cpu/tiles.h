@@ -31,20 +31,20 @@ struct Tile {
 
   // A tile that starts within a line reaches into one more, which its last column finds.
   template <class T>
-  EMBEDLAB_INLINE void prefetch_at(uintptr_t address) const {
+  EMBEDLAB_INLINE void prefetch_at(uintptr_t address, bool straddles = true) const {
     EMBEDLAB_UNROLL
     for (size_t byte = 0; byte < Size * Lanes::kWidth * sizeof(T); byte += kLine) prefetch(address + byte);
-    prefetch(address + last_col * sizeof(T));
+    if (straddles) prefetch(address + last_col * sizeof(T));
   }
 };
 
 // Covers `vectors` vectors with tiles: calls body(size, first vector), `size` being a constant. After the
-// largest come tiles of half the size, or with `Exact` one of the size that is left, which takes more code.
-template <int Largest, bool Exact = false, class Body>
+// largest come tiles of half the size.
+template <int Largest, class Body>
 EMBEDLAB_INLINE void for_tiles(int64_t vectors, Body&& body, int64_t first = 0) {
   for (; first + Largest <= vectors; first += Largest) body(std::integral_constant<int, Largest>{}, first);
   if constexpr (Largest > 1) {
-    if (first < vectors) for_tiles<Exact ? Largest - 1 : Largest / 2, Exact>(vectors, body, first);
+    if (first < vectors) for_tiles<Largest / 2>(vectors, body, first);
   }
 }
 
