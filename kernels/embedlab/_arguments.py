@@ -112,6 +112,8 @@ def gradient_flags(
     algorithm: str, sparse: bool, coalesce: bool, accumulate: bool, sparse_name: str = "sparse"
 ) -> int:
     """The flags that choose the gradient's algorithm and layout."""
+    if sparse is coalesce is accumulate is False and algorithm == "sorted":  # a small call feels every check
+        return 0
     if algorithm not in ("sorted", "index_add"):
         raise ValueError(f"algorithm has to be 'sorted' or 'index_add', not {algorithm!r}")
     flags = (ATOMIC if algorithm == "index_add" else 0) | (SPARSE if switch(sparse, sparse_name) else 0)

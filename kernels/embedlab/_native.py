@@ -10,6 +10,7 @@ from pathlib import Path
 
 import torch
 
+from embedlab import _shortcut
 from embedlab._build import CSRC, Library, build, cached_path, torch_extension_tools
 from embedlab.toolchain import BuildError
 
@@ -39,7 +40,7 @@ def bindings_library() -> Library:
         "the torch bindings",
         sorted((CSRC / "torch").glob("*.cpp")),
         cxx_flags=["-O2"],
-        link_flags=["-ltorch_cpu"],
+        link_flags=["-ltorch_cpu", "-ltorch_python"],
         uses_torch=True,
     )
 
@@ -96,6 +97,7 @@ def bindings() -> ctypes.CDLL:
         # Both register rules for ops that exist only now.
         importlib.import_module("embedlab._fake")
         importlib.import_module("embedlab._vmap")
+        _shortcut.install(handle)
     return handle
 
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from embedlab import _arguments as arguments
-from embedlab import _tools
+from embedlab import _shortcut, _tools
 from embedlab._flags import BAGS, GRAD_FREQUENCY, LAST_OFFSET, MEAN, READ_PADDING, SPARSE
 from embedlab._native import load_for
 
@@ -35,6 +35,13 @@ def embedding(
     inplace: bool = True,
 ) -> Tensor:
     """The rows of `weight` that `input` names, as `torch.nn.functional.embedding`."""
+    flags = READ_PADDING | arguments.gradient_flags(algorithm, sparse, coalesce, accumulate)
+    if scale_grad_by_freq is not False and arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
+        flags |= GRAD_FREQUENCY
+    plain = padding_idx is None and max_norm is None and not torch.compiler.is_compiling()
+    if plain and (out := _shortcut.pool(weight, input, None, flags)) is not None:
+        return out
+
     jagged = input if _is_jagged(input) else None
     if jagged is not None:
         input = jagged.values()
@@ -42,9 +49,6 @@ def embedding(
     arguments.check_tensor(weight, "weight")
     if weight.dim() != 2:
         raise RuntimeError(f"'weight' must be 2-D, but has {weight.dim()} dimensions")
-    flags = READ_PADDING | arguments.gradient_flags(algorithm, sparse, coalesce, accumulate)
-    if arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
-        flags |= GRAD_FREQUENCY
     padding = -1 if padding_idx is None else arguments.padding_row(padding_idx, weight, AssertionError)
 
     load_for(weight)
@@ -75,25 +79,36 @@ def embedding_bag(
     inplace: bool = True,
 ) -> Tensor:
     """The sum, mean or maximum of each bag of rows, as `torch.nn.functional.embedding_bag`."""
+    flags = BAGS | arguments.gradient_flags(algorithm, sparse, coalesce, accumulate)
+    if scale_grad_by_freq is not False and arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
+        flags |= GRAD_FREQUENCY
+    if include_last_offset is not False and arguments.switch(include_last_offset, "include_last_offset"):
+        flags |= 0 if offsets is None else LAST_OFFSET
+    if mode == "mean":
+        flags |= MEAN
+    elif mode != "sum":
+        arguments.check_mode(mode, scale_grad_by_freq, sparse)
+    plain = (
+        per_sample_weights is padding_idx is max_norm is None
+        and mode != "max"
+        and not torch.compiler.is_compiling()
+    )
+    if plain and (out := _shortcut.pool(weight, input, offsets, flags)) is not None:
+        return out
+
     if _is_jagged(input) and input.dim() == 2:
         if per_sample_weights is not None:
             if not _is_jagged(per_sample_weights):
                 raise ValueError("If input is nested, then per_sample_weights must be nested if specified")
             per_sample_weights = per_sample_weights.contiguous().values()
         packed = input.contiguous()
-        input, offsets, include_last_offset = packed.values(), packed.offsets(), True  # type: ignore[attr-defined]
+        input, offsets, flags = packed.values(), packed.offsets(), flags | LAST_OFFSET  # type: ignore[attr-defined]
     arguments.check_tensor(input, "input")
     arguments.check_tensor(weight, "weight")
     if weight.dim() != 2:
         raise ValueError(f"weight has to be a 2D Tensor, but got Tensor of dimension {weight.dim()}")
     arguments.check_bags(input, offsets)
     input, offsets = arguments.promoted(input, offsets)
-    flags = BAGS | arguments.gradient_flags(algorithm, sparse, coalesce, accumulate)
-    if arguments.switch(scale_grad_by_freq, "scale_grad_by_freq"):
-        flags |= GRAD_FREQUENCY
-    if arguments.switch(include_last_offset, "include_last_offset") and offsets is not None:
-        flags |= LAST_OFFSET
-    arguments.check_mode(mode, scale_grad_by_freq, sparse)
     if per_sample_weights is not None:
         arguments.check_sample_weights(per_sample_weights, input, weight, mode)
     padding = -1 if padding_idx is None else arguments.padding_row(padding_idx, weight, RuntimeError)
@@ -106,8 +121,6 @@ def embedding_bag(
     )
     if mode == "max":
         return _ops.pool_max.default(weight, input, offsets, clip, padding, flags)[0]
-    if mode == "mean":
-        flags |= MEAN
     return _call(_ops.pool.default, weight, per_sample_weights, input, offsets, clip, padding, flags)
 
 
@@ -124,11 +137,15 @@ def gather(
     accumulate: bool = False,
 ) -> Tensor:
     """The elements of `input` that `index` names along `dim`, as `torch.gather`."""
+    flags = arguments.gradient_flags(algorithm, sparse_grad, coalesce, accumulate, "sparse_grad")
+    plain = out is None and type(dim) is int and abs(dim) < 2**63 and not torch.compiler.is_compiling()
+    if plain and (result := _shortcut.gather(input, dim, index, flags)) is not None:
+        return result
+
     arguments.check_tensor(input, "input")
     arguments.check_tensor(index, "index")
     if out is not None:
         arguments.check_tensor(out, "out")
-    flags = arguments.gradient_flags(algorithm, sparse_grad, coalesce, accumulate, "sparse_grad")
     load_for(input)
     result = _call(_ops.gather.default, input, arguments.integer(dim, "dim"), index, flags)
     return arguments.into_out("gather", result, out)

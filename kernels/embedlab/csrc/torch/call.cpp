@@ -133,6 +133,10 @@ void Call::bad_offset(int64_t position, int64_t value) {
               position, "] is ", value);
 }
 
+bool has_backend(c10::Device device) {
+  return (device.is_cpu() || device.is_cuda()) && backends[device.is_cuda()];
+}
+
 Dtype dtype_of(const Tensor& tensor) {
   switch (tensor.scalar_type()) {
     case at::kFloat: return Dtype::float32;

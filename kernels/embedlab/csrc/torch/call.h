@@ -58,6 +58,8 @@ class Call final : public Host {
   at::ScalarType value_dtype_ = at::kFloat;
 };
 
+// Whether the device's kernels are loaded already.
+bool has_backend(c10::Device);
 Dtype dtype_of(const Tensor& tensor);
 // Sharding and offloading code frees a tensor's storage and keeps the tensor.
 void check_storage(const Tensor& tensor, const char* name);

@@ -1,0 +1,125 @@
+"""Ordinary tensors skip the checks in Python and torch.ops. Nothing but the time may show it."""
+
+import sys
+import weakref
+
+import pytest
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import embedlab
+from embedlab import _shortcut, functional
+
+TABLE, INDEX, OFFSETS = torch.arange(12.0).view(4, 3), torch.tensor([2, 0, 1]), torch.tensor([0, 2])
+CALLS = {
+    "embedding": lambda table: embedlab.embedding(INDEX, table),
+    "bags": lambda table: embedlab.embedding_bag(INDEX, table, OFFSETS, mode="sum"),
+    "2-D bags": lambda table: embedlab.embedding_bag(INDEX[None], table),
+    "gather": lambda table: embedlab.gather(table, -1, INDEX[None]),
+}
+each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
+
+
+@pytest.fixture(autouse=True)
+def loaded():
+    embedlab.load("cpu")
+
+
+def outcome(call):
+    try:
+        return call().tolist()
+    except Exception as error:
+        return type(error), str(error)
+
+
+def long_way(monkeypatch):
+    for name in ("pool", "gather"):
+        monkeypatch.setattr(_shortcut, name, lambda *_: None)
+
+
+@each_call
+@pytest.mark.parametrize("table", [TABLE, torch.nn.Parameter(TABLE)], ids=["tensor", "parameter"])
+def test_ordinary_tensors_take_it(monkeypatch, call, table):
+    monkeypatch.setattr(functional, "_call", None)
+    got = call(table)
+    monkeypatch.undo()
+    long_way(monkeypatch)
+    want = call(table)
+    assert torch.equal(got, want)
+    assert (type(got), type(got.grad_fn)) == (type(want), type(want.grad_fn))
+
+
+def test_it_answers_and_refuses_as_the_long_way_does(monkeypatch):
+    odd = [
+        None,
+        [0],
+        INDEX.float(),
+        INDEX.short(),
+        INDEX.to_sparse(),
+        INDEX[0],
+        INDEX[None],
+        INDEX[None, None],
+    ]
+    odd += [INDEX.int(), INDEX + 2, -INDEX, INDEX[:0], INDEX.to("meta"), TABLE.long(), TABLE.to_sparse()]
+    calls = []
+    for x in odd:
+        calls += [
+            lambda x=x: embedlab.embedding(x, TABLE),
+            lambda x=x: embedlab.embedding(INDEX, x),
+            lambda x=x: embedlab.embedding_bag(x, TABLE),
+            lambda x=x: embedlab.embedding_bag(x, TABLE, OFFSETS),
+            lambda x=x: embedlab.embedding_bag(INDEX, x, OFFSETS),
+            lambda x=x: embedlab.embedding_bag(INDEX, TABLE, x, include_last_offset=True),
+            lambda x=x: embedlab.gather(TABLE, 0, x),
+            lambda x=x: embedlab.gather(x, 0, INDEX),
+        ]
+    calls += [lambda dim=dim: embedlab.gather(TABLE, dim, INDEX[None]) for dim in (2, -3, True, 2**62, 2**63)]
+    short = [outcome(call) for call in calls]
+    assert {IndexError, ValueError, TypeError, RuntimeError} <= {
+        each[0] for each in short if isinstance(each, tuple)
+    }
+    long_way(monkeypatch)
+    assert short == [outcome(call) for call in calls]
+
+
+@each_call
+@pytest.mark.parametrize("kind", [TorchFunctionMode, TorchDispatchMode])
+def test_modes_see_the_op(call, kind):
+    seen = []
+
+    def note(self, function, types, args=(), kwargs=None):
+        seen.append(str(function))
+        return function(*args, **(kwargs or {}))
+
+    hook = "__torch_function__" if kind is TorchFunctionMode else "__torch_dispatch__"
+    with type("Watcher", (kind,), {hook: note})():
+        call(TABLE)
+    assert sum(name.startswith("embedlab.") for name in seen) == 1
+
+
+@each_call
+def test_a_subclass_keeps_its_type(call):
+    class Marked(torch.Tensor):
+        pass
+
+    assert type(call(TABLE.as_subclass(Marked))) is Marked
+
+
+@each_call
+@pytest.mark.parametrize("error", [LookupError, KeyboardInterrupt])
+def test_an_exception_from_a_hook_comes_through(call, error):
+    def pack(tensor):
+        raise error("from the hook")
+
+    with torch.autograd.graph.saved_tensors_hooks(pack, pack), pytest.raises(error, match="from the hook"):
+        call(TABLE.clone().requires_grad_())
+
+
+@each_call
+def test_it_keeps_no_reference(call):
+    table = TABLE.clone()
+    before = sys.getrefcount(table), sys.getrefcount(INDEX), table._use_count()
+    out = weakref.ref(call(table))
+    assert out() is None
+    assert (sys.getrefcount(table), sys.getrefcount(INDEX), table._use_count()) == before
