@@ -59,8 +59,7 @@ def kernel_digests(folder, compiler, kernels, emulator=()):
         return made
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        slowest_first = sorted(kernels, key=lambda path: path.stem not in ("pool", "spread"))
-        objects = list(pool.map(compiled, [Path(__file__).with_name("kernel_digests.cpp"), *slowest_first]))
+        objects = list(pool.map(compiled, [Path(__file__).with_name("kernel_digests.cpp"), *kernels]))
     subprocess.run([*compiler, *objects, "-o", folder / "program"], check=True)
     return lambda: subprocess.check_output([*emulator, folder / "program"], text=True).splitlines()
 

@@ -7,7 +7,6 @@
 #include <utility>
 
 #include "cpu/memory.h"
-#include "cpu/row_lanes.h"
 
 namespace embedlab::cpu {
 

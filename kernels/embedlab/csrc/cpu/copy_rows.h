@@ -14,25 +14,32 @@ EMBEDLAB_INLINE void copy_row(char* to, const char* from, int64_t bytes, uintptr
   write(to + bytes - sizeof(Word), read<Word>(from + bytes - sizeof(Word)));
 }
 
-// The same for a row of more than a cache line, which spreads its prefetches among the copies.
+// Below this, a loop whose length varies with the alignment costs more than the alignment saves.
+constexpr int64_t kAlignedRowBytes = 512;
+
+// The same for a row of more than a cache line, which spreads its prefetches among the copies. All stores but
+// the first and the last are aligned, as one that crosses a line costs two.
 EMBEDLAB_INLINE void copy_long_row(char* to, const char* from, int64_t bytes, uintptr_t coming) {
+  constexpr int64_t kBlock = sizeof(Block);
   int64_t at = 0;
+  if (bytes >= kAlignedRowBytes) write(to, read<Block>(from)), at = -uintptr_t(to) % kBlock, prefetch(coming);
   for (; at + kLine < bytes; at += kLine) {
     prefetch(coming + at);
     write(to + at, read<Block>(from + at));
-    write(to + at + sizeof(Block), read<Block>(from + at + sizeof(Block)));
+    write(to + at + kBlock, read<Block>(from + at + kBlock));
   }
   prefetch(coming + at), prefetch(coming + bytes - 1);
-  if (bytes - at > int64_t(sizeof(Block))) write(to + at, read<Block>(from + at));
-  write(to + bytes - sizeof(Block), read<Block>(from + bytes - sizeof(Block)));
+  if (bytes - at > kBlock) write(to + at, read<Block>(from + at));
+  write(to + bytes - kBlock, read<Block>(from + bytes - kBlock));
 }
 
 // rows.at(i) is the checked source of output row i, or null for zeros. rows.address(i) is the same,
 // unchecked.
 template <class Rows>
-void copy_rows(Host& host, const Rows& shared_rows, int64_t count, int64_t row_bytes, void* out) {
+void copy_rows(Host& host, const Rows& shared_rows, int64_t count, int64_t row_bytes, int64_t source_rows,
+               void* out) {
   host.stage("embedlab::copy");
-  const bool streaming = worth_streaming(count * row_bytes);
+  const bool streaming = worth_streaming_lookups(count * row_bytes, source_rows * row_bytes);
   for_ranges(host, count, std::max<int64_t>(row_bytes, 32), [&](int64_t begin, int64_t end) {
     const auto each = [=, rows = shared_rows, ahead = rows_ahead(row_bytes)](auto copy) {
       char* to = static_cast<char*>(out) + begin * row_bytes;

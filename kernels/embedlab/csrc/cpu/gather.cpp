@@ -181,7 +181,7 @@ void Kernels::gather(Host& host, const Cube& source, const Picks& picks, void* o
   const PickCheck check{guard.check(), picks.skip_empty};
   if (picks_rows(picks, source)) {
     copy_rows(host, PickedRows{source, picks, check}, picks.outer * picks.count,
-              picks.inner * source.element_size, out);
+              picks.inner * source.element_size, picks.outer * picks.rows, out);
   } else {
     host.stage("embedlab::pick");
     with_size(source.element_size, [&]<class Element>(Element) {

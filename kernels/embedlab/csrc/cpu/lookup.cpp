@@ -81,7 +81,7 @@ void Kernels::lookup(Host& host, const Matrix& table, const Entries& entries, vo
     });
   } else {
     with_indices(entries.indices, [&](const auto* index) {
-      copy_rows(host, rows_by(index), entries.count, table.cols * table.element_size, out);
+      copy_rows(host, rows_by(index), entries.count, table.cols * table.element_size, table.rows, out);
     });
   }
   guard.raise_if_failed(host);

@@ -10,6 +10,10 @@ using Block = Vector<uint64_t, 4>;
 // A smaller output is likely to stay in the cache, where its consumer finds it.
 constexpr int64_t kStreamingBytes = 12 << 20;
 inline bool worth_streaming(int64_t output_bytes) { return output_bytes >= kStreamingBytes; }
+// Rows from a small table leave more of the cache to their output: up to twice as much.
+inline bool worth_streaming_lookups(int64_t output_bytes, int64_t table_bytes) {
+  return worth_streaming(std::min(output_bytes, (output_bytes + table_bytes) / 2));
+}
 
 // How many rows ahead to prefetch: enough lines in flight to hide DRAM's latency, too few to flood the L1
 // cache.

@@ -50,28 +50,27 @@ struct HalfSimd {
   }
 };
 
-// Calls body(lanes, most), where a constant `most` bounds the vectors of a row that gets those lanes.
-template <class T, class Body>
-EMBEDLAB_INLINE void with_unmasked_lanes(int64_t cols, Body&& body) {
-  if (cols >= Simd<T>::kWidth) body(Simd<T>{}, std::integral_constant<int, INT32_MAX>{});
-  else if (cols >= HalfSimd<T>::kWidth) body(HalfSimd<T>{}, std::integral_constant<int, 2>{});
-  else body(Scalar<T>{}, std::integral_constant<int, HalfSimd<T>::kWidth - 1>{});
-}
+template <int Vectors>
+using AtMost = std::integral_constant<int, Vectors>;
+using AnyNumber = AtMost<INT32_MAX>;
 
+// Calls body(lanes, most), where `most` bounds the vectors of a row that gets those lanes.
 template <class T, class Body>
 EMBEDLAB_INLINE void with_row_lanes([[maybe_unused]] int64_t cols, Body&& body) {
 #ifdef EMBEDLAB_AVX512
-  body(Masked<T>{}, std::integral_constant<int, INT32_MAX>{});
+  body(Masked<T>{}, AnyNumber{});
 #else
 #ifdef EMBEDLAB_AVX2
-  if constexpr (std::is_same_v<T, BFloat16>) {
-    if (cols >= Paired::kWidth) return body(Paired{}, std::integral_constant<int, INT32_MAX>{});
-    with_unmasked_lanes<T>(cols, [&](auto lanes, auto most) {
-      body(lanes, std::integral_constant<int, most == INT32_MAX ? 2 : int(most)>{});
-    });
-  } else
+  constexpr bool kPairs = std::is_same_v<T, BFloat16>;
+  if constexpr (kPairs) {
+    if (cols >= Paired::kWidth) return body(Paired{}, AnyNumber{});
+  }
+#else
+  constexpr bool kPairs = false;
 #endif
-    with_unmasked_lanes<T>(cols, body);
+  if (cols >= Simd<T>::kWidth) body(Simd<T>{}, std::conditional_t<kPairs, AtMost<2>, AnyNumber>{});
+  else if (cols >= HalfSimd<T>::kWidth) body(HalfSimd<T>{}, AtMost<2>{});
+  else body(Scalar<T>{}, AtMost<HalfSimd<T>::kWidth - 1>{});
 #endif
 }
 

@@ -35,7 +35,7 @@ Prefetch prefetch_for(const Terms& terms, bool one_tile) {
 }  // namespace
 
 RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<double> alpha)
-    : sums(tile_sums(terms.source.dtype, terms.source.cols, terms.weighted)) {
+    : sums((terms.weighted ? weighted_tile_sums : plain_tile_sums)(terms.source.dtype, terms.source.cols)) {
   const int64_t cols = terms.source.cols, vectors = ceil_div(cols, sums.width);
   row_bytes = cols * terms.source.element_size, sum_bytes = vectors * sums.sum_bytes;
   usual_tiles = ceil_div(std::max<int64_t>(vectors - sums.largest, 0), sums.usual);
@@ -53,7 +53,9 @@ RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<double>
   shape.streams = terms.repeats && wide;
   lookahead = shape.prefetch == Prefetch::none ? 0 : std::max(shape.ahead, shape.streams ? group : 0);
 
-  shape.streaming = worth_streaming(output_bytes) && row_bytes % kLine == 0;
+  const bool large = terms.repeats ? worth_streaming_lookups(output_bytes, terms.source.rows * row_bytes)
+                                   : worth_streaming(output_bytes);
+  shape.streaming = large && row_bytes % kLine == 0;
   const bool gathers = output_bytes >= kGatheredOutputBytes && !shape.streaming;
   gathered = gathers ? std::min(kGatheredBytes / row_bytes, kGatheredRows) : 0;
 

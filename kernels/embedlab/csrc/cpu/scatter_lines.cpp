@@ -50,31 +50,33 @@ void write_lines(Host& host, const Cube& grad, const Picks& shared, const Index*
   });
 }
 
-// Only named elements may be written, so a line's picks are walked a second time to find their sums.
+// Only named elements may be written, so a line's picks are walked again to find their sums. All results are
+// made before any is stored, so an element that is named twice gets the same one twice.
 template <class T, class Index>
 void add_lines(Host& host, const Cube& terms, const Picks& shared, const Index* index, const Addend& into) {
+  using A = Acc<T>;
   const int workers = workers_for(host, element_count(shared) * kBytesPerPick);
-  Accumulators<Acc<T>> all(host, workers, shared.rows);
-  for_workers(host, workers, [&, picks = shared, terms, into](int worker) {
-    const ChunkedSums<Acc<T>> own = all.of(worker, nullptr);
-    Acc<T>* const sums = own.sums();
-    uint8_t* const pending = own.counts();
-    const Acc<T> alpha = Acc<T>(into.alpha);
-    for (int64_t o = share(picks.outer, worker, workers), stop = share(picks.outer, worker + 1, workers);
+  const PerWorker<A> all(host, workers, shared.rows);
+  for_workers(host, workers, [&](int worker) {
+    A* const sums = all[worker];
+    std::fill_n(sums, shared.rows, A(0));
+    const A alpha = A(into.alpha);  // copies that the stores below cannot alias
+    const int64_t count = shared.count, index_step = shared.along_stride, term_step = terms.along_stride,
+                  stride = into.row_stride;
+    for (int64_t o = share(shared.outer, worker, workers), stop = share(shared.outer, worker + 1, workers);
          o < stop; ++o) {
-      const Index* at = index + o * picks.outer_stride;
-      const T* from = static_cast<const T*>(terms.data) + o * terms.outer_stride;
-      T* const to = static_cast<T*>(into.data) + o * picks.rows * into.row_stride;
-      for (int64_t j = 0; j < picks.count; ++j) {
-        const int64_t row = at[j * picks.along_stride];
-        sums[row] += widen(from[j * terms.along_stride]);
-        pending[row] = 1;
+      const Index* const at = index + o * shared.outer_stride;
+      const T* const from = static_cast<const T*>(terms.data) + o * terms.outer_stride;
+      T* const to = static_cast<T*>(into.data) + o * shared.rows * stride;
+      T results[kChunk];
+      for (int64_t j = 0; j < count; ++j) sums[at[j * index_step]] += widen(from[j * term_step]);
+      for (int64_t j = 0; j < count; ++j) {
+        const int64_t row = at[j * index_step];
+        results[j] = added(to[row * stride], sums[row], alpha);
       }
-      for (int64_t j = 0; j < picks.count; ++j) {
-        const int64_t row = at[j * picks.along_stride];
-        if (!std::exchange(pending[row], 0)) continue;
-        to[row * into.row_stride] =
-            added(to[row * into.row_stride], std::exchange(sums[row], Acc<T>(0)), alpha);
+      for (int64_t j = 0; j < count; ++j) {
+        const int64_t row = at[j * index_step];
+        to[row * stride] = results[j], sums[row] = 0;
       }
     }
   });

@@ -6,11 +6,16 @@
 namespace embedlab::cpu {
 namespace {
 
-// Adds from[k * grad_stride] to the slot index[k * index_stride] * along + k * across, for k below `count`.
+// A narrower strip's rows are too short for a loop each. It goes down its columns instead, a stretch at a
+// time.
+constexpr int64_t kFewestRowTerms = 8, kColumnTerms = 128;
+
+// Adds from[k * grad_stride] to the slot index[k * index_stride] * along + k * across + first, for k below
+// `count`.
 template <class T, class Index>
 EMBEDLAB_INLINE void add_terms(ChunkedSums<Acc<T>>& sums, const Index* index, const T* from, PickCheck check,
                                int64_t count, int64_t index_stride, int64_t grad_stride, int64_t along,
-                               int64_t across) {
+                               int64_t across, int64_t first = 0) {
   int64_t k = 0;
   // Four rows are read ahead of the stores, so that no store's address waits for a load behind another store.
   for (; k + 4 <= count; k += 4) {
@@ -24,11 +29,11 @@ EMBEDLAB_INLINE void add_terms(ChunkedSums<Acc<T>>& sums, const Index* index, co
     if (__builtin_expect(!valid, 0)) break;
     EMBEDLAB_UNROLL
     for (int u = 0; u < 4; ++u)
-      sums.add(rows[u] * along + (k + u) * across, widen(from[(k + u) * grad_stride]));
+      sums.add(rows[u] * along + (k + u) * across + first, widen(from[(k + u) * grad_stride]));
   }
   for (; k < count; ++k) {
     const int64_t row = check(index[k * index_stride]);
-    if (row >= 0) sums.add(row * along + k * across, widen(from[k * grad_stride]));
+    if (row >= 0) sums.add(row * along + k * across + first, widen(from[k * grad_stride]));
   }
 }
 
@@ -77,7 +82,16 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
           static_cast<const T*>(grad.data) + strip.outer * grad.outer_stride + strip.col * grad.inner_stride;
       const auto add_run = [&](auto... shape)
                                EMBEDLAB_LAMBDA { add_terms(strip_sums, at, from, check, shape...); };
-      if (width > 1) {
+      if (width > 1 && width < kFewestRowTerms) {
+        for (int64_t j = 0; j < picks.count; j += kColumnTerms) {
+          for (int64_t c = 0; c < strip.width; ++c) {
+            add_terms(strip_sums, at + j * picks.along_stride + c * picks.inner_stride,
+                      from + j * grad.along_stride + c * grad.inner_stride, check,
+                      std::min(kColumnTerms, picks.count - j), picks.along_stride, grad.along_stride, width,
+                      0, c);
+          }
+        }
+      } else if (width > 1) {
         const bool unit = picks.inner_stride == 1 && grad.inner_stride == 1;
         for (int64_t j = 0; j < picks.count; ++j, at += picks.along_stride, from += grad.along_stride) {
           prefetch_span(uintptr_t(at) + 16 * picks.along_stride * sizeof(Index), width * sizeof(Index));

@@ -7,6 +7,7 @@
 
 #include "cpu/chunked_sums.h"
 #include "cpu/partition.h"
+#include "cpu/row_lanes.h"
 #include "cpu/spread.h"
 
 namespace embedlab::cpu {

@@ -56,11 +56,12 @@ using TileSum = void (*)(const TileJob&, int64_t first, int64_t tiles);
 
 struct TileSums {
   const TileSum* by_size;        // from 1 vector up
-  void (*copy)(const TileJob&);  // for segments that are each one plain term, of any width
+  void (*copy)(const TileJob&);  // for segments of one term each, at any width; null with weights
   int usual, largest;            // in vectors. A row's last tile may be as large as the registers allow
   int width, sum_bytes;          // of one vector: its columns, and the bytes of its partial sums
 };
 
-TileSums tile_sums(Dtype, int64_t cols, bool weighted);
+TileSums plain_tile_sums(Dtype, int64_t cols);
+TileSums weighted_tile_sums(Dtype, int64_t cols);
 
 }  // namespace embedlab::cpu

@@ -1,13 +1,13 @@
-#include "cpu/tile_sum.h"
+// The loops behind tile_sum.h. They are half of the build, so two files compile them side by side.
+#pragma once
 
-#include <array>
 #include <utility>
 
 #include "cpu/row_lanes.h"
+#include "cpu/tile_sum.h"
 #include "cpu/tiles.h"
 
 namespace embedlab::cpu {
-namespace {
 
 // In registers. AVX2 has 16, and the rest go to a term and its weight. A usual tile is whole cache lines. It
 // is smaller than the largest, so the last two vectors of a row, which may share columns, are in one tile.
@@ -116,59 +116,22 @@ struct Summing {
   }
 };
 
-// One-hot features make bags of one. Nothing need stay in registers then, so each row goes from end to end.
-template <class T, class Lanes>
-void copy_singles(const TileJob& job) {
-  constexpr int64_t kWidth = Lanes::kWidth, kPerLine = std::max<int64_t>(kLine / (kWidth * sizeof(T)), 1);
-  const int64_t cols = job.shape.cols, count = job.batch.count;
-  const Tile<Lanes, 1> last(cols, ceil_div(cols, kWidth) - 1);
-  const int64_t whole = (ceil_div(cols, kWidth) - 1) * kWidth;
-  const int64_t ahead =
-      job.shape.prefetch == Prefetch::none ? 0 : std::min(job.shape.ahead, rows_ahead(cols * sizeof(T)));
-  const auto copy_all = [&, terms = job.terms, rows = job.batch.rows](auto streaming) EMBEDLAB_LAMBDA {
-    const auto copy = [&](Lanes lanes, T* to, const T* from) EMBEDLAB_LAMBDA {
-      if constexpr (requires { Lanes::copy(to, from, false); }) Lanes::copy(to, from, streaming);
-      else lanes.store(to, typename Lanes::Value{} + lanes.load(from), streaming);
-    };
-    for (int64_t s = 0; s < count; ++s) {
-      const T *const from = reinterpret_cast<const T*>(terms[s]), *const coming = reinterpret_cast<const T*>(
-                                                                      terms[s + ahead]);
-      T* const to = reinterpret_cast<T*>(rows[s]);
-      int64_t c = 0;
-      for (; c + kPerLine * kWidth <= whole; c += kPerLine * kWidth) {
-        prefetch(coming + c);
-        EMBEDLAB_UNROLL
-        for (int k = 0; k < kPerLine; ++k) copy({}, to + c + k * kWidth, from + c + k * kWidth);
-      }
-      prefetch(coming + c), prefetch(coming + cols - 1);
-      for (; c < whole; c += kWidth) copy({}, to + c, from + c);
-      copy(last.edge, to + last.start, from + last.start);
-    }
-  };
-  job.shape.streaming ? copy_all(std::true_type{}) : copy_all(std::false_type{});
-}
-
 template <class T, class Lanes, bool Weighted, int... Sizes>
 const TileSum* by_size(std::integer_sequence<int, Sizes...>) {
   static constexpr TileSum kSums[] = {Summing<T, Lanes, Sizes + 1, Weighted>::sum_tiles...};
   return kSums;
 }
 
-}  // namespace
-
-TileSums tile_sums(Dtype dtype, int64_t cols, bool weighted) {
-  TileSums found;
+template <bool Weighted>
+TileSums tile_sums(Dtype dtype, int64_t cols) {
+  TileSums found{};
   with_dtype(dtype, [&]<class T>(T) {
     with_row_lanes<T>(cols, [&]<class Lanes>(Lanes, auto most) {
       constexpr int kRegisters = std::max<int>(sizeof(typename Lanes::Value) / kWidestVector, 1);
       constexpr int kLargest = std::min<int>(most, kLargestTile / kRegisters);
-      constexpr auto kSizes = std::make_integer_sequence<int, kLargest>{};
-      found = {weighted ? by_size<T, Lanes, true>(kSizes) : by_size<T, Lanes, false>(kSizes),
-               copy_singles<T, Lanes>,
-               kUsualTile / kRegisters,
-               kLargest,
-               Lanes::kWidth,
-               sizeof(typename Lanes::Value)};
+      found.by_size = by_size<T, Lanes, Weighted>(std::make_integer_sequence<int, kLargest>{});
+      found.usual = kUsualTile / kRegisters, found.largest = kLargest;
+      found.width = Lanes::kWidth, found.sum_bytes = sizeof(typename Lanes::Value);
     });
   });
   return found;
