@@ -43,6 +43,9 @@ class GradTerms final : public Terms {
   Weights weights_;
 };
 
+// Output rows that go through the cache are prefetched. Of a long one the hardware follows the rest.
+constexpr int64_t kRunsAhead = 8, kPrefetchedBytes = 512;
+
 Span run_around(const Sorted& sorted, int64_t p) {
   return {sorted.lower_bound(sorted.key(p)), sorted.lower_bound(sorted.key(p) + 1)};
 }
@@ -90,6 +93,8 @@ struct RunSegments final : Segments {
   void walk(int64_t task, const Visit& visit) const override {
     const RunSegments self = *this;
     const bool streaming = worth_streaming(rows * row_bytes);
+    // Rows that are not whole lines lie among streamed zeros, where no hardware prefetch finds them.
+    const bool fetches = !ranks && streaming && row_bytes % kLine != 0;
     int64_t next = ranks ? ranks[task] : first_row(task);
     const int64_t end_row = ranks ? 0 : first_row(task + 1);
     const int64_t first = ranks ? sorted.run_near(task, tasks) : sorted.lower_bound(next);
@@ -101,7 +106,13 @@ struct RunSegments final : Segments {
     for_run_batches(sorted, first, stop, [&](const int64_t* bounds, int64_t count) EMBEDLAB_LAMBDA {
       char* rows[kBatchSegments];
       int64_t divisors[kBatchSegments];
+      const auto fetch = [&](int64_t k) EMBEDLAB_LAMBDA {
+        const char* const row = self.out + self.sorted.key(bounds[k]) * self.row_bytes;
+        prefetch_span(row, std::min(self.row_bytes, kPrefetchedBytes)), prefetch(row + self.row_bytes - 1);
+      };
+      for (int64_t k = 0; fetches && k < std::min(kRunsAhead, count); ++k) fetch(k);
       for (int64_t k = 0; k < count; ++k, ++next) {
+        if (fetches && k + kRunsAhead < count) fetch(k + kRunsAhead);
         if (self.ranks) self.keys[next] = self.sorted.key(bounds[k]);
         else zero_up_to(self.sorted.key(bounds[k]));
         rows[k] = self.out + next * self.row_bytes;
@@ -122,8 +133,6 @@ struct AddedRuns final : Segments {
   Span around(int64_t p) const override { return run_around(sorted, p); }
 
   void walk(int64_t task, const Visit& visit) const override {
-    // Only the start of a long row is prefetched: the hardware follows the rest.
-    constexpr int64_t kRunsAhead = 8, kPrefetchedBytes = 512;
     const int64_t first = sorted.run_near(task, tasks), stop = sorted.run_near(task + 1, tasks);
     for_run_batches(sorted, first, stop, [&](const int64_t* bounds, int64_t count) EMBEDLAB_LAMBDA {
       char* rows[kBatchSegments];
