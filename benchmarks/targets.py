@@ -106,12 +106,24 @@ TARGETS = {
     ],
 }
 
+
+def by_size(name: str, cases: str, goal: float) -> list[Target]:
+    """A backward's target, and the lines that show how much of a miss is autograd's and memory's."""
+    few = f"{cases} and lookups < 10_000"
+    return [
+        Target(f"{name}, over stock", cases, "stock", goal),
+        Target("the same, from 10,000 lookups", f"{cases} and lookups >= 10_000", "stock", goal),
+        Target("the same, with fewer", few, "stock", goal),
+        Target("with fewer, if the kernel took only its floor", few, "stock", goal, ours="ideal"),
+    ]
+
+
 SURVEY = [
     Target("sum bag forward, over stock", f"{BAG_FORWARD} and mode == 'sum'", "stock", 1.15),
     Target("mean bag forward", f"{BAG_FORWARD} and mode == 'mean'", "stock", 1.15),
     Target("either: worst", BAG_FORWARD, "stock", 0.9, min),
-    Target("embedding backward, over stock", f"{EMBEDDING} and phase == 'backward'", "stock", 4.5),
-    Target("bag backward, over stock", f"{BAGS} and phase == 'backward'", "stock", 6),
+    *by_size("embedding backward", f"{EMBEDDING} and phase == 'backward'", 4.5),
+    *by_size("bag backward", f"{BAGS} and phase == 'backward'", 6),
     Target("over 50 us, over the best peer: worst", "ours > 5e-5", "peer", 0.9, min),
     Target("the same: 5th percentile", "ours > 5e-5", "peer", 1, lambda found: float(found.quantile(0.05))),
     *FLOOR_SHARES,
@@ -153,6 +165,8 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
     stock = (rows.impl == results.BASELINE) | (rows.sparse_gradient & (rows.origin == "stock"))
     return ours.assign(
         ours=ours.time_median_s,
+        # The run's quickest backward is nearly all autograd's own time, which every backward pays.
+        ideal=ours.floor_s + rows.time_median_s[rows.phase == "backward"].min(),
         stock=fastest(stock),
         peer=duels.time_median_s_rival,
         peer_name=duels.impl_rival,

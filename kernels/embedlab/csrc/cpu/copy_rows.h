@@ -14,11 +14,11 @@ EMBEDLAB_INLINE void copy_row(char* to, const char* from, int64_t bytes, uintptr
   write(to + bytes - sizeof(Word), read<Word>(from + bytes - sizeof(Word)));
 }
 
-// Below this, a loop whose length varies with the alignment costs more than the alignment saves.
+// From this length a row's stores are aligned, as one that crosses a line costs two. In a shorter row, the
+// varying length of the loop would cost more.
 constexpr int64_t kAlignedRowBytes = 512;
 
-// The same for a row of more than a cache line, which spreads its prefetches among the copies. All stores but
-// the first and the last are aligned, as one that crosses a line costs two.
+// The same for a row of more than a cache line, which spreads its prefetches among the copies.
 EMBEDLAB_INLINE void copy_long_row(char* to, const char* from, int64_t bytes, uintptr_t coming) {
   constexpr int64_t kBlock = sizeof(Block);
   int64_t at = 0;
@@ -39,7 +39,7 @@ template <class Rows>
 void copy_rows(Host& host, const Rows& shared_rows, int64_t count, int64_t row_bytes, int64_t source_rows,
                void* out) {
   host.stage("embedlab::copy");
-  const bool streaming = worth_streaming_lookups(count * row_bytes, source_rows * row_bytes);
+  const bool streaming = worth_streaming_lookups(count * row_bytes, source_rows, row_bytes);
   for_ranges(host, count, std::max<int64_t>(row_bytes, 32), [&](int64_t begin, int64_t end) {
     const auto each = [=, rows = shared_rows, ahead = rows_ahead(row_bytes)](auto copy) {
       char* to = static_cast<char*>(out) + begin * row_bytes;

@@ -11,7 +11,9 @@ using Block = Vector<uint64_t, 4>;
 constexpr int64_t kStreamingBytes = 12 << 20;
 inline bool worth_streaming(int64_t output_bytes) { return output_bytes >= kStreamingBytes; }
 // Rows from a small table leave more of the cache to their output: up to twice as much.
-inline bool worth_streaming_lookups(int64_t output_bytes, int64_t table_bytes) {
+inline bool worth_streaming_lookups(int64_t output_bytes, int64_t table_rows, int64_t row_bytes) {
+  const int64_t table_bytes =
+      std::min(table_rows, kStreamingBytes) * row_bytes;  // an expanded one is endless
   return worth_streaming(std::min(output_bytes, (output_bytes + table_bytes) / 2));
 }
 

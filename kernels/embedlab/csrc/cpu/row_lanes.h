@@ -6,50 +6,6 @@
 
 namespace embedlab::cpu {
 
-// Half a vector, with Simd's interface and bits.
-template <class T>
-struct HalfSimd {
-  static constexpr int kWidth = Simd<T>::kWidth / 2;
-  using Value = Vector<Acc<T>, kWidth>;
-
-  static EMBEDLAB_INLINE Value splat(Acc<T> x) { return x - Value{}; }
-
-  static EMBEDLAB_INLINE Value fma(Value a, Value b, Value c) {
-#ifdef EMBEDLAB_AVX2
-    if constexpr (kWidth == 4) return _mm_fmadd_ps(a, b, c);
-    else return _mm_fmadd_pd(a, b, c);
-#else
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < kWidth; ++k) c[k] = std::fma(a[k], b[k], c[k]);
-    return c;
-#endif
-  }
-
-  static EMBEDLAB_INLINE Value load(const T* from) {
-    if constexpr (sizeof(T) > 2) {
-      return read<Value>(from);
-    } else {
-#ifdef EMBEDLAB_AVX2
-      const __m128i bits = _mm_loadu_si64(from);
-      if constexpr (std::is_same_v<T, Half>) return _mm_cvtph_ps(bits);
-      else return Value(_mm_unpacklo_epi16(__m128i{}, bits));
-#else
-      return Value{widen(from[0]), widen(from[1]), widen(from[2]), widen(from[3])};
-#endif
-    }
-  }
-
-  static EMBEDLAB_INLINE void store(T* to, Value value, bool = false) {
-    if constexpr (sizeof(T) > 2) {
-      write(to, value);
-    } else {
-      T rounded[2 * kWidth];
-      Simd<T>::store(rounded, typename Simd<T>::Value{value[0], value[1], value[2], value[3]});
-      memcpy(to, rounded, kWidth * sizeof(T));
-    }
-  }
-};
-
 template <int Vectors>
 using AtMost = std::integral_constant<int, Vectors>;
 using AnyNumber = AtMost<INT32_MAX>;

@@ -53,7 +53,7 @@ RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<double>
   shape.streams = terms.repeats && wide;
   lookahead = shape.prefetch == Prefetch::none ? 0 : std::max(shape.ahead, shape.streams ? group : 0);
 
-  const bool large = terms.repeats ? worth_streaming_lookups(output_bytes, terms.source.rows * row_bytes)
+  const bool large = terms.repeats ? worth_streaming_lookups(output_bytes, terms.source.rows, row_bytes)
                                    : worth_streaming(output_bytes);
   shape.streaming = large && row_bytes % kLine == 0;
   const bool gathers = output_bytes >= kGatheredOutputBytes && !shape.streaming;

@@ -1,7 +1,7 @@
 // Vectors of accumulators, with loads and stores in any storage dtype.
 //
 // Every x86 intrinsic here has a portable twin with the same bits; -DEMBEDLAB_PORTABLE selects the twins.
-// Vectors are 32 bytes. Only the row sums gain from other sizes, which row_lanes.h chooses.
+// Vectors are 32 bytes. Only sums of rows gain from other sizes, which row_lanes.h chooses.
 #pragma once
 
 #include "common/order.h"
@@ -96,17 +96,19 @@ EMBEDLAB_INLINE Address opaque(Address pointer) {
   return pointer;
 }
 
-template <class T>
+template <class T, int Bytes = 32>
 struct Simd {
-  static constexpr int kWidth = 32 / sizeof(Acc<T>);
+  static constexpr int kWidth = Bytes / sizeof(Acc<T>);
   using Value = Vector<Acc<T>, kWidth>;
 
   static EMBEDLAB_INLINE Value splat(Acc<T> x) { return x - Value{}; }  // unlike x + 0, this keeps -0
 
   static EMBEDLAB_INLINE Value fma(Value a, Value b, Value c) {
 #ifdef EMBEDLAB_AVX2
-    if constexpr (kWidth == 8) return _mm256_fmadd_ps(a, b, c);
-    else return _mm256_fmadd_pd(a, b, c);
+    if constexpr (sizeof(Acc<T>) == 4 && Bytes == 32) return _mm256_fmadd_ps(a, b, c);
+    else if constexpr (sizeof(Acc<T>) == 4) return _mm_fmadd_ps(a, b, c);
+    else if constexpr (Bytes == 32) return _mm256_fmadd_pd(a, b, c);
+    else return _mm_fmadd_pd(a, b, c);
 #else
     EMBEDLAB_UNROLL
     for (int k = 0; k < kWidth; ++k) c[k] = std::fma(a[k], b[k], c[k]);
@@ -128,14 +130,18 @@ struct Simd {
   static EMBEDLAB_INLINE Value load(const T* from) {
     if constexpr (sizeof(T) > 2) {
       return read<Value>(from);
-    } else {
 #ifdef EMBEDLAB_AVX2
+    } else if constexpr (Bytes == 16) {
+      const auto bits = __m128i{read<long long>(from), 0};
+      return std::is_same_v<T, Half> ? Value(_mm_cvtph_ps(bits)) : Value(_mm_unpacklo_epi16(__m128i{}, bits));
+    } else {
       if constexpr (std::is_same_v<T, Half>) return _mm256_cvtph_ps(read<__m128i>(from));
       // Both halves get all eight values, so one in-lane shuffle can place them.
       const __m256i place = _mm256_setr_epi8(-1, -1, 0, 1, -1, -1, 2, 3, -1, -1, 4, 5, -1, -1, 6, 7,  //
                                              -1, -1, 8, 9, -1, -1, 10, 11, -1, -1, 12, 13, -1, -1, 14, 15);
       return Value(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(read<__m128i>(from)), place));
 #else
+    } else {
       Value value;
       EMBEDLAB_UNROLL
       for (int k = 0; k < kWidth; ++k) value[k] = widen(from[k]);
@@ -147,6 +153,10 @@ struct Simd {
   static EMBEDLAB_INLINE void store(T* to, Value value, bool streaming = false) {
     if constexpr (sizeof(T) > 2) {
       write(to, value, streaming);
+    } else if constexpr (Bytes == 16) {
+      T rounded[2 * kWidth];
+      Simd<T>::store(rounded, typename Simd<T>::Value{value[0], value[1], value[2], value[3]});
+      memcpy(to, rounded, kWidth * sizeof(T));
     } else {
 #ifdef EMBEDLAB_AVX2
       if constexpr (std::is_same_v<T, Half>)
@@ -162,6 +172,10 @@ struct Simd {
     }
   }
 };
+
+// For rows narrower than a whole vector.
+template <class T>
+using HalfSimd = Simd<T, 16>;
 
 // The same interface one column at a time, for rows narrower than a vector.
 template <class T>

@@ -43,7 +43,7 @@ class GradTerms final : public Terms {
   Weights weights_;
 };
 
-// Output rows that go through the cache are prefetched. Of a long one the hardware follows the rest.
+// For output rows that need a prefetch. Of a long one the hardware follows the rest.
 constexpr int64_t kRunsAhead = 8, kPrefetchedBytes = 512;
 
 Span run_around(const Sorted& sorted, int64_t p) {

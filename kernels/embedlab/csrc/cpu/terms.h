@@ -8,7 +8,7 @@
 
 namespace embedlab::cpu {
 
-// At a time, unless a segment has more. Their addresses stay in the L1 cache.
+// At a time, unless they are copied or a segment has more. Their addresses stay in the L1 cache.
 constexpr int64_t kListedTerms = 512;
 
 // Where a worker's listed terms go, from the first one on.
