@@ -167,16 +167,8 @@ bool worth_packing(const Cube& source, const Picks& picks) {
 
 void Kernels::gather(Host& host, const Cube& source, const Picks& picks, void* out) const {
   if (element_count(picks) == 0) return;
-  if (const auto entries = as_entries(picks); entries && picks_rows(picks, source)) {
-    const Matrix table{const_cast<void*>(source.data),
-                       source.dtype,
-                       source.element_size,
-                       picks.rows,
-                       picks.inner,
-                       source.along_stride,
-                       1};
-    return lookup(host, table, *entries, out);
-  }
+  if (const auto entries = as_entries(picks); entries && picks_rows(picks, source))
+    return lookup(host, as_rows(source, picks.rows, picks.inner), *entries, out);
   IndexGuard guard(picks.rows);
   const PickCheck check{guard.check(), picks.skip_empty};
   if (picks_rows(picks, source)) {

@@ -26,6 +26,17 @@ inline bool picks_rows(const Picks& picks, const Cube& operand) {
   return picks.inner > 1 && picks.inner_stride == 0 && operand.inner_stride == 1;
 }
 
+// That operand as `count` rows, one for each step along the axis.
+inline Matrix as_rows(const Cube& operand, int64_t count, int64_t cols) {
+  return {const_cast<void*>(operand.data),
+          operand.dtype,
+          operand.element_size,
+          count,
+          cols,
+          operand.along_stride,
+          1};
+}
+
 // Such an index as an embedding's entries, where it is as simple as those.
 inline std::optional<Entries> as_entries(const Picks& picks) {
   if (picks.outer != 1 || picks.along_stride != 1 || picks.skip_empty) return {};

@@ -28,7 +28,7 @@ class TableTerms final : public Terms {
         for (int64_t k = 0; k < count; ++k)
           into.rows[k] = address(view_row<T>(source, check_(index[k])).data);
       }
-      if (copied) copy_rows(begin, count, into);
+      if (copied) list_copies(begin, count, into);
       if (zeros_) skip_padding(index, count, into.rows, weights);
     });
   }
@@ -45,7 +45,7 @@ class TableTerms final : public Terms {
   }
 
   // For strided columns and clipped rows. Clipping rounds to the storage dtype, so a copy has its bits.
-  void copy_rows(int64_t begin, int64_t count, const Listing& into) const {
+  void list_copies(int64_t begin, int64_t count, const Listing& into) const {
     const int64_t cols = source.cols, ahead = rows_ahead(cols * sizeof(T));
     with_lanes<T>(cols, [&]<class Lanes>(Lanes) {
       for (int64_t k = 0; k < count; ++k) {

@@ -50,8 +50,8 @@ RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<double>
   shape.cols = cols, shape.alpha = alpha;
   shape.prefetch = prefetch_for(terms, usual_tiles == 0);
   shape.ahead = terms.repeats ? repeating_rows_ahead(row_bytes) : std::max(rows_ahead(row_bytes), kWideGroup);
-  shape.streams = terms.repeats && wide;
-  lookahead = shape.prefetch == Prefetch::none ? 0 : std::max(shape.ahead, shape.streams ? group : 0);
+  shape.fetches_along = terms.repeats && wide;
+  lookahead = shape.prefetch == Prefetch::none ? 0 : std::max(shape.ahead, shape.fetches_along ? group : 0);
 
   const bool large = terms.repeats ? worth_streaming_lookups(output_bytes, terms.source.rows, row_bytes)
                                    : worth_streaming(output_bytes);

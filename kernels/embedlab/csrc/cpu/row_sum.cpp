@@ -27,9 +27,9 @@ void add_into(char* sum, const char* term, int64_t bytes) {
 
 void RowSum::batch(const Batch& whole) {
   const int64_t row_bytes = plan_.row_bytes;
-  const bool adjacent =
-      whole.count > 0 && whole.rows[whole.count - 1] - whole.rows[0] == (whole.count - 1) * row_bytes;
-  if (!plan_.gathered || !adjacent) return in_groups(whole);
+  const bool gathers = plan_.gathered && whole.count > 0 &&
+                       whole.rows[whole.count - 1] - whole.rows[0] == (whole.count - 1) * row_bytes;
+  if (!gathers) return in_groups(whole);
   alignas(kLine) char buffer[RowPlan::kGatheredBytes];
   char* rows[RowPlan::kGatheredRows];
   for (int64_t k = 0; k < std::min(plan_.gathered, whole.count); ++k) rows[k] = buffer + k * row_bytes;

@@ -113,8 +113,7 @@ void add_sparsely(Host& host, const ElementSums<T>& sums, const Addend& into) {
 
 void scatter_rows(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
   const int64_t count = picks.outer * picks.count;
-  const Matrix rows{
-      const_cast<void*>(grad.data), grad.dtype, grad.element_size, count, picks.inner, grad.along_stride, 1};
+  const Matrix rows = as_rows(grad, count, picks.inner);
   if (const auto entries = as_entries(picks); entries && !output.adds)
     return Kernels().spread(host, rows, *entries, {{}, 0, count, 1}, false, output.data);
   const Sorted sorted = sort_rows(host, picks);

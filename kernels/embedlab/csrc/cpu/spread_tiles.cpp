@@ -7,7 +7,6 @@
 
 #include "cpu/chunked_sums.h"
 #include "cpu/partition.h"
-#include "cpu/row_lanes.h"
 #include "cpu/spread.h"
 
 namespace embedlab::cpu {
@@ -16,6 +15,8 @@ namespace {
 constexpr int64_t kTileBytes = 128 << 10;  // of accumulators, which stay in the L2 cache
 constexpr int64_t kTilesPerWorker = 8;     // at least, so that a hot tile leaves the others some work
 constexpr int64_t kScratchPerEntry = 6;    // bytes of accumulators: less than the sort's second buffer
+// Terms that are prefetched. Rows of over two vectors have more lines each, so fewer keep as many in flight.
+constexpr int64_t kNarrowAhead = 32, kWideAhead = 16;
 
 // Where the sort is faster. Few entries are sorted on one core, within its cache.
 constexpr int64_t kFewestEntries = 8192;
@@ -87,7 +88,7 @@ void add_words(ChunkedSums<Acc<T>, true>& shared, const Sources<T>& given, int64
   const Sources<T> from = given;
   const int shift = from.layout.shift, position_bits = Weighted ? from.layout.position_bits : 0;
   const uint64_t payloads = (uint64_t(1) << shift) - 1, positions = (uint64_t(1) << position_bits) - 1;
-  const int64_t row_bytes = sums.cols() * sizeof(T), ahead = Vectors ? 32 : 16;
+  const int64_t row_bytes = sums.cols() * sizeof(T), ahead = Vectors ? kNarrowAhead : kWideAhead;
   const auto bag_in = [&](uint64_t word) EMBEDLAB_LAMBDA { return (word & payloads) >> position_bits; };
   const auto weight_in = [&](uint64_t word) EMBEDLAB_LAMBDA {
     return from.weights ? widen(from.weights[word & positions]) : from.means[bag_in(word)];

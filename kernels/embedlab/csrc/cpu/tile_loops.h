@@ -57,7 +57,7 @@ struct Summing {
     const int64_t *const bounds = job.batch.bounds + 1, count = job.batch.count, origin = bounds[-1];
     char* const* const rows = job.batch.rows;
     Lookahead ahead{shape.ahead, 0};
-    if (shape.streams)
+    if (shape.fetches_along)
       ahead = look_ahead<T>(shape.cols, tile.start, shape.ahead, bounds[count - 1] - origin, kChunk);
     ahead.offset += tile.start * sizeof(T);
     const bool plain = !job.partials.from && !job.partials.to && !job.batch.divisors && !shape.alpha;

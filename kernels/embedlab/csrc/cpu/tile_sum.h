@@ -38,8 +38,8 @@ struct RowShape {
   bool streaming;
   std::optional<double> alpha;  // with it, a finished sum is added into its row instead of replacing it
   Prefetch prefetch;
-  int64_t ahead;  // how many terms
-  bool streams;   // whether rows are long enough to be prefetched along themselves
+  int64_t ahead;       // how many terms
+  bool fetches_along;  // whether rows are long enough to be prefetched along themselves
 };
 
 struct TileJob {
