@@ -3,10 +3,15 @@
 #include <ATen/Context.h>
 #include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
+#include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/_sparse_coo_tensor_with_dims_and_tensors.h>
+#include <ATen/record_function.h>
+#include <c10/util/Exception.h>
 #include <torch/csrc/stable/c/shim.h>
 
+#include <algorithm>
 #include <atomic>
+#include <optional>
 
 #ifdef __linux__
 #include <sys/mman.h>

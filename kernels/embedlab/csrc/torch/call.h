@@ -1,9 +1,11 @@
 // One kernel call: the device's Backend, and the memory, threads and errors that torch gives it.
 #pragma once
 
+#include <ATen/core/DimVector.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/SmallVector.h>
 
 #include <optional>
 

@@ -6,8 +6,13 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/SymIntArrayRef.h>
 
 #include <array>
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
 
 #include "torch/call.h"
 

@@ -1,5 +1,7 @@
 // The elementwise gather, its transpose, and the transpose added into existing values, for any rank.
 #include <ATen/WrapDimUtils.h>
+#include <ATen/core/DimVector.h>
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/complex.h>
 #include <ATen/ops/imag.h>
@@ -7,6 +9,8 @@
 #include <ATen/ops/view_as_real.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/Exception.h>
+#include <c10/util/accumulate.h>
 #include <torch/library.h>
 
 #include "torch/folded.h"

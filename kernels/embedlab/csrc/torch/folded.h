@@ -1,6 +1,10 @@
 // Seeing a tensor of any rank as (outer, along, inner) around one axis.
 #pragma once
 
+#include <ATen/core/DimVector.h>
+#include <c10/util/Exception.h>
+
+#include <algorithm>
 #include <numeric>
 
 #include "torch/call.h"

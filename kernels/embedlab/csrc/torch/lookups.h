@@ -1,6 +1,9 @@
 // Checks the tensors of a call on rows, and describes them as the raw pointers that kernels take.
 #pragma once
 
+#include <ATen/core/DimVector.h>
+#include <c10/util/Exception.h>
+
 #include "torch/call.h"
 
 namespace embedlab {

@@ -2,10 +2,19 @@
 // API.
 #pragma once
 
+#include <ATen/core/ivalue.h>
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/autograd/functions/utils.h>
 #include <torch/csrc/autograd/saved_variable.h>
 #include <torch/csrc/dynamo/compiled_autograd.h>
+
+#include <array>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "torch/accumulation.h"
 #include "torch/derivatives.h"

@@ -2,6 +2,10 @@
 #pragma once
 
 #include <ATen/core/ivalue.h>
+#include <c10/util/SmallVector.h>
+
+#include <algorithm>
+#include <utility>
 
 #include "torch/call.h"
 

@@ -1,6 +1,8 @@
 // The primitives' CPU and CUDA kernels, for callers that are already below autograd.
 #pragma once
 
+#include <tuple>
+
 #include "torch/call.h"
 
 namespace embedlab::primitive {

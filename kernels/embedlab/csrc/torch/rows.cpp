@@ -3,7 +3,12 @@
 #include <ATen/ops/view_as_complex.h>
 #include <ATen/ops/view_as_real.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/util/Exception.h>
 #include <torch/library.h>
+
+#include <optional>
+#include <tuple>
+#include <utility>
 
 #include "torch/lookups.h"
 #include "torch/primitives.h"

@@ -4,8 +4,10 @@
 // takes four. These functions do both jobs, and return None for whatever functional.py must convert or
 // refuse.
 #include <ATen/PythonTorchFunctionTLS.h>
+#include <c10/util/Exception.h>
 
 #include <exception>
+#include <utility>
 
 #include "torch/derivatives.h"
 

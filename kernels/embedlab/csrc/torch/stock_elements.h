@@ -5,10 +5,16 @@
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
 #include <ATen/MemoryOverlap.h>
+#include <ATen/core/DimVector.h>
+#include <ATen/core/List.h>
+#include <ATen/core/ivalue.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/index_add.h>
 #include <ATen/ops/index_meta_dispatch.h>
 #include <ATen/ops/index_select.h>
+#include <c10/util/Exception.h>
+
+#include <algorithm>
 
 #include "torch/folded.h"
 #include "torch/outcome.h"

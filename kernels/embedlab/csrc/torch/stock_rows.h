@@ -1,7 +1,10 @@
 // Stock's embedding and embedding_bag ops, in terms of our primitives.
 #pragma once
 
+#include <ATen/core/ivalue.h>
 #include <ATen/ops/cat.h>
+
+#include <tuple>
 
 #include "torch/folded.h"
 #include "torch/outcome.h"

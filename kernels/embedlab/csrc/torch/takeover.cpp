@@ -1,10 +1,18 @@
 // embedlab.enable(): replaces the CPU and CUDA kernels of stock's lookups, and counts who served each call.
 //
 // Autograd, autocast and the tracers all sit above those keys, so they still see stock's ops.
+#include <ATen/core/LegacyTypeDispatch.h>
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/core/function_schema.h>
+#include <ATen/core/stack.h>
+#include <c10/util/Exception.h>
 #include <torch/library.h>
 
 #include <atomic>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
 
 #include "torch/stock_elements.h"
 #include "torch/stock_rows.h"

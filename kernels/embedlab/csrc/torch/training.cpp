@@ -1,6 +1,11 @@
 // The primitives of a training step beyond its lookups: many tables as one, and an optimizer's update.
 #include <c10/core/InferenceMode.h>
+#include <c10/util/Exception.h>
 #include <torch/library.h>
+
+#include <optional>
+#include <tuple>
+#include <utility>
 
 #include "torch/folded.h"
 #include "torch/lookups.h"
