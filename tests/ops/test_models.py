@@ -8,6 +8,7 @@ import torch.nn.functional as F
 
 import embedlab
 from tests.ops.oracles import assert_same_bits, skewed, values
+from tests.optional import require
 
 
 def losses(model, loss_of, steps=4):
@@ -34,7 +35,7 @@ def trains_as_on_stock(model, loss_of):
 def geometric(monkeypatch):
     for name in ("index_select", "select"):  # importing it replaces these, which other tests compare with
         monkeypatch.setattr(torch, name, getattr(torch, name))
-    return pytest.importorskip("torch_geometric.nn")
+    return require("torch_geometric.nn")
 
 
 @pytest.fixture

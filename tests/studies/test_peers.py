@@ -5,6 +5,7 @@ import torch
 
 from suites.engine import trial
 from suites.model.cases import Case, Workload
+from tests.optional import require
 from tests.studies.helpers import tasks
 from tests.suite.helpers import examine
 
@@ -28,7 +29,7 @@ def test_peers_race_only_when_asked():
     "options", [{}, {"mode": "sum"}, {"mode": "mean"}, {"mode": "sum", "per_sample_weights": True}], ids=str
 )
 def test_fbgemm_is_called_correctly(options, phase, dtype, index_dtype):
-    pytest.importorskip("fbgemm_gpu")
+    require("fbgemm_gpu")
     case = Case("embedding_bag" if options else "embedding", LOAD, phase, dtype, index_dtype, options)
     row = examine(case, "fbgemm")
     assert (row.status, row.reason) == ("ok", None)

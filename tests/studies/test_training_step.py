@@ -14,6 +14,7 @@ from suites.catalog.studies import training_setups, training_step
 from suites.inputs import seeded
 from suites.model.errors import UsageError
 from suites.results import findings
+from tests.optional import require
 from tests.studies.helpers import tasks
 from tests.suite.helpers import examine
 
@@ -29,7 +30,7 @@ def test_every_set_up_reaches_the_reference(dtype):
 
 
 def test_fbgemms_fused_step_reaches_it_too():
-    pytest.importorskip("fbgemm_gpu")
+    require("fbgemm_gpu")
     listed = tasks("--suite=training_step", "--impl=fbgemm")
     assert [examine(task.case, "fbgemm").status for task in listed] == ["ok", "ok"]
 
