@@ -68,6 +68,23 @@ def recsys(device_type: str, device_bytes: int | None = None) -> Workload:
     return Workload("recsys-large", 10_000_000, 128, 2_097_152, zipf=1.05)
 
 
+def hot_row(device_type: str, device_bytes: int | None = None) -> Workload:
+    """Half of all indices name one row. Atomic adds contend for it, and a serial sum waits for it."""
+    load = Workload("hot-row", 50_000, 128, 250_000, hot_share=0.5)
+    if device_type == "cpu":
+        return load
+    if device_bytes and device_bytes < _LARGE_GPU_BYTES:
+        return replace(load, name="hot-row-medium", rows=400_000, lookups=2_000_000)
+    return replace(load, name="hot-row-large", rows=1_600_000, lookups=8_000_000)
+
+
+def moe_combine(device_type: str) -> Workload:
+    """Each token sums the outputs of its 8 experts. A GPU takes a language model's tokens and width."""
+    if device_type == "cpu":
+        return Workload("moe-combine", 2_048, 1_024, 2_048 * 8)
+    return Workload("moe-combine-large", 8_192, LLM.dim, 8_192 * 8)
+
+
 def ragged(load: Workload) -> Workload:
     return replace(load, name=f"{load.name}-ragged", zipf=1.15, ragged=True)
 

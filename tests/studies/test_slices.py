@@ -40,8 +40,29 @@ def test_the_default_preset_races_both_workloads_and_indexing():
     listed = plan(OPS)
     for op in ("index_select", "index_add", "scatter_add"):
         names = {task.case.workload.name.partition("-")[0] for task in listed if task.case.suite == op}
-        assert names == {"graph", "routing"}
+        assert names >= {"graph", "routing"}
     assert all("torch-indexing" in task.impls for task in listed if task.case.suite != "scatter_add")
+
+
+@pytest.mark.parametrize(("device_type", "lookups"), [("cpu", 250_000), ("cuda", 8_000_000)])
+def test_the_default_preset_races_sums_with_half_of_all_indices_on_one_row(device_type, lookups):
+    cases = [t.case for t in plan(device_type=device_type) if t.case.workload.name.startswith("hot-row")]
+    assert [(case.suite, case.phase) for case in cases] == [
+        ("embedding", "backward"),
+        ("scatter_add", "forward"),
+    ]
+    (load,) = {case.workload for case in cases}
+    assert (load.lookups, load.dim) == (lookups, 128)
+    counts = np.sort(np.bincount(next(seeded.lookups(load)).indices))
+    assert counts[-1] / lookups == pytest.approx(0.5, abs=0.01) and counts[-2] < 30
+
+
+@pytest.mark.parametrize(("device_type", "width"), [("cpu", 1_024), ("cuda", 4_096)])
+def test_the_default_preset_races_the_experts_combine_in_bfloat16(device_type, width):
+    cases = [task.case for task in plan("-k", "moe-combine", device_type=device_type)]
+    assert [(case.suite, case.dtype, case.workload.dim, case.options["layout"]) for case in cases] == [
+        (op, "bfloat16", width, "routed") for op in ("index_add", "scatter_add")
+    ]
 
 
 def test_each_token_has_k_different_experts_and_is_dispatched_to_each():

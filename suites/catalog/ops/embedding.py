@@ -35,6 +35,7 @@ class Embedding(base.OpSuite):
         yield from self.cross(w.NARROW, FIRST_ORDER, BOTH)
         yield from self.cross(w.NARROW, DOUBLE, ("float32",), INT32)
         yield from self.cross(w.TOKEN_TYPE, BACKWARD, BOTH)
+        yield from self.cross(w.hot_row(request.device_type, request.device_bytes), BACKWARD)
         for load in w.SCALING:
             yield from self.cross(load, BACKWARD, BOTH)
         yield from self.cross(w.SCALING_WIDE, BACKWARD)

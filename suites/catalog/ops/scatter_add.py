@@ -16,12 +16,16 @@ from suites.catalog.ops.slices import AddSuite
 from suites.catalog.problem import Expected, Inputs
 from suites.catalog.registry import suite
 from suites.inputs import seeded
-from suites.inputs.workloads import EXPERTS
-from suites.model.cases import Case, Workload
+from suites.inputs.workloads import EXPERTS, hot_row
+from suites.model.cases import Case, Request, Workload
 
 
 @suite("scatter_add")
 class ScatterAdd(AddSuite):
+    def default(self, request: Request) -> Iterator[Case]:
+        yield from super().default(request)
+        yield from self.cross(hot_row(request.device_type, request.device_bytes), self.summing, layout="rows")
+
     def routed(self, load: Workload, *axes: Sequence[str]) -> Iterator[Case]:
         return self.cross(replace(load, name=f"{load.name}-scores", dim=EXPERTS), *axes, layout="top-k")
 

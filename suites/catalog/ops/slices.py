@@ -65,6 +65,10 @@ class AddSuite(SliceSuite):
 
     summing = FORWARD
 
+    def default(self, request: Request) -> Iterator[Case]:
+        yield from super().default(request)
+        yield from self.cross(w.moe_combine(request.device_type), FORWARD, ("bfloat16",), layout="routed")
+
     def inputs(self, case: Case, device: torch.device) -> Iterator[Inputs]:
         shared, load = base.Operands(case, device), case.workload
         source, upstream = (
