@@ -10,8 +10,8 @@ from dashboard.catalog import Run
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
 from suites.results import BASELINE
+from suites.results.gates import GUARDED
 from suites.results.history import History, Step
-from suites.results.history.step import GUARDED
 
 _LINE = ["impl", "case", "input_digest"]
 _MOST_LINES = 20

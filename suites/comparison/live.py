@@ -166,13 +166,21 @@ def judge(
 
 def _apply(changes: listing.Changes, base: Rows, head: Rows, timings: dict[Key, Timing]) -> None:
     """Mark what only one side lists. If the harness measured it anyway, a slowdown still counts."""
+    for key in changes.new & base.keys():
+        if base[key]["status"] != "ok":  # the base never claimed this row, so its failure excuses nothing
+            del base[key]
     for verdict, keys, rows in (("new", changes.new, head), ("removed", changes.removed, base)):
         for key in keys:
             if timing := timings.get(key):
                 marked = timing.adding(f"{verdict} in the head's list of cases")
                 timings[key] = marked if timing.verdict == "slower" else replace(marked, verdict=verdict)
             elif key not in rows:
-                rows[key] = {"suite": key[0].partition("/")[0], "case": key[0], "impl": key[1]}
+                rows[key] = {
+                    "suite": key[0].partition("/")[0],
+                    "case": key[0],
+                    "impl": key[1],
+                    "status": None,
+                }
 
 
 def _beside_control(contest: Contest, contests: Sequence[Contest]) -> Timing:

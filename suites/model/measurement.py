@@ -9,6 +9,7 @@ Row = dict[str, Any]
 STATUSES = ("ok", "wrong", "unsupported", "skipped", "out_of_memory", "timeout", "crashed")
 FAILURES = ("wrong", "crashed", "timeout")
 BASELINE = "torch"
+NOT_RUN = "not run: "  # opens the reason of a case that is too large to start
 
 
 @dataclass(frozen=True)

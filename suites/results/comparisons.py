@@ -103,7 +103,7 @@ def tabulate(
 def _join(
     base: Row | None, head: Row | None, timing: Timing | None, like_for_like: bool, peak_tolerance: float
 ) -> dict[str, Any]:
-    gates = failed_gates(base, head, like_for_like, peak_tolerance) if base and head else {}
+    gates = failed_gates(base, head, like_for_like, peak_tolerance) if head else {}
     remarks = list(gates.values())
     if base and head and timing and not gates and (remark := bits_remark(base, head)):
         remarks.append(remark)
@@ -129,7 +129,8 @@ def _join(
 
 def _untimed(base: Row | None, head: Row | None, gated: bool) -> Timing:
     if not base:
-        return Timing("new", "only the head has it" + (f", where it is {status_text(head)}" if head else ""))
+        measured = f", where it is {status_text(head)}" if head and head["status"] and not gated else ""
+        return Timing("new", f"only the head has it{measured}")
     if not head:
         return Timing("removed", "only the base has it")
     if gated:

@@ -1,28 +1,26 @@
 """Regressions that need no statistics: failures, peak bytes, determinism, bits and accuracy."""
 
 from suites.model.config import DEFAULT_PEAK_TOLERANCE
-from suites.model.measurement import Row
+from suites.model.measurement import FAILURES, NOT_RUN, Row
 
 GATES = ("fails", "peak", "determinism", "bits", "accuracy")
+GUARDED = ("ours", "plugin")  # the origins whose code a commit changes
 ACCURACY_FACTOR = 2
 _SMALL_PEAK = 100_000  # bytes; a smaller peak gets this one's tolerance, or one scalar would fail it
 
 
 def failed_gates(
-    base: Row, head: Row, like_for_like: bool, peak_tolerance: float = DEFAULT_PEAK_TOLERANCE
+    base: Row | None, head: Row, like_for_like: bool, peak_tolerance: float = DEFAULT_PEAK_TOLERANCE
 ) -> dict[str, str]:
-    """Each gate that `head` fails, with what happened. Missing values are None.
+    """Each gate that `head` fails, with what happened. A new row has no `base`. Missing values are None.
 
     Without `like_for_like` (the same hardware and threads), only what we promise everywhere is gated.
     """
-    if base["status"] != "ok":
-        if head["status"] == "wrong" and base["status"] != "wrong" and head["origin"] == "ours":
-            return {"fails": f"now wrong, was {base['status']}"}
-        return {}
+    if not base or base["status"] != "ok":
+        return _newly_failing(base, head, like_for_like)
     if head["status"] != "ok":
-        # A skip describes the installation; on other hardware, so may a missing kernel or a lack of memory.
-        if head["status"] == "skipped" or not (like_for_like or head["status"] in ("wrong", "crashed")):
-            return {}
+        if head["status"] == "skipped" or _may_be_the_hardware(head, like_for_like):
+            return {}  # a skip describes the installation
         return {"fails": f"now {status_text(head)}"}
 
     gates: dict[str, str] = {}
@@ -55,6 +53,23 @@ def bits_remark(base: Row, head: Row) -> str | None:
 
 def status_text(row: Row) -> str:
     return f"{row['status']} ({row['reason']})" if row.get("reason") else row["status"]
+
+
+def _newly_failing(base: Row | None, head: Row, like_for_like: bool) -> dict[str, str]:
+    """For a row that never worked. It may decline its case, or fail as it did before, but not fail anew."""
+    status = head["status"]
+    if head.get("origin") not in GUARDED or (base and base["status"] == status):
+        return {}
+    # A case that was too large to start says nothing of its implementations.
+    used_up_memory = status == "out_of_memory" and not (head.get("reason") or "").startswith(NOT_RUN)
+    if not (status in FAILURES or used_up_memory) or _may_be_the_hardware(head, like_for_like):
+        return {}
+    return {"fails": f"now {status_text(head)}, was {base['status']}" if base else status_text(head)}
+
+
+def _may_be_the_hardware(head: Row, like_for_like: bool) -> bool:
+    """Other hardware may lack a kernel, the memory or the speed."""
+    return not like_for_like and head["status"] not in ("wrong", "crashed")
 
 
 def _known(base: Row, head: Row, column: str) -> bool:

@@ -13,7 +13,7 @@ from suites.engine.process import WorkerProcess, add_second_opinion, environment
 from suites.model.cases import Task
 from suites.model.config import Settings
 from suites.model.errors import Failed, UsageError
-from suites.model.measurement import Measurement
+from suites.model.measurement import NOT_RUN, Measurement
 
 
 class DeviceWorkers:
@@ -47,7 +47,7 @@ class DeviceWorkers:
 
     def measure(self, task: Task) -> dict[str, Measurement]:
         if reason := capacity.refusal(task.case, self.device, self._free, self._free_on_host):
-            return {name: Measurement("out_of_memory", f"not run: {reason}") for name in task.impls}
+            return {name: Measurement("out_of_memory", NOT_RUN + reason) for name in task.impls}
         others = self._other_processes()
         found = self._turn_of(0).survive("measure", task, self._bandwidth)
         others = self._other_processes() or others

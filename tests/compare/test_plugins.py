@@ -94,6 +94,15 @@ def test_the_same_code_passes_and_each_side_has_its_own_names(repo):
     assert "The base has no added.py" in output and "Both sides load the same ../shared.py" in output
 
 
+def test_a_new_wrong_kernel_and_one_that_starts_to_crash_fail_the_gate(repo):
+    for tag, first in (("declines", "raise NotImplementedError"), ("crashes", "raise KeyError")):
+        added = PLUGIN.format(name="added", first="weight = weight + 1") * (tag == "crashes")
+        write(repo / "mine.py", PLUGIN.format(name="mine", first=first) + added)
+        commit(repo, tag)
+    code, output, table = compare(repo, "declines", "--plugin=mine.py")
+    assert (code, table["gates"].map(list).to_dict()) == (1, {"mine": ["fails"], "added": ["fails"]}), output
+
+
 ROUTES = {  # module: its file in the repository
     "beside": "bench/beside.py",
     "top.inner": "top/inner.py",

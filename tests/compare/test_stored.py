@@ -1,8 +1,12 @@
 import pandas as pd
 import pytest
 
-from suites.comparison import ComparisonError, compare_runs, list_comparisons, read_comparison, summary
-from suites.results.comparisons import write_comparison
+from suites.comparison import live
+from suites.comparison.listing import Changes
+from suites.model.errors import ComparisonError
+from suites.model.measurement import NOT_RUN
+from suites.results.comparisons import list_comparisons, read_comparison, summary, tabulate, write_comparison
+from suites.results.unpaired import compare_runs
 from tests.compare.helpers import row, run
 
 GPU = {"device": "cuda:0", "device_name": "Some GPU"}
@@ -40,6 +44,43 @@ def test_gates(change, gates):
     result = compare(row(), row(**change))
     assert list(result.gates) == gates
     assert result.regression == bool(gates)
+
+
+@pytest.mark.parametrize("impl", ["embedlab", "mine"])
+@pytest.mark.parametrize("before", [None, "unsupported", "skipped", "out_of_memory", "wrong", "crashed"])
+@pytest.mark.parametrize("after", ["wrong", "crashed", "timeout", "out_of_memory"])
+def test_every_newly_failing_row_fails_the_gate(impl, before, after):
+    base = [row(impl=impl, status=before)] if before else []
+    table = compare_runs(run(row(impl="torch"), *base), run(row(impl="torch"), row(impl=impl, status=after)))
+    failed = table.loc[table["regression"], "impl"]
+    assert list(failed) == ([] if before == after else [impl])
+    assert summary(table).startswith("No regression" if before == after else "1 regression")
+
+
+@pytest.mark.parametrize(
+    "added",
+    [
+        {"status": "ok"},
+        {"status": "unsupported"},
+        {"status": "skipped"},
+        {"status": "out_of_memory", "reason": NOT_RUN + "it needs 9 TB"},
+        {"status": "wrong", "impl": "fbgemm"},
+        {"status": "wrong", "impl": "torch"},
+    ],
+)
+def test_a_new_row_that_is_no_fault_of_the_commit_passes(added):
+    assert not compare_runs(run(row()), run(row(), row("gather/added", **added)))["regression"].any()
+
+
+def test_a_row_that_only_the_head_lists_is_not_excused_by_the_bases_kernels():
+    wrong, unmeasured = ("gather/a", "embedlab"), ("gather/b", "embedlab")
+    base, head = ({wrong: row(wrong[0], status="wrong", origin="ours")} for _ in range(2))
+    live._apply(Changes(new={wrong, unmeasured}), base, head, {})
+    table = tabulate(base, head, {}, "paired", 0.03, [])
+    assert table[["case", "verdict", "regression"]].to_numpy().tolist() == [
+        ["gather/a", "new", True],
+        ["gather/b", "new", False],
+    ]
 
 
 def test_luck_is_not_gated():

@@ -7,8 +7,8 @@ import pandas as pd
 
 from suites.model.measurement import Row
 from suites.results import words
-from suites.results.gates import failed_gates, status_text
-from suites.results.history.step import GUARDED, Step
+from suites.results.gates import GUARDED, failed_gates, status_text
+from suites.results.history.step import Step
 from suites.results.history.tracks import Track
 
 

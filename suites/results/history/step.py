@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from suites.model.measurement import Row
 from suites.results import commands
+from suites.results.gates import GUARDED
 
-GUARDED = ("ours", "plugin")  # the origins whose code a commit changes
 _GRAVITY = {"status": 3, "determinism": 2, "bits": 1}  # a time and a peak go by their size
 
 

@@ -13,9 +13,10 @@ import numpy as np
 import pandas as pd
 
 from suites.results import words
+from suites.results.gates import GUARDED
 from suites.results.history import changepoints
 from suites.results.history.changepoints import SHORTEST, Change
-from suites.results.history.step import GUARDED, Step
+from suites.results.history.step import Step
 from suites.results.history.tracks import Track
 
 _CONFIRMING = 0.4  # the share of a step that must show in every other view
