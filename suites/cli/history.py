@@ -74,7 +74,7 @@ def _parser(prog: str) -> ArgumentParser:
     parser = ArgumentParser(prog, description=__doc__, argument_default=SUPPRESS, allow_abbrev=False)
     add, usual = parser.add_argument, HistoryConfig
     add("folder", nargs="?", type=Path, default=usual.folder, metavar="DIR", help="default: %(default)s")
-    recent = f"a step in the last N runs is recent (default: {usual.recent})"
+    recent = f"a step in the last N commits that were run is recent (default: {usual.recent})"
     add("--recent", type=positive_int, metavar="N", help=recent)
     smallest = f"the smallest step in time that counts, as 10%% or 0.1 (default: {usual.threshold})"
     add("--threshold", type=positive_share, metavar="SHARE", help=smallest)

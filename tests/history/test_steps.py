@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from suites import store
@@ -135,6 +136,59 @@ def test_what_has_no_noise_shows_in_one_run(seconds, values, measure):
 def test_a_machine_that_no_longer_runs_stops_alarming(seconds):
     rows = change(change(invent(lines(), seconds), 29, 30, status="wrong"), 30, whole_run=True, threads=8)
     assert found(rows) == [("older regression", "status", "mine", 29)]
+
+
+def sharded(rows):
+    """Each case in a run of its own."""
+    shard = rows["case"].str[-1]
+    return rows.assign(
+        run_id=rows["run_id"] + "-" + shard,
+        started_at=rows["started_at"] + pd.to_timedelta(shard.astype(int), "s"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("start", "label"), [(39, "regression"), (35, "regression"), (34, "older regression")]
+)
+@pytest.mark.parametrize("machines", [1, CASES])
+def test_a_step_ages_by_commits_not_by_shards(seconds, start, label, machines):
+    rows = sharded(change(invent(lines(), seconds), start, status="wrong"))
+    rows["threads"] = 1 + rows["case"].str[-1].astype(int) % machines
+    assert found(rows) == [(label, "status", "mine", start)]
+
+
+def test_reruns_of_a_commit_do_not_age_its_step(seconds):
+    seconds[20:, OURS] *= 1.3
+    rows = change(invent(lines(), seconds), 20, whole_run=True, commit=commit(20))
+    assert found(rows) == [("regression", "time", "mine", 20)]
+
+
+def test_a_case_that_is_seldom_run_alarms_when_its_step_first_shows(seconds):
+    seconds[31:, OURS] *= 1.3
+    rows = invent(lines(), seconds)
+    rows = rows[(rows["case"] != CASE) | (rows["run_id"].str[-2:].astype(int) % 8 == 7)]
+    assert found(rows) == [("regression", "time", "mine", 31)]
+
+
+def test_the_runs_of_commits_of_one_second_do_not_mingle(seconds):
+    rows = change(invent(lines(), seconds[:4]), 1, 2, status="wrong")
+    rows = change(change(rows, 2, 3, whole_run=True, commit=commit(0)), 3, status="wrong", commit=commit(1))
+    rows = change(rows, 3, whole_run=True, commit=commit(1)).assign(commit_time=rows["commit_time"][0])
+    assert found(rows) == [("regression", "status", "mine", 1)]
+
+
+@pytest.mark.parametrize(
+    ("status", "stop", "labels"),
+    [
+        ("wrong", RUNS, ["regression"]),
+        ("crashed", 39, ["undone since", "improvement"]),
+        ("unsupported", RUNS, []),
+    ],
+)
+def test_a_new_row_that_fails_at_once_is_a_step(seconds, status, stop, labels):
+    rows = change(invent(lines(), seconds), 38, stop, status=status)
+    rows = rows[(rows["case"] != CASE) | (rows["impl"] != "mine") | (rows["run_id"] >= "run-0038")]
+    assert [step[0] for step in found(rows)] == labels
 
 
 def test_a_crash_in_between_hides_no_change_of_bits(seconds):

@@ -47,12 +47,10 @@ def find(rows: pd.DataFrame, config: HistoryConfig) -> History:
     """`rows` come from `tracks.read`."""
     found, steps = list(tracks.split(rows)), []
     placed = {run["run_id"] for track in found for run in track.runs}
-    by_start = rows.drop_duplicates("run_id").sort_values(["started_at", "run_id"], ascending=False)["run_id"]
-    ages = {name: age for age, name in enumerate(by_start[by_start.isin(placed)])}
     for track in found:
-        idle = min(ages[run["run_id"]] for run in track.runs)  # or a retired machine would alarm for ever
+        commits = _commits([other for other in found if other.of_plugins == track.of_plugins])
         own = [*times.steps(track, config.threshold), *exact.steps(track, config.peak_tolerance)]
-        steps += [replace(step, age=max(step.age, idle)) for step in own]
+        steps += [replace(step, age=_age(step, track.commits_of(step.row), commits)) for step in own]
     comparable, notes = (
         any(len(track.runs) > 1 for track in found),
         dict.fromkeys(_notes(rows, found, config)),
@@ -60,6 +58,21 @@ def find(rows: pd.DataFrame, config: HistoryConfig) -> History:
     history = History(steps, len(placed), comparable, config.recent, list(notes))
     steps.sort(key=lambda step: (history.alarms(step), step.is_regression, step.gravity), reverse=True)
     return history
+
+
+def _commits(alike: list[tracks.Track]) -> list[str]:
+    """Those that were run on any machine, oldest first."""
+    runs = pd.DataFrame(
+        [run for track in alike for run in track.runs], columns=["order", "first_run", "commit"]
+    )
+    return list(runs.sort_values(list(runs.columns))["commit"].unique())
+
+
+def _age(step: Step, measured: list[str], commits: list[str]) -> int:
+    """In commits, so that shards and reruns age nothing. `measured` are those at which its row was run."""
+    since_first = measured[::-1].index(step.first["commit"])
+    idle = commits[::-1].index(measured[-1])  # or a retired case or machine would alarm for ever
+    return max(since_first, idle)
 
 
 def _notes(rows: pd.DataFrame, found: list[tracks.Track], config: HistoryConfig) -> Iterator[str]:
@@ -78,5 +91,5 @@ def _notes(rows: pd.DataFrame, found: list[tracks.Track], config: HistoryConfig)
     if found:
         yield (
             f"A step in time takes two runs on each side, and must be over {100 * config.threshold:g}%. "
-            f"A step is recent for {count(config.recent, 'run')}."
+            f"A step is recent for {count(config.recent, 'commit')}."
         )

@@ -35,8 +35,26 @@ def steps(track: Track, peak_tolerance: float) -> Iterator[Step]:
             restored = measure == "bits" and after["digest"] in earlier
             undone = not (fails(gate, before, newest) if worse else fails(gate, newest, before))
             text, ratio = _words(measure, before, after, restored)
-            age = len(track.runs) - 1 - after["position"]
-            yield Step(measure, text, worse and not restored, undone, after, head, base, head, age, ratio)
+            yield Step(measure, text, worse and not restored, undone, after, head, base, head, ratio)
+    yield from _failing_at_once(track, rows)
+
+
+def _failing_at_once(track: Track, rows: pd.DataFrame) -> Iterator[Step]:
+    """Rows that the track's first commit lacks, and that failed when they were first run."""
+    keys = ["case", "impl"]
+    firsts = rows.drop_duplicates(keys)
+    newest = {
+        (case, impl): place
+        for place, case, impl in rows.drop_duplicates(keys, keep="last")[keys].itertuples()
+    }
+    for place in firsts.index[firsts["status"] != "ok"]:
+        row = track.row(place)
+        head = track.runs[row["position"]]
+        earlier = [run for run in track.runs[: row["position"]] if run["commit"] != head["commit"]]
+        if earlier and failed_gates(None, row, True):
+            undone = not failed_gates(None, track.row(newest[row["case"], row["impl"]]), True)
+            text = f"is {status_text(row)} in its first run"
+            yield Step("status", text, True, undone, row, head, earlier[-1], head)
 
 
 def _changes(track: Track, rows: pd.DataFrame, column: str) -> Iterator[tuple[set[object], Row, Row, Row]]:

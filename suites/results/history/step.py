@@ -19,8 +19,8 @@ class Step:
     first: Row  # that row's run
     base: Row  # the last run that is surely before the change
     head: Row  # the first that is surely after it
-    age: int  # runs since `first`, or since its kind of machine last ran if that is more
     ratio: float | None = None  # of a time or a peak
+    age: int = 0  # later commits that measured its row, or commits since the last that did if those are more
 
     @property
     def commits(self) -> str:

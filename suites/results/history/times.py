@@ -79,10 +79,7 @@ def steps(track: Track, threshold: float) -> Iterator[Step]:
                 else f"takes {-math.expm1(size):.0%} less time"
             )
             text += f", at {now}" + ("" if line.controlled else ", with no stock row to rule out the machine")
-            age = len(track.runs) - 1 - row["position"]
-            yield Step(
-                "time", text, size > 0, bool(left <= least), row, first, base, head, age, math.exp(size)
-            )
+            yield Step("time", text, size > 0, bool(left <= least), row, first, base, head, math.exp(size))
 
 
 def _timed(rows: pd.DataFrame) -> pd.DataFrame:

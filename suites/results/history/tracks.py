@@ -47,6 +47,19 @@ class Track:
     rows: pd.DataFrame  # in that order, which `position` counts
     stock: pd.DataFrame  # the baseline's rows in those runs
 
+    @property
+    def of_plugins(self) -> bool:
+        return "embedlab_commit" in self.runs[0]
+
+    def commits_of(self, row: Row) -> list[str]:
+        """Those at which this case and implementation were run, oldest first."""
+        positions = self.rows["position"].to_numpy()[self._places[row["case"], row["impl"]]]
+        return list(dict.fromkeys(self.runs[position]["commit"] for position in positions))
+
+    @cached_property
+    def _places(self) -> dict[Any, Any]:
+        return self.rows.groupby(["case", "impl"]).indices
+
     def row(self, place: int) -> Row:
         values = ((name, column[place]) for name, column in self._columns.items())
         return {n: None if pd.isna(v) else v.item() if isinstance(v, np.generic) else v for n, v in values}
@@ -70,8 +83,10 @@ def split(rows: pd.DataFrame) -> Iterator[Track]:
                 theirs = {name: runs[prefix + name] for name in _OF_A_COMMIT}
                 runs = runs.assign(embedlab_commit=runs["commit"], **theirs)
             runs = runs[runs["commit"].notna() & ~runs["dirty"].eq(True)]
-            runs = runs.assign(order=runs["commit_time"].fillna(runs["started_at"]))
-            runs = runs.sort_values(["order", "started_at", "run_id"])
+            # Commits of one second, as after a rebase, go by their first runs. Their runs must not mingle.
+            first_run = runs.groupby("commit")["started_at"].transform("min")
+            runs = runs.assign(order=runs["commit_time"].fillna(first_run), first_run=first_run)
+            runs = runs.sort_values(["order", "first_run", "commit", "started_at", "run_id"])
             if len(runs):
                 records: list[Any] = runs.astype(object).where(runs.notna(), None).to_dict("records")
                 order = pd.Index(runs["run_id"])
