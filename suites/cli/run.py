@@ -30,7 +30,7 @@ def main(argv: Sequence[str] | None = None, prog: str = "python -m suites.run") 
             return SUCCESS if model.diagnose(given) else COULD_NOT_RUN
         listing, verbose = given.pop("list", False), given.pop("verbose", False)
         config = RunConfig(**given)
-        return _list(config) if listing else _report(_measure(config, argv), prog, verbose)
+        return _list(config) if listing else _report(_measure(config, given, argv), prog, verbose)
     except (UsageError, OSError) as error:
         if isinstance(error, BrokenPipeError):  # as under `| head`
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -52,18 +52,19 @@ def _list(config: RunConfig) -> int:
     return SUCCESS
 
 
-def _measure(config: RunConfig, argv: list[str]) -> Path | None:
+def _measure(config: RunConfig, given: dict[str, Any], argv: list[str]) -> Path | None:
     if config.executor == "slurm":
-        return slurm.run(config, argv, say)
-    earlier = resume.find(config) if config.resume else None
+        return slurm.run(config, given, argv, say)
+    earlier = resume.find(config, given) if config.resume else None
     if earlier and earlier.finished:
         say("Nothing to resume: the run is finished.")
         return earlier.path
     check_writable(Path(config.out))
     from suites.runner import session  # imports torch, which the errors above need not wait for
 
+    config = resume.restore(config, given, earlier) if earlier else config
     with terminal.progress() as show:
-        return session.run(resume.restore(config, earlier) if earlier else config, earlier, say, show)
+        return session.run(config, earlier, say, show)
 
 
 def _report(path: Path | None, prog: str, verbose: bool) -> int:

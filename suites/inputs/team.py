@@ -106,7 +106,7 @@ def cases(entry: Mapping[str, Any], folder: Path, say: Say) -> list[Case]:
     given |= {key: str(value) for key, value in given.items() if _SINGLE[key] is _COLUMN}
     given |= {"trace": str(folder / Path(given["trace"]).expanduser())} if "trace" in given else {}
     given |= {key: lists[key] for key in lists.keys() & SHAPE_FLAGS}
-    loads = custom.workloads(Selection(**given or {"rows": custom.ROWS}), say)
+    loads = custom.workloads(Selection(**given), say) or custom.workloads(Selection(rows=custom.ROWS), say)
     if stem := unicodedata.normalize("NFC", entry.get("name", "")):  # so that a case has one id everywhere
         loads = [
             replace(load, name=f"{printable(stem)}-{load.name.removeprefix('custom-')}") for load in loads

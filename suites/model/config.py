@@ -74,8 +74,8 @@ class Selection:
             {name: getattr(self, name) for name in (*TRACE_FLAGS, *SHAPE_FLAGS, "replay", "workloads")}
         )
 
-    def given(self) -> dict[str, Any]:
-        """The fields that are not at their defaults."""
+    def unusual(self) -> dict[str, Any]:
+        """The fields that are not at their defaults. Only the parser knows which flags were given."""
         return {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
 
 
@@ -120,10 +120,12 @@ class CompareConfig(Selection):
         return bool(self.base_python or self.head_python)
 
     def flags(self, *without: str) -> list[str]:
-        """Those that were given, less the sides, the outputs and `without`."""
+        """Those that repeat this comparison, less the sides, the outputs and `without`."""
         left_out = ("base", "head", "out", "markdown", "benchmark_json", *without)
+        # A recording is replayed unless a preset is named, even the default one.
+        named = {"preset": self.preset} if self.trace and not self.replay else {}
         words = []
-        for name, given in self.given().items():
+        for name, given in (named | self.unusual()).items():
             repeated = isinstance(given, list | tuple) and name not in SHAPE_FLAGS
             for value in () if name in left_out else given if repeated else [given]:
                 shown = f"{100 * value:g}%" if name in ("threshold", "peak_tolerance") else value

@@ -1,15 +1,16 @@
 """Finding the run that --resume finishes, and the flags that it had."""
 
 import os
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from suites.model.config import RunConfig, flag
+from suites.model.config import DEFAULT_SEED, RunConfig, flag
 from suites.model.errors import UsageError
 from suites.runner.journal import Journal, journals
 
-_FREE = ("out", "resume", "timeout")  # these may differ from the first attempt's
+_FREE = ("out", "resume", "timeout", "executor")  # these may differ from the first attempt's
 _WHAT = {
     "code": "the code has changed (embedlab, a plug-in or torch)",
     "hardware": "the hardware has changed",
@@ -20,26 +21,25 @@ _WHAT = {
 
 def notes(config: RunConfig) -> dict[str, Any]:
     """What a later --resume needs in order to repeat these flags."""
-    kept = {name: value for name, value in config.given().items() if name not in ("out", "resume")}
+    kept = {name: value for name, value in config.unusual().items() if name not in ("out", "resume")}
     return {"flags": kept, "started_in": os.path.relpath(Path.cwd(), Path(config.out).resolve())}
 
 
-def find(config: RunConfig) -> Journal | None:
-    """The newest unfinished run. Failing that, the finished one with these flags, if there is one."""
-    given = {name: value for name, value in config.given().items() if name not in _FREE}
-    match = None
+def find(config: RunConfig, given: Mapping[str, Any]) -> Journal | None:
+    """The newest unfinished run. Failing that, the finished one with these flags, if there is one.
+
+    `given` holds the flags that were typed, even those that only repeat a default.
+    """
+    given, match = _binding(given), None
     for journal in journals(Path(config.out)):
-        stored = {name: value for name, value in journal.notes["flags"].items() if name not in _FREE}
+        stored = _binding(journal.notes["flags"])
         if config.shard and stored.get("shard") != config.shard:
             continue
-        if journal.finished:
-            match = match or (journal if not given or given == stored else None)
-        elif not journal.is_running():
-            if changed := [name for name, value in given.items() if stored.get(name) != value]:
-                cause = f"it had another {flag(changed[0])}; --resume needs only --out"
-                raise UsageError(f"cannot resume {journal.path}: {cause}")
+        if not (journal.finished or journal.is_running()):
+            chosen = {name: journal.table[name][0].as_py() for name in ("threads", "allocator")}
+            check_flags(journal.path, given, chosen | stored)
             return journal
-        elif not given or given == stored:
+        if not given or _binding(config.unusual()) == stored:
             match = match or journal
     if match and not match.finished:
         raise UsageError(f"another process is still writing {match.path}")
@@ -48,9 +48,21 @@ def find(config: RunConfig) -> Journal | None:
     return match
 
 
-def restore(config: RunConfig, journal: Journal) -> RunConfig:
+def check_flags(path: Path, given: Mapping[str, Any], stored: Mapping[str, Any]) -> None:
+    """Refuse a flag that asks for something else than the unfinished work at `path` was started with."""
+    had = asdict(RunConfig(seed=DEFAULT_SEED)) | dict(stored)
+    for name, value in given.items():
+        if name not in ("out", "resume") and had[name] != value:
+            raise UsageError(f"cannot resume {path}: it had another {flag(name)}; --resume needs only --out")
+
+
+def _binding(flags: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if name not in _FREE}
+
+
+def restore(config: RunConfig, given: Mapping[str, Any], journal: Journal) -> RunConfig:
     """The run's own flags, with its files found from the current folder."""
-    free = {name: value for name, value in config.given().items() if name in _FREE}
+    free = {name: value for name, value in given.items() if name in _FREE}
     restored = RunConfig(**journal.notes["flags"] | free)
     home = (Path(config.out).resolve() / journal.notes["started_in"]).resolve()
     if home == Path.cwd().resolve():

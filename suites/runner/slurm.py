@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from suites import results
 from suites.model.config import RunConfig, Say
 from suites.model.errors import UsageError, cause_in
 from suites.results.files import check_writable
+from suites.runner import resume
 from suites.runner.journal import Journal, journals
 
 ATTEMPTS = 3  # for a shard that is lost without finishing a further case
@@ -36,10 +37,11 @@ class Sweep:
     cwd: str
     shards: int
     sbatch: dict[str, Any]
+    flags: dict[str, Any] = field(default_factory=dict)  # those that are not at their defaults
 
 
-def run(config: RunConfig, argv: list[str], say: Say) -> Path:
-    """The merged run's file."""
+def run(config: RunConfig, given: dict[str, Any], argv: list[str], say: Say) -> Path:
+    """The merged run's file. `given` holds the flags that `argv` names."""
     if config.shard:
         raise UsageError("--executor slurm chooses the shards itself: use --slurm-shards, not --shard")
     if not find_spec("submitit"):
@@ -54,6 +56,9 @@ def run(config: RunConfig, argv: list[str], say: Say) -> Path:
     try:
         with FileLock(folder / ".lock", timeout=0):
             sweep = Sweep(**json.loads((folder / _PLAN).read_text()))
+            resume.check_flags(
+                folder, given, {"executor": "slurm", "threads": sweep.sbatch["cpus_per_task"]} | sweep.flags
+            )
             _supervise(sweep, folder, say)
             return _merge(folder, Path(config.out))
     except Timeout:
@@ -83,7 +88,7 @@ def _plan(config: RunConfig, argv: list[str], home: Path, say: Say) -> Path:
         "additional_parameters": options,
     }
     shards = min(config.slurm_shards, len(tasks))
-    sweep = Sweep([*argv, f"--threads={threads}"], str(Path.cwd()), shards, sbatch)
+    sweep = Sweep([*argv, f"--threads={threads}"], str(Path.cwd()), shards, sbatch, config.unusual())
     folder = home / results.new_run_id()
     folder.mkdir()
     (folder / _PLAN).write_text(json.dumps(asdict(sweep), indent=1))

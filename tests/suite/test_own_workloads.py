@@ -85,7 +85,7 @@ def test_lists_cross_into_a_sweep_that_commands_repeat():
     assert shapes == {(r, d, z) for r in (50, 257) for d in (32, 128) for z in (None, 1.05)}
     asked = config(*flags)
     assert config(*shlex.split(shlex.join(asked.workload_flags()))) == asked
-    assert config(*CompareConfig(**asked.given()).flags()) == asked
+    assert config(*CompareConfig(**asked.unusual()).flags()) == asked
     assert config("--dim=32").dim == 32
     with pytest.raises(UsageError, match="at most 256"):
         plan(*(f"--{name}=1,2,3,4,5,6,7" for name in ("dim", "rows", "lookups")))
