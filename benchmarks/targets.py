@@ -150,11 +150,14 @@ def scaled_seconds(ours: pd.DataFrame) -> pd.Series:
 
 
 def races(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row for each case: our seconds, and those of whatever we are measured against."""
+    """One row for each case: our seconds, and those of whatever we are measured against.
+
+    An `inexact` row is never the best peer, but its time stands where a target names its implementation.
+    """
     judged = (rows.suite_kind == "op") | rows.suite.isin(["graph_network", "training_step"])
     # A step without accumulation is judged with sparse gradients, and one with it with dense ones.
     other_kind = (rows.suite == "training_step") & (rows.sparse_gradient.eq(True) != (rows.calls == 1))
-    rows = rows[judged & (rows.status == "ok") & ~(other_kind & (rows.origin != "peer"))]
+    rows = rows[judged & rows.status.isin(results.MEASURED) & ~(other_kind & (rows.origin != "peer"))]
     rows = ranking.like_for_like(ranking.enrich(rows))
     ours = ranking.sorted_kernels(rows).set_index("case")
     duels = ranking.duels(rows).set_index("case")

@@ -50,7 +50,7 @@ def test_case(benchmark, case, impl, device):
     found = Worker(Settings(device, threads, "system", "smoke", kernels=ours)).check(Task(case, (impl,)))[
         impl
     ]
-    if not found.ok:  # nothing is timed before it is checked
+    if not found.measured:  # nothing is timed before it is checked
         (pytest.fail if ours and found.status in FAILURES else pytest.skip)(f"{found.status}: {found.reason}")
     trial = prepare(case, impl, device)
     benchmark.group = case.id

@@ -11,6 +11,7 @@ from dashboard import palette, words
 from dashboard.figures import parts
 from dashboard.figures.parts import WIDTH
 from dashboard.figures.render import FAINT, FONT_SIZE, RULE
+from suites.results import MEASURED
 
 _LINE, _HEADER = 18, 62
 _MARKS = {
@@ -55,7 +56,7 @@ def draw(rows: pd.DataFrame, checks: Mapping[str, str]) -> Figure:
     spots = defaultdict(list)
     for row in rows[["case", "impl", "status", *checks]].to_dict("records"):
         x, y = centres[row["impl"]], lines[row["case"]]
-        if row["status"] != "ok":
+        if row["status"] not in MEASURED:
             status = parts.fit(words.spaced(row["status"]), 1.15 * pitch)
             axes.text(x, y, status, ha="center", va="center", color=FAINT, size="small")
             continue

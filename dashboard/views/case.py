@@ -50,7 +50,7 @@ def show(page: Canvas, view: View) -> None:
         for row in records(rows[~rows["ok"]]):
             say = page.warn if row["status"] in FAILURES else page.note
             say(f"{row['impl']}, {words.spaced(row['status'])}: {words.plain(row['reason'])}")
-        if (rows["ok"] & rows["time_median_s"].notna()).any():
+        if (rows["measured"] & rows["time_median_s"].notna()).any():
             floor = rows["floor_s"].min()
             scale = Scale(
                 f"{clock_of(rows)} per call",
@@ -117,7 +117,7 @@ def _on_the_gpu(page: Canvas, rows: pd.DataFrame) -> None:
 
 
 def _spans_decades(rows: pd.DataFrame) -> bool:
-    medians = rows.loc[rows["ok"], "time_median_s"]
+    medians = rows.loc[rows["measured"], "time_median_s"]
     return bool(medians.max() > 3 * medians.min() or rows["floor_s"].min() < medians.min() / 3)
 
 

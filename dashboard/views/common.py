@@ -15,7 +15,7 @@ from dashboard.canvas import Canvas
 from dashboard.catalog import Catalog, Run
 from dashboard.figures.lanes import Lane
 from dashboard.filters import Filters
-from suites.results import FAILURES, StoreError, ranking
+from suites.results import FAILURES, StoreError, advice, ranking
 
 FIRST_COMMAND = "python -m suites.run --preset smoke"
 CASES_PER_FIGURE = 10
@@ -128,10 +128,10 @@ def lanes_of(
     label: Callable[[Record], str] = case_label,
     name: Callable[[Record], str] = itemgetter("impl"),
 ) -> list[Lane]:
-    """A lane for each row, under its case. One that is not `ok` shows its status and no figure."""
+    """A lane for each row, under its case. One that was not measured shows its status and no figure."""
     return [
         Lane(label(row), name(row), impl=row["impl"], **_marked(measure(row), row))
-        if row["ok"]
+        if row["measured"]
         else Lane(label(row), name(row), text=words.spaced(row["status"]), bad=row["status"] in FAILURES)
         for row in records(entered(rows))
     ]
@@ -141,14 +141,18 @@ def _marked(lane: dict[str, Any], row: Record) -> dict[str, Any]:
     """Says why a row that looks the best may not have won."""
     if row["ruled_out"]:
         return lane | {"text": f"{lane['text']}, ruled out", "bad": True}
+    if not row["ok"]:
+        return lane | {"text": f"{lane['text']}, inexact"}
     unsummed = row["sparse"] == "returned" and row["sparse_gradient"]
     return lane | {"text": f"{lane['text']}, not summed"} if unsummed else lane
 
 
 def unranked(rows: pd.DataFrame) -> str:
-    if not len(impls := rows.loc[ranking.is_unsummed(rows) & rows["ok"], "impl"].unique()):
-        return ""
-    return f"Not ranked: {words.listing(impls)}, whose sparse gradient is timed before it is summed."
+    sentences = [advice.inexact(rows)]
+    if len(impls := rows.loc[ranking.is_unsummed(rows) & rows["ok"], "impl"].unique()):
+        who = words.listing(impls)
+        sentences.append(f"Not ranked: {who}, whose sparse gradient is timed before it is summed.")
+    return " ".join(filter(None, sentences))
 
 
 def tally(winners: Iterable[str], total: int, noun: str) -> str:

@@ -32,13 +32,15 @@ def across_devices(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
     """Whether each row's bits equal the other run's. Null unless both ran the same inputs."""
     keys = ["case", "impl", "input_digest"]
     # Studies pass through stock's matmul and softmax, whose bits differ between devices.
-    theirs = other[other["ok"] & (other["suite_kind"] == "op")].dropna(subset=[*keys, "digest"])
+    theirs = other[other["measured"] & (other["suite_kind"] == "op")].dropna(subset=[*keys, "digest"])
     digests = dict(zip(theirs[keys].itertuples(index=False, name=None), theirs["digest"], strict=True))
     found = pd.Series(
         [digests.get(key) for key in rows[keys].itertuples(index=False, name=None)], rows.index, object
     )
     return (
-        (found == rows["digest"]).astype("boolean").where(found.notna() & rows["digest"].notna() & rows["ok"])
+        (found == rows["digest"])
+        .astype("boolean")
+        .where(found.notna() & rows["digest"].notna() & rows["measured"])
     )
 
 
@@ -67,7 +69,7 @@ def _matrix(page: Canvas, view: View) -> None:
 
 
 def _who_repeats(rows: pd.DataFrame) -> list[str]:
-    checked = rows[rows["ok"] & rows["deterministic"].notna()]
+    checked = rows[rows["measured"] & rows["deterministic"].notna()]
     if checked.empty:
         return ["No row was checked for determinism."]
     totals, varying = (

@@ -10,7 +10,7 @@ from dashboard.catalog import Run
 from dashboard.figures import curves
 from dashboard.views import timelines
 from dashboard.views.common import OURS, View, default_case, records, report_skipped
-from suites.results import FAILURES
+from suites.results import FAILURES, MEASURED
 from suites.results.history import History
 
 _COLUMNS = (
@@ -135,7 +135,7 @@ def _case(page: Canvas, view: View, runs: list[Run], rows: pd.DataFrame, found: 
     for row in records(failing := _failing(rows)):
         last = f"{row['runs']} runs" if row["runs"] > 1 else "run"
         page.warn(f"{row['impl']} failed in its last {last} of this case: {row['status']}.")
-    timed = rows[(rows["status"] == "ok") & rows["time_median_s"].notna()]
+    timed = rows[rows["status"].isin(MEASURED) & rows["time_median_s"].notna()]
     page.note(_trend(timed[~timed["impl"].isin(failing["impl"])], view.focus))
     if len(unlike):
         page.warn(f"Left out: {words.count(len(unlike), 'run')} with other inputs for this case.")

@@ -51,7 +51,7 @@ def _peak(page: Canvas, name: str, view: View) -> None:
         ),
         unranked(everyone),
     )
-    largest = race[race["ok"]].groupby("case")["peak_bytes"].max().clip(lower=1)
+    largest = race[race["measured"]].groupby("case")["peak_bytes"].max().clip(lower=1)
 
     def measure(row: Record) -> dict[str, Any]:
         growth = row["process_peak_bytes"]

@@ -33,7 +33,9 @@ def show(page: Canvas, view: View) -> None:
         page.note(Cell("Whole training steps:", goto={"page": "training"}), found.answer)
     for standing in standings:
         _losses(page, standing)
-    _not_ok(page, view.rows[~view.rows["ok"]])
+    if inexact := advice.inexact(view.rows):
+        page.note(inexact, Cell("Errors by dtype.", goto={"page": "determinism"}))
+    _not_ok(page, view.rows[~view.rows["measured"]])
     page.rows("Overview", view.rows, _COLUMNS)
 
 

@@ -9,7 +9,7 @@ from dashboard import words
 from dashboard.catalog import Run
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
-from suites.results import BASELINE
+from suites.results import BASELINE, MEASURED
 from suites.results.gates import GUARDED
 from suites.results.history import History, Step
 
@@ -51,7 +51,7 @@ def of_one_case(rows: pd.DataFrame, runs: Sequence[Run], found: History) -> Plot
 
 
 def _timed(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[(rows["status"] == "ok") & (rows["time_median_s"] > 0)]
+    return rows[rows["status"].isin(MEASURED) & (rows["time_median_s"] > 0)]
 
 
 def _plot(

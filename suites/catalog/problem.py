@@ -49,3 +49,4 @@ class Expected:
     rows: Tensor | None = None  # value holds only these ascending rows, and the result's others are zero
     shape: tuple[int, ...] | None = None  # the whole result's shape, where it is not value's
     roundings: int = 0  # times that a term is rounded to the storage dtype, even by a strict implementation
+    scale: Tensor | float | None = None  # where it is no plain sum: the size of which 5% is too far off

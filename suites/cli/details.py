@@ -36,8 +36,11 @@ def show_table(rows: pd.DataFrame) -> None:
 
 
 def _cells(line: pd.DataFrame) -> list[str]:
-    good = line[line["status"] == "ok"]
+    good = line[line["ok"]]
     count = f"{len(good)}/{len(line)}"
+    if good.empty and len(inexact := line[line["measured"]]):
+        time, error = words.seconds(ranking.geomean(inexact["time_median_s"])), inexact["rel_error"].max()
+        return [count, time, "", "inexact", "", "", "", f"{error:.0e}"]
     if good.empty:
         return [count, line["status"].iloc[0]]
     speedups, steady = good["speedup"].dropna(), int(good["deterministic"].sum())
@@ -50,7 +53,7 @@ def _cells(line: pd.DataFrame) -> list[str]:
         f"{speedups.min():.2f}x" if len(speedups) > 1 and line["impl"].iloc[0] != BASELINE else "",
         words.size(ranking.geomean(good["peak_bytes"].clip(lower=1))),
         "yes" if steady == len(good) else "no" if not steady else f"{steady}/{len(good)}",
-        f"{error:.0e}" if (error := good["rel_error"].max()) else "0",
+        f"{error:.0e}" if (error := line.loc[line["measured"], "rel_error"].max()) else "0",
     ]
 
 

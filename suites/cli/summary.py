@@ -35,7 +35,7 @@ def show(rows: pd.DataFrame, path: Path, dashboard: str, verbose: bool = False) 
         [*_plugins(rows), *_losses(rows, verbose)],
         *details.findings(rows if in_full else rows[~rows["suite"].isin(findings.STUDIES)]),
         [] if in_full else _training_step(rows),
-        [*_failures(rows, verbose), *cautions(rows)],
+        [*_failures(rows, verbose), *filter(None, [advice.inexact(rows)]), *cautions(rows)],
         list(details.profiles(rows, path.parent)),
     ]
     for block in filter(None, blocks):

@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from suites.model.measurement import MEASURED
 from suites.results.comparisons import summary, unsettled
 from suites.results.words import count, one_line, seconds
 
@@ -77,7 +78,7 @@ def benchmark_json(table: pd.DataFrame) -> str:
     """The head's times and peaks in the `customSmallerIsBetter` format, without failed cases."""
     entries = [
         {"name": f"{row['case']} {row['impl']} {name}", "unit": unit, "value": scale * row[column]}
-        for row in table[table["head_status"] == "ok"].to_dict("records")
+        for row in table[table["head_status"].isin(MEASURED)].to_dict("records")
         for name, unit, column, scale in (
             ("time", "us", "head_time_s", 1e6),
             ("peak", "bytes", "head_peak_bytes", 1),

@@ -19,7 +19,7 @@ from suites.engine.process import add_second_opinion
 from suites.model.cases import Task
 from suites.model.config import CompareConfig, Say
 from suites.model.errors import ComparisonError
-from suites.model.measurement import BASELINE, Row, columns
+from suites.model.measurement import BASELINE, MEASURED, Row, columns
 from suites.results import commands
 from suites.results.acceptance import Acceptance, accept
 from suites.results.comparisons import Key, tabulate
@@ -130,7 +130,7 @@ def judge(
         key: Contest(task.case, impl, apart=plan.device_bytes[task.case.id] > room)
         for task in plan.tasks
         for impl in task.impls
-        if (key := (task.case.id, impl)) in base and base[key]["status"] == head[key]["status"] == "ok"
+        if (key := (task.case.id, impl)) in base and {base[key]["status"], head[key]["status"]} <= {*MEASURED}
     }
     load = Load()
     time_in_pairs(sides, list(contests.values()), config.threshold, config.budget, progress)
@@ -167,7 +167,9 @@ def judge(
 def _apply(changes: listing.Changes, base: Rows, head: Rows, timings: dict[Key, Timing]) -> None:
     """Mark what only one side lists. If the harness measured it anyway, a slowdown still counts."""
     for key in changes.new & base.keys():
-        if base[key]["status"] != "ok":  # the base never claimed this row, so its failure excuses nothing
+        if (
+            base[key]["status"] not in MEASURED
+        ):  # the base never claimed this row, so its failure excuses nothing
             del base[key]
     for verdict, keys, rows in (("new", changes.new, head), ("removed", changes.removed, base)):
         for key in keys:

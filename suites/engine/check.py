@@ -1,7 +1,11 @@
-"""Is a result within the error bound of sequential summation?"""
+"""Is a result within the error bound of sequential summation, and is it near the answer?
+
+The bound grows with the number of terms, and for a long sum it exceeds the answer itself. So a result must
+also keep about half of its dtype's digits, or it is `far`.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -9,11 +13,15 @@ from torch import Tensor
 
 from suites.catalog.problem import Expected, Results
 
+_MOST_OFF = 0.05  # half of bfloat16's digits would allow 6%
+_SPREAD = 4  # a sum that ends near zero has still been rounded at up to this many times its usual size
+
 
 @dataclass(frozen=True)
 class Outcome:
     rel_error: float | None  # the largest error over the largest expected value
     fault: str | None = None
+    far: bool = False  # within the bound, but no use as the answer
 
 
 def check(results: Results, expected: Sequence[Expected], dtype: torch.dtype, strict: bool) -> Outcome:
@@ -22,7 +30,8 @@ def check(results: Results, expected: Sequence[Expected], dtype: torch.dtype, st
     outcomes = [_check_one(got, want, dtype, strict) for got, want in zip(results, expected, strict=True)]
     errors = [outcome.rel_error for outcome in outcomes if outcome.rel_error is not None]
     fault = next((outcome.fault for outcome in outcomes if outcome.fault), None)
-    return Outcome(max(errors) if len(errors) == len(outcomes) else None, fault)
+    far = any(outcome.far for outcome in outcomes)
+    return Outcome(max(errors) if len(errors) == len(outcomes) else None, fault, far)
 
 
 def shape_of(want: Expected) -> tuple[int, ...]:
@@ -82,25 +91,46 @@ def _compare(
 ) -> Outcome:
     storage, unit = torch.finfo(dtype), torch.finfo(adds_in).eps / 2
     unit *= 2 if dtype == torch.float64 else 1  # the reference rounds as much as the result does
-    magnitude = want.value.abs() if want.magnitude is None else want.magnitude
-    parts = [torch.atleast_1d(torch.as_tensor(part)) for part in (got, want.value, magnitude, want.terms)]
-    parts = [part.expand(parts[0].shape) for part in parts]
-    step = max(1, (2**24 if got.is_cuda else 2**17) // max(1, math.prod(got.shape[1:])))
-    worst, largest, outside = 0.0, 0.0, 0
-    for start in range(0, len(parts[0]) if got.numel() else 0, step):
-        result, value, size, terms = (part[start : start + step].to(got.device).double() for part in parts)
-        error, scale = (result - value).abs_(), value.abs()
+    near = min(math.sqrt(storage.eps / 2), _MOST_OFF) if want.scale is None else _MOST_OFF
+    worst, largest, widest, outside, strays = 0.0, 0.0, 0.0, 0, 0
+    for result, value, magnitude, terms, usual in _blocks(got, want):
+        error, size = (result - value).abs_(), value.abs()
         top = float(error.max())
         if not math.isfinite(top):
             return Outcome(None, "holds NaN" if math.isnan(top) else "holds an infinity")
-        worst, largest = max(worst, top), max(largest, float(scale.max()))
+        worst, largest = max(worst, top), max(largest, float(size.max()))
         if _is_copy(want):
             outside += int(error.count_nonzero())
             continue
-        bound = (terms * unit).add_(roundings * storage.eps / 2).mul_(size).mul_(1 + storage.eps)
-        bound.add_(scale, alpha=storage.eps / 2).add_(terms, alpha=storage.tiny * storage.eps)  # underflow
-        outside += int((error > bound).count_nonzero())
+        underflow = terms * (storage.tiny * storage.eps)
+        bound = (terms * unit + roundings * storage.eps / 2) * (1 + storage.eps) * magnitude
+        bound.add_(size, alpha=storage.eps / 2).add_(underflow)
+        # Terms of one sign can stall, but they cannot vanish or change sign.
+        vanished = (result * value <= 0) & (size >= magnitude) & (size > terms * storage.tiny)
+        outside += int(((error > bound) | vanished).count_nonzero())
+        error.sub_(underflow)
+        strays += int((error > size.add_(usual, alpha=_SPREAD).mul_(near)).count_nonzero())
+        widest = max(widest, float(usual.max()), float(underflow.max()) / near)
     rel_error = worst / largest if largest else worst
     if outside:
         return Outcome(rel_error, f"is off by up to {worst:.3g}, past the bound in {outside:,} elements")
-    return Outcome(rel_error)
+    return Outcome(rel_error, far=strays > 0 or worst > near * max(largest, widest))
+
+
+def _blocks(got: Tensor, want: Expected) -> Iterator[tuple[Tensor, ...]]:
+    """The result, and the answer's value, magnitude, terms and usual size, some rows at a time in float64."""
+    got = torch.atleast_1d(got)
+    step = max(1, (2**24 if got.is_cuda else 2**17) // max(1, math.prod(got.shape[1:])))
+
+    def block(part: Tensor | float, start: int) -> Tensor:
+        whole = torch.as_tensor(part)
+        if whole.dim() == got.dim() and len(whole) > 1:  # else it broadcasts
+            whole = whole[start : start + step]
+        return whole.to(got.device).double()
+
+    for start in range(0, len(got) if got.numel() else 0, step):
+        result, value, terms = (block(part, start) for part in (got, want.value, want.terms))
+        value = value.expand_as(result)
+        magnitude = value.abs() if want.magnitude is None else block(want.magnitude, start).expand_as(result)
+        usual = magnitude / terms.clamp(min=1).sqrt() if want.scale is None else block(want.scale, start)
+        yield result, value, magnitude, terms, usual

@@ -3,21 +3,21 @@
 import math
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 
 from suites import devices
-from suites.catalog.problem import Expected, Inputs
+from suites.catalog.problem import Expected, Inputs, Results
 from suites.catalog.registry import suite_of
 from suites.engine import bits
-from suites.engine.check import Outcome, check, shape_of
+from suites.engine.check import check, shape_of
+from suites.engine.thinned import Thinned
 from suites.engine.trial import Trial
 from suites.model.errors import Skipped, Unsupported
 from suites.model.measurement import Measurement
 
 REPEATS = 10
-
-Passed = dict[tuple[str, bool], Outcome]  # by digest and strictness: equal bytes need only one check
 
 _OUT_OF_MEMORY = re.compile(r"out of memory|can't allocate memory|bad_alloc|ALLOC_FAILED", re.IGNORECASE)
 _CUDA_BOILERPLATE = re.compile(r"\n(Search for `cuda|CUDA kernel errors might be).*", re.DOTALL)
@@ -45,23 +45,52 @@ def expect(inputs: Inputs) -> Sequence[Expected]:
         return suite_of(inputs.case).reference(inputs)
 
 
-def examine(
-    trial: Trial, expected: Sequence[Expected], thread_counts: Sequence[int], passed: Passed
-) -> Measurement:
+class Judge:
+    """Gives the status of each result for one batch."""
+
+    def __init__(self, inputs: Inputs) -> None:
+        self.expected, self._dtype = expect(inputs), getattr(torch, inputs.case.dtype)
+        self._thinned = Thinned(inputs, self.expected)
+        # By digest and strictness: equal bytes need only one check.
+        self._passed: dict[tuple[str, bool], Measurement] = {}
+
+    def first_result(self, trial: Trial) -> tuple[Measurement, list[torch.Tensor]]:
+        """Its status, and unless it is wrong a copy of its parts."""
+        _poison(self.expected, self._dtype, trial.device)
+        results = trial.result()
+        tensors = [result for result in results if isinstance(result, torch.Tensor)]
+        digest = bits.digest(tensors)
+        key = (digest, trial.impl.strict)
+        known = self._passed.get(key) if len(results) == len(self.expected) else None
+        # Copied first, since an op may reuse its output buffer and `status` may call it again.
+        parts = [part.clone() for part in bits.parts(tensors)]
+        found = known or self.status(trial, results)
+        if not found.measured:
+            return found, []
+        self._passed[key] = found
+        return replace(found, digest=digest, output_bytes=bits.output_bytes(parts), suite_columns={}), parts
+
+    def status(self, trial: Trial, results: Results) -> Measurement:
+        outcome = check(results, self.expected, self._dtype, trial.impl.strict)
+        if outcome.fault:
+            return Measurement("wrong", f"the result {outcome.fault}", outcome.rel_error)
+        if not outcome.far:
+            return Measurement("ok", rel_error=outcome.rel_error)
+        off = f"the result is off by up to {100 * (outcome.rel_error or 0):.3g}% of its largest value"
+        if not self._thinned.possible:
+            return Measurement("wrong", off, outcome.rel_error)
+        if self._thinned.fault(trial):
+            return Measurement(
+                "wrong", f"{off}, and is wrong where the sums are short too", outcome.rel_error
+            )
+        return Measurement("inexact", f"{off}, from rounding in long sums", outcome.rel_error)
+
+
+def examine(trial: Trial, judge: Judge, thread_counts: Sequence[int]) -> Measurement:
     """Check the result, then repeat it, then weigh it."""
-    dtype = getattr(torch, trial.case.dtype)
-    _poison(expected, dtype, trial.device)
-    results = trial.result()
-    digest = bits.digest(result for result in results if isinstance(result, torch.Tensor))
-    key = (digest, trial.impl.strict)
-    known = passed.get(key) if len(results) == len(expected) else None
-    outcome = known or check(results, expected, dtype, trial.impl.strict)
-    if outcome.fault:
-        return Measurement("wrong", f"the result {outcome.fault}", outcome.rel_error)
-    passed[key] = outcome
-    size = bits.output_bytes(results)
-    first = [part.clone() for part in bits.parts(results)]  # an op may reuse its output buffer
-    del results
+    found, first = judge.first_result(trial)
+    if not found.measured:
+        return found
 
     differences: list[str | None] = []
     threads = torch.get_num_threads()
@@ -73,20 +102,21 @@ def examine(
             differences.append(bits.difference(first, results))
             # Other bits need their own check: once among the repeats, and at each thread count.
             unchecked = differences[-1] and (count != threads or not any(differences[:-1]))
-            if unchecked and (again := check(results, expected, dtype, trial.impl.strict)).fault:
-                reason = f"on a later run with {count} threads, the result {again.fault}"
-                return Measurement("wrong", reason, again.rel_error)
+            if unchecked and not (again := judge.status(trial, results)).ok:
+                if not again.measured:
+                    return replace(again, reason=f"on a later run with {count} threads, {again.reason}")
+                if found.ok:
+                    found = replace(
+                        found, status=again.status, reason=again.reason, rel_error=again.rel_error
+                    )
             del results
     finally:
         if threads != torch.get_num_threads():
             torch.set_num_threads(threads)
     del first
     repeats, others = differences[: REPEATS - 1], differences[REPEATS - 1 :]
-    return Measurement(
-        "ok",
-        rel_error=outcome.rel_error,
-        digest=digest,
-        output_bytes=size,
+    return replace(
+        found,
         peak_bytes=peak_bytes(trial),
         deterministic=not any(differences),
         deterministic_repeat=not any(repeats),

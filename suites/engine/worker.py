@@ -88,7 +88,7 @@ class Worker:
         return self._check(task)[0]
 
     def measure(self, task: Task, bandwidth: Bandwidth | None) -> Found:
-        """Check them, then time those that are right. Without a bandwidth there is no floor."""
+        """Check them, then time those that did not fail. Without a bandwidth there is no floor."""
         known = (
             registry.IMPLEMENTATIONS.get(task.case.suite, {}) if task.case.suite in registry.SUITES else {}
         )
@@ -246,7 +246,7 @@ class Worker:
     def _check(self, task: Task) -> tuple[Found, list[Trial]]:
         self._open(task)
         self._input_digest = bits.input_digest(self._batches[0])
-        expected, passed = examine.expect(self._batches[0]), examine.Passed()
+        judge = examine.Judge(self._batches[0])
         threads = sorted({1, 2, 3} - {self.settings.threads})[:2] if self.device.varies_with_threads else []
         found: Found = {}
         trials: list[Trial] = []
@@ -254,15 +254,16 @@ class Worker:
             versions = bits.versions(self._batches)
             with self._blaming(name, found):
                 trials.append(self._enter(name))
-                found[name] = examine.examine(trials[-1], expected, threads, passed)
+                found[name] = examine.examine(trials[-1], judge, threads)
             overwritten = not self._batches[0].reset and bits.versions(self._batches) != versions
             if overwritten:
                 found[name] = Measurement("wrong", "it writes to its inputs")
-            trials = [trial for trial in trials if found[trial.impl.name].ok]
+            trials = [trial for trial in trials if found[trial.impl.name].measured]
             if overwritten:
                 self._batches = make_batches(task.case, self.device.name)
                 trials = [self._enter(trial.impl.name) for trial in trials]
                 self._blame_on(None)
+                judge = examine.Judge(self._batches[0])
         return self._described(found), trials
 
     def _described(self, found: Found) -> Found:

@@ -6,7 +6,8 @@ from typing import Any
 
 Row = dict[str, Any]
 
-STATUSES = ("ok", "wrong", "unsupported", "skipped", "out_of_memory", "timeout", "crashed")
+STATUSES = ("ok", "inexact", "wrong", "unsupported", "skipped", "out_of_memory", "timeout", "crashed")
+MEASURED = ("ok", "inexact")  # timed, weighed and repeated. Only "ok" is ranked
 FAILURES = ("wrong", "crashed", "timeout")
 BASELINE = "torch"
 NOT_RUN = "not run: "  # opens the reason of a case that is too large to start
@@ -134,6 +135,10 @@ class Measurement:
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @property
+    def measured(self) -> bool:
+        return self.status in MEASURED
 
     def compare_with_another_process(self, again: "Measurement") -> None:
         if again.ok:

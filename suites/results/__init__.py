@@ -1,7 +1,7 @@
 """Stored runs and comparisons, and all that is concluded from them. Needs no torch."""
 
 # ruff: noqa: F401
-from suites.model.measurement import BASELINE, FAILURES, STATUSES, Row
+from suites.model.measurement import BASELINE, FAILURES, MEASURED, STATUSES, Row
 from suites.results.files import (
     CorruptFile,
     ForeignFile,

@@ -21,7 +21,8 @@ class Choice:
     gains: dict[str, float]  # its speed over stock's dense call, by phase
     level: list[str]  # others that tie with it
     deterministic: bool
-    cases: int  # that it ran
+    cases: int  # in which it is ranked
+    cases_inexact: int
     cases_raced: int
     bags: str  # from `special_bags`
     stays_dense: bool  # a dense gradient beat the sparse ones
@@ -32,10 +33,13 @@ class Choice:
 
     @property
     def gain(self) -> str:
+        inexact = [f"it is inexact in {words.count(self.cases_inexact, 'other case')}"] * bool(
+            self.cases_inexact
+        )
         if self.impl == BASELINE:
-            return "nothing beat it clearly" if self.gains else ""
-        means = in_words(self.gains)
-        scope = [f"it ran {self.cases} of {self.cases_raced} cases"] * (self.cases < self.cases_raced)
+            return ", but ".join(["nothing beat it clearly", *inexact]) if self.gains else ""
+        means, ran = in_words(self.gains), self.cases + self.cases_inexact
+        scope = [f"it ran {ran} of {self.cases_raced} cases"] * (ran < self.cases_raced) + inexact
         scope += [f"includes {self.bags}"] * bool(self.bags)
         scope += ["the dense gradient is the fastest here"] * self.stays_dense
         return f"{means} ({'; '.join(scope)})" if means and scope else means
@@ -77,6 +81,7 @@ def choices(rows: pd.DataFrame, *, deterministic: bool = False) -> Iterator[Choi
                 level=best.level,
                 deterministic=bool(own["repeatable"].all()),
                 cases=best.cases,
+                cases_inexact=int(((race["impl"] == best.impl) & (race["status"] == "inexact")).sum()),
                 cases_raced=race["case"].nunique(),
                 bags=special_bags(own),
                 stays_dense=bool(sparse and not own["sparse_gradient"].any()),
@@ -106,7 +111,7 @@ class Standing:
             self.ruled_out_of and f"A failure rules {self.name} out of {words.listing(self.ruled_out_of)}. "
         )
         if self.duels.empty:
-            return f"{barred or ''}No case has a time for both {self.name} and a rival."
+            return f"{barred or ''}No case has a ranked time for both {self.name} and a rival."
         won, level, lost = ((self.duels["outcome"] == outcome).sum() for outcome in ("won", "level", "lost"))
         who = self.impl or "embedlab's deterministic kernel"
         speeds = [f"{words.times(ranking.geomean(self.duels['lead']))} as fast on average"] * bool(self.impl)
@@ -130,6 +135,18 @@ def standing(rows: pd.DataFrame, impl: str | None = None) -> Standing:
 def losses(rows: pd.DataFrame) -> pd.DataFrame:
     """Every case that our deterministic kernel clearly loses, studies' included. The worst comes first."""
     return standing(rows).losses
+
+
+def inexact(rows: pd.DataFrame) -> str:
+    """Who is `inexact`, by how much, and what follows from that. Empty if nobody is."""
+    if (rows := rows[rows["status"] == "inexact"]).empty:
+        return ""
+    who, worst = words.listing(rows["impl"].unique()), words.percent(rows["rel_error"].max())
+    baseline = " Speed-ups are still over stock's time." * bool((rows["impl"] == BASELINE).any())
+    return (
+        f"Inexact, and so not ranked: {words.count(len(rows), 'row')} of {who}. "
+        f"Rounding in long sums puts a result off by up to {worst} of its largest value.{baseline}"
+    )
 
 
 def cost_of_determinism(races: Sequence[ranking.Race]) -> str:
@@ -159,7 +176,8 @@ def replayed(rows: pd.DataFrame) -> pd.DataFrame:
         made = kind[kind["impl"] == kind["recorded_impl"]].set_index("case")["time_median_s"]
         if made.empty:
             continue
-        allowed = ~kind["ruled_out"] | (kind["impl"] == kind["recorded_impl"])
+        spoilt = kind["impl"].isin(kind.loc[~kind["ok"], "impl"])
+        allowed = ~(kind["ruled_out"] | spoilt) | (kind["impl"] == kind["recorded_impl"])
         kind = kind[allowed & kind["case"].isin(made.index)]
         # A sparse backward goes with its own maker's forward, and what has no row of its own runs as made.
         times = kind.pivot_table("time_median_s", "case", kind["impl"].str.removesuffix("-sparse"))

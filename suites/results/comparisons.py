@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from suites.model.config import DEFAULT_PEAK_TOLERANCE
 from suites.model.errors import ComparisonError
-from suites.model.measurement import Row
+from suites.model.measurement import MEASURED, Row
 from suites.results.files import list_files, write_atomically
 from suites.results.gates import bits_remark, failed_gates, status_text
 from suites.results.verdicts import Timing
@@ -79,7 +79,7 @@ def tabulate(
     like_for_like: bool = True,
     peak_tolerance: float = DEFAULT_PEAK_TOLERANCE,
 ) -> pd.DataFrame:
-    """Join two sides' rows. `timings` covers the cases that are `ok` on both."""
+    """Join two sides' rows. `timings` covers the cases that were measured on both."""
     now = datetime.now(UTC)
     common: dict[str, Any] = {
         "comparison_schema": VERSION,
@@ -135,16 +135,16 @@ def _untimed(base: Row | None, head: Row | None, gated: bool) -> Timing:
         return Timing("removed", "only the base has it")
     if gated:
         return Timing("inconclusive", "not timed")
-    if head["status"] == "ok" and base["status"] != "ok":
+    if head["status"] in MEASURED and base["status"] not in MEASURED:
         return Timing("new", f"runs now; the base is {status_text(base)}")
-    if base["status"] == "ok" and head["status"] != "ok":
+    if base["status"] in MEASURED and head["status"] not in MEASURED:
         return Timing("removed", f"the head is {status_text(head)}")
     return Timing("inconclusive", f"not timed: the base is {base['status']}, the head {status_text(head)}")
 
 
 def has_evidence(table: pd.DataFrame) -> bool:
     """False if nothing ran on both sides, which must not pass for "no regression"."""
-    both = (table["base_status"] == "ok") & (table["head_status"] == "ok")
+    both = table["base_status"].isin(MEASURED) & table["head_status"].isin(MEASURED)
     return bool(both.any() or table["gates"].map(len).any())
 
 
@@ -170,7 +170,7 @@ def summary(table: pd.DataFrame) -> str:
         return f"No case ran on both sides: {_counted(table['verdict'])}."
     gated, one_sided = table["gates"].map(len) > 0, table["verdict"].isin(["new", "removed"])
     timed = table["ratio"].notna() & ~one_sided
-    ran = (table["base_status"] == "ok") & (table["head_status"] == "ok")
+    ran = table["base_status"].isin(MEASURED) & table["head_status"].isin(MEASURED)
     rest, withheld = ~timed & ~gated, ran & ~timed & ~gated & ~one_sided
 
     if rest.all():

@@ -12,7 +12,7 @@ from suites.results import training, words
 from suites.results.ranking import geomean, outcomes
 
 Parts = Iterator[Any]  # a study yields its answer, and then its figures
-_NONE = "No finding: the rows that it compares were filtered out, did not succeed or are ruled out."
+_NONE = "No finding: the rows that it compares were filtered out, are not ok or are ruled out."
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Regressions that need no statistics: failures, peak bytes, determinism, bits and accuracy."""
 
 from suites.model.config import DEFAULT_PEAK_TOLERANCE
-from suites.model.measurement import FAILURES, NOT_RUN, Row
+from suites.model.measurement import FAILURES, MEASURED, NOT_RUN, Row
 
 GATES = ("fails", "peak", "determinism", "bits", "accuracy")
 GUARDED = ("ours", "plugin")  # the origins whose code a commit changes
@@ -16,9 +16,9 @@ def failed_gates(
 
     Without `like_for_like` (the same hardware and threads), only what we promise everywhere is gated.
     """
-    if not base or base["status"] != "ok":
+    if not base or base["status"] not in MEASURED:
         return _newly_failing(base, head, like_for_like)
-    if head["status"] != "ok":
+    if head["status"] not in MEASURED:
         if head["status"] == "skipped" or _may_be_the_hardware(head, like_for_like):
             return {}  # a skip describes the installation
         return {"fails": f"now {status_text(head)}"}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from suites.model.cases import PHASES
-from suites.model.measurement import BASELINE, FAILURES
+from suites.model.measurement import BASELINE, FAILURES, MEASURED
 from suites.results import words
 from suites.results.runs import speedups
 
@@ -15,8 +15,8 @@ LEVEL = 1.03  # closer than this is a tie: one process's own bias is as large
 _MEASURES = ("time_median_s", "time_low_s", "time_high_s", "peak_bytes")
 _RANKED_BY = (
     *("case", "suite", "suite_kind", "phase", "race", "sparse", "mode", "padding_idx", "impl", "origin"),
-    *("sparse_gradient", "sum_order", "usage", "status", "ok", "ruled_out", "deterministic", "repeatable"),
-    *(*_MEASURES, "speedup", "memory_ratio"),
+    *("sparse_gradient", "sum_order", "usage", "status", "ok", "measured", "ruled_out", "deterministic"),
+    *("repeatable", *_MEASURES, "speedup", "memory_ratio", "rel_error"),
 )
 
 
@@ -29,29 +29,31 @@ def geomean(series: pd.Series | np.ndarray) -> float:
 def enrich(run: pd.DataFrame) -> pd.DataFrame:
     """Sort one run and add its ratios, before any filter can hide the baseline or a failure.
 
-    Only `ok` rows get ratios. One failure anywhere in an op or a study rules an implementation out of it.
+    Only `ok` rows get ratios to stock, whose own row may be `inexact`. One failure anywhere in an op or a
+    study rules an implementation out of it.
     """
     run = _sorted(run.fillna(dict.fromkeys(("phase", "dtype", "index_dtype", "workload"), "unknown")))
-    ok, case = run["status"] == "ok", run["case"]
-    time, peak = run["time_median_s"].where(ok), run["peak_bytes"].where(ok)
+    ok, measured, case = run["status"] == "ok", run["status"].isin(MEASURED), run["case"]
+    time, peak = run["time_median_s"].where(measured), run["peak_bytes"].where(measured)
     stock_time, stock_peak = (
         values.where(run["impl"] == BASELINE).groupby(case).transform("first") for values in (time, peak)
     )
     sparse = run["sparse"].map(lambda stop: f", sparse ({stop})" if isinstance(stop, str) else "").astype(str)
     race = run["suite"] + " " + run["phase"].map(words.spaced) + sparse
     # Filtering out the cases where the bits changed must not make an implementation deterministic.
-    varied = (ok & run["deterministic"].eq(False)).groupby([race, run["impl"]]).transform("any")
+    varied = (measured & run["deterministic"].eq(False)).groupby([race, run["impl"]]).transform("any")
     # Atomic sums repeat only by luck. Stock's `index_add_` needs no atomics on a CPU.
     lucky = (run["sum_order"] == "atomic") & ((run["origin"] != "stock") | (run["device"] != "cpu"))
     added = {
         "ok": ok,
+        "measured": measured,
         "race": race,
         "ruled_out": run["status"].isin(FAILURES).groupby([run["suite"], run["impl"]]).transform("any"),
         "speedup": speedups(run).mask(is_unsummed(run)),
-        "memory_ratio": peak.clip(lower=1) / stock_peak.clip(lower=1),
+        "memory_ratio": peak.where(ok).clip(lower=1) / stock_peak.clip(lower=1),
         "floor_share": run["floor_s"] / time,
         "unit_s": stock_time.fillna(time.groupby(case).transform("min")),
-        "repeatable": ok & run["deterministic"].eq(True) & ~varied & ~lucky,
+        "repeatable": measured & run["deterministic"].eq(True) & ~varied & ~lucky,
     }
     return pd.concat([run.drop(columns=list(added), errors="ignore"), pd.DataFrame(added)], axis=1)
 
@@ -131,9 +133,10 @@ def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pic
 
 
 def ratios(rows: pd.DataFrame, column: str, impl: str, other: str) -> pd.Series:
-    """One implementation's `column` over another's, by case, where both are `ok`."""
+    """One implementation's `column` over another's, by case, where both are `ok` or one is the baseline."""
+    counts = rows["ok"] | (rows["measured"] & (rows["impl"] == BASELINE))
     first, second = (
-        rows[rows["ok"] & (rows["impl"] == name)].set_index("case")[column] for name in (impl, other)
+        rows[counts & (rows["impl"] == name)].set_index("case")[column] for name in (impl, other)
     )
     least = 1 if column == "peak_bytes" else 0
     return (first.clip(lower=least) / second.clip(lower=least)).dropna()
@@ -178,17 +181,17 @@ def winners(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def like_for_like(run: pd.DataFrame) -> pd.DataFrame:
-    """The timed rows. Of a case about sparse gradients only the sparse ones, and else only the dense.
+    """The timed rows, `inexact` ones too. Of a case about sparse gradients the sparse, and else the dense.
 
     Every set-up of a training step ends in the same tables, so all of them are alike.
     """
     alike = (run["sparse"].notna() == run["sparse_gradient"]) | (run["suite"] == "training_step")
-    return run[run["ok"] & run["time_median_s"].notna() & alike]
+    return run[run["measured"] & run["time_median_s"].notna() & alike]
 
 
 def sorted_kernels(rows: pd.DataFrame) -> pd.DataFrame:
     """Our deterministic row of each case. In a training step, that of our fastest set-up."""
-    ours = rows[(rows["origin"] == "ours") & (rows["sum_order"] != "atomic")]
+    ours = rows[rows["ok"] & (rows["origin"] == "ours") & (rows["sum_order"] != "atomic")]
     fastest = ours["time_median_s"] == ours.groupby("case")["time_median_s"].transform("min")
     return ours[fastest | (ours["suite"] != "training_step")].drop_duplicates("case")
 
@@ -196,10 +199,11 @@ def sorted_kernels(rows: pd.DataFrame) -> pd.DataFrame:
 def duels(run: pd.DataFrame, impl: str | None = None) -> pd.DataFrame:
     """`impl` against the fastest other, in each case that has both. By default, ours against all but ours.
 
-    A rival that is ruled out does not count, unless it is stock, which is there in any case.
+    A rival that is ruled out does not count, unless it is stock, which is there in any case. Nor does
+    an `inexact` row, whoever's it is.
     """
     run = slim(run)
-    timed = like_for_like(run[~is_unsummed(run)])
+    timed = like_for_like(run[run["ok"] & ~is_unsummed(run)])
     own = sorted_kernels(timed) if impl is None else timed[timed["impl"] == impl]
     rivals = timed[timed["origin"] != "ours"] if impl is None else timed[timed["impl"] != impl]
     rivals = rivals[~rivals["ruled_out"] | (rivals["impl"] == BASELINE)]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from suites.model.errors import UsageError
-from suites.model.measurement import BASELINE
+from suites.model.measurement import BASELINE, MEASURED
 from suites.results import steadiness
 from suites.results.files import read_table, write
 
@@ -46,14 +46,14 @@ def merge(paths: Sequence[Path | str], folder: Path | str) -> Path:
 
 
 def speedups(rows: "pd.DataFrame", baseline: str = BASELINE) -> "pd.Series":
-    """Each row's speed over the baseline's in the same run and case. NaN unless both are `ok`."""
-    seconds = rows["time_median_s"].where(rows["status"] == "ok").astype(float)
+    """Each `ok` row's speed over the baseline's in the same run and case. The baseline may be `inexact`."""
+    seconds = rows["time_median_s"].where(rows["status"].isin(MEASURED)).astype(float)
     stock = seconds.where(rows["impl"] == baseline).groupby([rows["run_id"], rows["case"]]).transform("max")
-    return stock / seconds
+    return (stock / seconds).where(rows["status"] == "ok")
 
 
 def cautions(rows: "pd.DataFrame") -> Iterator[str]:
-    timed = rows[rows["status"] == "ok"]
+    timed = rows[rows["status"].isin(MEASURED)]
     if busy := int(steadiness.is_busy(timed).sum()):
         yield f"Caution: {busy} of {len(timed)} rows were timed on a busy machine. Rerun when it is idle."
     if scattered := int(steadiness.scatters(timed).sum()):

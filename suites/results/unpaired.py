@@ -7,7 +7,7 @@ import pandas as pd
 
 from suites.model.config import DEFAULT_PEAK_TOLERANCE, DEFAULT_THRESHOLD, Selection
 from suites.model.errors import ComparisonError
-from suites.model.measurement import Row, columns
+from suites.model.measurement import MEASURED, Row, columns
 from suites.results import commands, files, released, steadiness
 from suites.results.comparisons import Key, tabulate
 from suites.results.runs import cautions
@@ -41,7 +41,7 @@ def compare_runs(
     timings = {
         key: _timing(before[key], after[key], withheld[key], threshold)
         for key in shared
-        if before[key]["status"] == after[key]["status"] == "ok"
+        if {before[key]["status"], after[key]["status"]} <= {*MEASURED}
     }
     notes = [
         "These times are unpaired, which is weaker evidence than comparing commits: "

@@ -53,7 +53,7 @@ class DeviceWorkers:
         others = self._other_processes() or others
         add_second_opinion(self._turn_of(1), task, found)
         if self._profiles:
-            right = Task(task.case, tuple(name for name in task.impls if found[name].ok))
+            right = Task(task.case, tuple(name for name in task.impls if found[name].measured))
             for name, profiled in self._turn_of(2).survive("profile", right, *self._profiles).items():
                 found[name].profile_path = profiled.profile_path
                 found[name].reason = found[name].reason if profiled.ok else f"no profile: {profiled.reason}"

@@ -23,7 +23,7 @@ OPS = ["embedding", "embedding_bag", "gather"]
 
 def check_rows(rows):
     """What holds for every run on the stand-in."""
-    lacking = rows[rows.status != "ok"]
+    lacking = rows[(rows.status != "ok") & ~((rows.status == "inexact") & (rows["dtype"] == "bfloat16"))]
     assert (lacking.status == "unsupported").all(), lacking.reason.tolist()
     assert set(zip(lacking.suite, lacking.phase, lacking.impl.str[:5], strict=True)) <= {
         ("embedding_bag", "double_backward", "torch")

@@ -42,7 +42,8 @@ def test_half_precision_sums_race_but_are_not_strictly_right():
     thousand_ones = Expected(torch.tensor([1000.0], dtype=torch.float64), terms=1000)
     stuck = torch.tensor([256.0], dtype=torch.bfloat16)
     assert check((stuck,), [thousand_ones], torch.bfloat16, False).rel_error == pytest.approx(0.744)
-    assert fault(stuck, thousand_ones) is None
+    assert fault(stuck, thousand_ones) is None and check((stuck,), [thousand_ones], stuck.dtype, False).far
+    assert fault(0 * stuck, thousand_ones)
     assert fault(stuck, thousand_ones, strict=True)
 
 

@@ -36,7 +36,8 @@ def test_every_implementation_races(smoke):
 
 
 def test_only_stocks_bag_double_backward_is_missing(smoke):
-    missing = smoke[smoke.status != "ok"]
+    assert set(smoke["dtype"][smoke.status == "inexact"]) <= {"bfloat16"}
+    missing = smoke[~smoke.status.isin(["ok", "inexact"])]
     assert set(zip(missing.suite, missing.phase, missing.impl, missing.status, strict=True)) == {
         ("embedding_bag", "double_backward", impl, "unsupported") for impl in ("torch", "torch-deterministic")
     }

@@ -112,7 +112,7 @@ class EmbeddingBag(base.OpSuite):
         if len(inputs.wrt) > 1:
             terms = reference.host(reference.take(table, indices)) * reference.host(inputs.upstream)[bags]
             value, magnitude = (torch.from_numpy(t.sum(axis=1) * kept) for t in (terms, abs(terms)))
-            expected.append(Expected(value, magnitude, table.shape[1] + 1))
+            expected.append(Expected(value, magnitude, torch.from_numpy(np.count_nonzero(terms, axis=1) + 1)))
         return expected
 
     def traffic(self, inputs: Inputs) -> tuple[int, int]:

@@ -40,8 +40,13 @@ def weighted_sums(
         linear = scipy.sparse.csr_array((factors, (targets, sources)), shape=(count, len(matrix)))
         return torch.from_numpy(linear @ dense)
 
-    terms = np.bincount(targets, minlength=count)[:, None] + 2  # a weight's rounding, and a division
-    return Expected(apply(weights, matrix), apply(abs(weights), abs(matrix)), torch.from_numpy(terms))
+    # Adding a zero rounds nothing. Counting by element is worth its cost only where many are zero.
+    if 4 * np.count_nonzero(matrix) < 3 * matrix.size:
+        terms = apply(np.ones(len(targets)), (matrix != 0) * 1.0)
+    else:
+        terms = torch.from_numpy(np.bincount(targets, minlength=count)[:, None])
+    terms += 2  # a weight's rounding, and a division
+    return Expected(apply(weights, matrix), apply(abs(weights), abs(matrix)), terms)
 
 
 def added_to(table: Tensor, sums: Expected) -> Expected:
@@ -83,7 +88,7 @@ def element_gradient(positions: np.ndarray, terms: np.ndarray, shape: tuple[int,
         rows, size = torch.from_numpy(touched), len(touched)
     value, magnitude, count = (
         torch.from_numpy(np.bincount(positions, weights, size)).view(-1, 1)
-        for weights in (terms, abs(terms), None)
+        for weights in (terms, abs(terms), terms != 0)
     )
     return Expected(value, magnitude, count, rows, shape)
 

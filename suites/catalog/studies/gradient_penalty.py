@@ -60,9 +60,10 @@ class GradientPenalty(Study):
         # The products cancel, so errors scale with the largest entry. A row is summed once in each pass.
         products = 4 * (table.shape[1] + _OUTPUTS)
         largest = by_table.abs().amax(1, keepdim=True)
+        of_row, of_linear = largest.maximum(largest.median()), float(by_linear.abs().max())
         return [
-            Expected(by_table, largest.maximum(largest.median()), 2 * counts + products, rows, table.shape),
-            Expected(by_linear, float(by_linear.abs().max()), 2 * len(indices) + products),
+            Expected(by_table, of_row, 2 * counts + products, rows, table.shape, scale=of_row),
+            Expected(by_linear, of_linear, 2 * len(indices) + products, scale=of_linear),
         ]
 
     def footprint(self, case: Case) -> int:

@@ -52,7 +52,8 @@ class GraphNetwork(Study):
         # The products cancel, so errors scale with the largest entry.
         terms = nodes + 4 * (int(np.bincount(senders).max()) + width) + 16
         gradients = features.T @ by_first, hidden.T @ by_second
-        return [Expected(torch.from_numpy(each), float(abs(each).max()), terms) for each in gradients]
+        sized = ((torch.from_numpy(each), float(abs(each).max())) for each in gradients)
+        return [Expected(gradient, largest, terms, scale=largest) for gradient, largest in sized]
 
     def footprint(self, case: Case) -> int:
         return 4 * super().footprint(case) + self.host_footprint(case)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from suites.model.measurement import Row
+from suites.model.measurement import MEASURED, Row
 from suites.results import words
 from suites.results.gates import GUARDED, failed_gates, status_text
 from suites.results.history.step import Step
@@ -17,7 +17,7 @@ def steps(track: Track, peak_tolerance: float) -> Iterator[Step]:
         return gate in failed_gates(base, head, True, peak_tolerance)
 
     rows = track.rows[track.rows["status"] != "skipped"]
-    good = rows[rows["status"] == "ok"]  # so a crash in between hides no change
+    good = rows[rows["status"].isin(MEASURED)]  # so a crash in between hides no change
     promised = good[good["sum_order"] != "atomic"]
     for measure, gate, among, column in (
         ("status", "fails", rows, "status"),

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from suites.model.measurement import MEASURED
 from suites.results import words
 from suites.results.gates import GUARDED
 from suites.results.history import changepoints
@@ -83,7 +84,7 @@ def steps(track: Track, threshold: float) -> Iterator[Step]:
 
 
 def _timed(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows[(rows["status"] == "ok") & (rows["time_median_s"] > 0)]
+    rows = rows[rows["status"].isin(MEASURED) & (rows["time_median_s"] > 0)]
     return rows.assign(log=np.log(rows["time_median_s"]))
 
 
