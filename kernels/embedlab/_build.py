@@ -176,10 +176,10 @@ def _build(library: Library, work: Path) -> None:
     if not (work / "library.so").exists():
         cause = found[0] if (found := _CAUSE.search(rest)) else rest.strip().partition("\n")[0]
         fix = "Mend that" if compiled != missing else f"Mend that, or delete {target.parent / 'objects'}"
-        raise BuildError(
-            f"building {library.description} failed: {cause[:400]} (full log: {log}). "
-            f"{fix}; `python -m suites.doctor` checks the compilers."
-        )
+        fix += "; `python -m suites.doctor` checks the compilers."
+        if library.uses_torch and (advice := toolchain.untested_torch()):
+            fix = advice
+        raise BuildError(f"building {library.description} failed: {cause[:400]} (full log: {log}). {fix}")
     keep(work / "library.so", target)
     _say(f"built in {time.monotonic() - started:.0f} s")
 

@@ -18,10 +18,24 @@ import torch
 from embedlab import _nvcc_wheels
 
 _USUAL_CUDA_BIN = "/usr/local/cuda/bin"
+# The releases that CI builds against, oldest first.
+TESTED_TORCH = "2.11", "2.14", "2.16"
 
 
 class BuildError(RuntimeError):
     """The kernels could not be built. The message names the cause and the fix."""
+
+
+def untested_torch() -> str | None:
+    """If this torch has never been tested, a sentence that says so, and the command for one that has."""
+    release = re.match(r"(\d+\.\d+)\.\d+(\+|$)", torch.__version__)  # a nightly has more after its number
+    if release and release[1] in TESTED_TORCH:
+        return None
+    command = shlex.join([sys.executable, "-m", "pip", "install", f"torch=={TESTED_TORCH[-1]}.*"])
+    return (
+        f"embedlab has never been tested with torch {torch.__version__}, which may be the cause. "
+        f"To install one that works, run: {command}"
+    )
 
 
 def cxx() -> list[str]:

@@ -5,7 +5,10 @@ import shlex
 import signal
 import sys
 
-from embedlab import _cached_files, toolchain
+import pytest
+import torch
+
+from embedlab import _build, _cached_files, _native, toolchain
 from tests.suite.helpers import start, wait_for
 
 BUILD = """
@@ -70,6 +73,27 @@ def test_damaged_files_in_the_cache_are_built_again(tmp_path):
     assert code == 1 and "is damaged" in errors and "BuildError" in errors
     output, errors, _ = answer(tmp_path)
     assert output == "42\n" and "is damaged" in errors and "1 of 1 files" in errors
+
+
+@pytest.mark.parametrize("source", ["#include <moved.h>", "int renamed(); int answer = renamed();"])
+@pytest.mark.parametrize(
+    ("version", "untested"),
+    [("2.99.0+cu140", True), ("2.16.0.dev20260101", True), ("2.12.1", True), ("2.16.1+cpu", False)],
+)
+def test_a_failure_on_an_untested_torch_names_one_that_works(
+    tmp_path, monkeypatch, source, version, untested
+):
+    (path := tmp_path / "source/bindings.cpp").parent.mkdir()
+    path.write_text(source)
+    _build.torch_extension_tools()  # which reads the version when it is imported
+    monkeypatch.setenv("EMBEDLAB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(torch, "__version__", version)
+    with pytest.raises(toolchain.BuildError, match=r"moved\.h|renamed") as raised:
+        _native.open_library(
+            _build.build(_build.Library("answer", "a test library", [path], uses_torch=True))
+        )
+    assert (f"never been tested with torch {version}" in str(raised.value)) == untested
+    assert str(raised.value).endswith(f"pip install 'torch=={toolchain.TESTED_TORCH[-1]}.*'") == untested
 
 
 def test_a_file_reaches_the_disk_before_it_has_its_name(tmp_path, monkeypatch):
