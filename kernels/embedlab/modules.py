@@ -48,9 +48,9 @@ class _Extras(nn.Module):
         return module
 
     def _configure(self, algorithm: str, coalesce: bool, accumulate: bool, inplace: bool) -> None:
-        _arguments.gradient_flags(algorithm, self.sparse, coalesce, accumulate)
-        self.inplace = _arguments.switch(inplace, "inplace")
+        _check_options(self.sparse, algorithm, coalesce, accumulate, inplace)
         self.algorithm, self.coalesce, self.accumulate = algorithm, coalesce, accumulate
+        self.inplace = bool(inplace)
 
     def __prepare_scriptable__(self) -> NoReturn:
         raise NotImplementedError(f"TorchScript cannot compile embedlab's modules. {_tools.WAY_OUT}")
@@ -126,31 +126,40 @@ _REPLACEMENTS = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
 def convert(
     model: Model,
     *,
-    algorithm: str = "sorted",
-    coalesce: bool = False,
-    accumulate: bool = False,
-    inplace: bool = True,
+    algorithm: str | None = None,
+    coalesce: bool | None = None,
+    accumulate: bool | None = None,
+    inplace: bool | None = None,
 ) -> Model:
     """Switch every `nn.Embedding` and `nn.EmbeddingBag` in `model` to embedlab's kernels, and return `model`.
 
     Each module stays the same object, so parameters, tied weights, hooks and optimizers carry over.
+    The options are those of `embedlab.embedding`, and a module keeps its value of any that is not given.
     `coalesce` applies to the sparse modules, and `accumulate` to the others. A subclass, or a module whose
     `forward` was replaced, may compute something else, so it is left alone, with a warning.
     """
     _check_model(model)
-    _arguments.gradient_flags(algorithm, True, coalesce, False)
-    _arguments.gradient_flags(algorithm, False, False, accumulate)
-    _arguments.switch(inplace, "inplace")
+    given = dict(zip(_EXTRAS, (algorithm, coalesce, accumulate, inplace), strict=True))
+
+    def options_for(module: object, sparse: bool) -> dict[str, Any]:
+        kept = module if isinstance(module, _Extras) else _Extras
+        options = {name: getattr(kept, name) if value is None else value for name, value in given.items()}
+        options["accumulate" if sparse else "coalesce"] = False
+        _check_options(sparse, **options)
+        return options
+
+    for sparse in (False, True):  # a bad option is refused even if no module would take it
+        options_for(None, sparse)
+    planned: list[tuple[Any, dict[str, Any]]] = []
     left = []
     for name, module in model.named_modules():
-        if type(module) in _REPLACEMENTS and "forward" not in vars(module):
-            module.__class__ = _REPLACEMENTS[type(module)]
-        if isinstance(module, _Extras):
-            module._configure(
-                algorithm, coalesce and module.sparse, accumulate and not module.sparse, inplace
-            )
+        if isinstance(module, _Extras) or (type(module) in _REPLACEMENTS and "forward" not in vars(module)):
+            planned.append((module, options_for(module, module.sparse)))
         elif isinstance(module, nn.Embedding | nn.EmbeddingBag):
             left.append(f"{name or 'the model'} ({type(module).__name__})")
+    for module, options in planned:  # only now, so that an error leaves the model as it was
+        module.__class__ = _REPLACEMENTS.get(type(module), type(module))
+        module._configure(**options)
     if left:
         warnings.warn(
             f"embedlab.convert left these modules on stock kernels: {', '.join(left)}. "
@@ -181,6 +190,11 @@ def revert(model: Model) -> Model:
             f"embedlab.revert left these modules on embedlab's kernels: {', '.join(left)}", stacklevel=2
         )
     return model
+
+
+def _check_options(sparse: bool, algorithm: str, coalesce: bool, accumulate: bool, inplace: bool) -> None:
+    _arguments.gradient_flags(algorithm, sparse, coalesce, accumulate)
+    _arguments.switch(inplace, "inplace")
 
 
 def _check_model(model: object) -> None:

@@ -110,3 +110,23 @@ def test_convert_distilgpt2():
     new_logits, new_gradients = step()
     assert torch.equal(new_logits, logits)
     torch.testing.assert_close(new_gradients, gradients)
+
+
+def test_convert_keeps_the_options_that_it_was_not_given():
+    model = nn.Sequential(
+        embedlab.Embedding(4, 8, max_norm=1.0, inplace=False, algorithm="index_add"),
+        embedlab.EmbeddingBag(4, 8, sparse=True, coalesce=True),
+        embedlab.EmbeddingBagCollection([2, 2], 8, accumulate=True),
+    )
+    before, table = repr(model), model[0].weight.detach().clone()
+    embedlab.convert(model)[0](torch.arange(4))
+    assert repr(model) == before and model[0].weight.equal(table)
+    embedlab.convert(model, coalesce=False)
+    assert repr(model) == before.replace(", coalesce=True", "") != before
+
+
+def test_a_convert_that_is_refused_changes_nothing():
+    model = nn.Sequential(nn.Embedding(4, 8), embedlab.Embedding(4, 8, algorithm="index_add"))
+    with pytest.raises(ValueError, match="accumulate=True needs"):
+        embedlab.convert(model, accumulate=True)
+    assert type(model[0]) is nn.Embedding and not model[1].accumulate
