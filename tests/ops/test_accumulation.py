@@ -22,6 +22,20 @@ def tied(table, seed, **extra):
     return functional.linear(embedlab.embedding(ids(seed), table, **extra), table)
 
 
+SPARSE_LOOKUPS = {
+    "stock's": lambda t, ids: functional.embedding(ids, t, sparse=True),
+    "our": lambda t, ids: embedlab.embedding(ids, t, sparse=True),
+    "an elementwise": lambda t, ids: t.gather(0, ids, sparse_grad=True),
+    "an indirect": lambda t, ids: functional.embedding(ids, t.clone(), sparse=True),
+}
+
+
+def beside(mode, lookup):
+    return lambda t, seed, **extra: torch.cat(
+        [embedlab.embedding_bag(ids(seed), t, mode=mode, **extra).flatten(), lookup(t, ids(seed)).flatten()]
+    )
+
+
 MODELS = {
     "embedding": lambda t, seed, **extra: embedlab.embedding(ids(seed), t, **extra),
     "options": lambda t, seed, **extra: embedlab.embedding(
@@ -39,6 +53,11 @@ MODELS = {
         [embedlab.embedding_bag(ids(seed), t, mode=mode, **extra) for mode in ("mean", "max")]
     ),
     "tied": tied,
+    **{
+        f"{mode} beside {name} sparse lookup": beside(mode, lookup)
+        for mode in ("mean", "max")
+        for name, lookup in SPARSE_LOOKUPS.items()
+    },
     "transposed": lambda t, seed, **extra: (
         embedlab.embedding(ids(seed), t, **extra) + (t.t() * torch.ones(DIM, ROWS).to(t)).sum(1)
     ),
@@ -86,6 +105,23 @@ def test_a_later_micro_batch_makes_nothing_table_sized(model, named):
         Cpu().peak_bytes(lambda a=a: micro_batch(model, table, 1, a, inputs=inputs)) for a in (True, False)
     )
     assert ours < table.nbytes / 2 < table.nbytes <= dense
+
+
+def test_a_tied_head_leaves_the_lookups_gradient_sparse():
+    table = values(ROWS, DIM).requires_grad_()
+    micro_batch("tied", table, 0, True)
+    with torch.profiler.profile() as profile:
+        micro_batch("tied", table, 1, True)
+    assert any("sparse_coo" in event.name for event in profile.events())
+
+
+def test_a_hook_on_the_accumulator_sees_a_dense_gradient():
+    table, layouts = embedlab.Embedding(ROWS, DIM, accumulate=True), []
+    accumulator = torch.autograd.graph.get_gradient_edge(table.weight).node
+    accumulator.register_hook(lambda _, given: layouts.append(given[0].layout))
+    for seed in range(2):
+        table(ids(seed)).sum().backward()
+    assert layouts == [torch.strided] * 2
 
 
 def test_hooks_see_what_they_would_without_it():

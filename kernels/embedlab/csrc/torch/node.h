@@ -43,8 +43,9 @@ class Backward final : public torch::autograd::Node {
     return std::string("Embedlab") + names[int(settings_.primitive)] + "Backward";
   }
 
-  // Whether its sparse gradient lists rows, as opposed to elements.
+  // Whether a gradient that it sends as touched parts lists rows, as opposed to elements.
   bool sends_rows() const { return settings_.primitive == Primitive::pool; }
+  bool is_always_sparse() const { return settings_.flags & kSparse; }
 
   variable_list apply(variable_list&& upstream) override {
     std::lock_guard<std::mutex> lock(mutex_);
