@@ -1,10 +1,13 @@
 """Stock's optimizers, with a table's sparse gradient applied in one pass over the rows that it touches.
 
 They take stock's arguments and state dicts. Whatever has no kernel here goes through stock's own `step`.
+A 16-bit parameter's state is float32: in 16 bits a squared gradient underflows, and a sum of them stalls.
 """
 
+import functools
+import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
@@ -20,7 +23,8 @@ Optimizer = TypeVar("Optimizer", bound=torch.optim.Optimizer)
 Group = dict[str, Any]
 
 _ops = torch.ops.embedlab
-_DTYPES = torch.float32, torch.float64, torch.float16, torch.bfloat16
+_16_BITS = torch.float16, torch.bfloat16
+_DTYPES = torch.float32, torch.float64, *_16_BITS
 
 
 class _Coefficients(NamedTuple):
@@ -48,13 +52,14 @@ class _RowWise(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         with torch.no_grad():
+            self._widen_state()
             ours = {
                 table: (group, *_summed(table))
                 for group in self.param_groups
                 for table in group["params"]
                 if self._has_kernel(group, table)
             }
-        with self._without(ours):
+        with self._shown_to_stock(ours):
             if any(table.grad is not None for group in self.param_groups for table in group["params"]):
                 self._stock_step()
         for table, (group, rows, sums) in ours.items():
@@ -65,8 +70,54 @@ class _RowWise(torch.optim.Optimizer):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """As stock's, but state of another shape than its parameter is refused, and nothing is loaded."""
-        with self.register_load_state_dict_pre_hook(_check_shapes):  # last, after any that adapt the state
+        kept: dict[Tensor, dict[str, Tensor]] = {}
+
+        def hold_back(_: object, given: dict[str, Any]) -> dict[str, Any]:
+            """Keeps a 16-bit parameter's state from stock, which would cast it to the parameter's dtype."""
+            states = dict(given["state"])
+            for key, param in self._checked_keys(given):
+                if param.dtype in _16_BITS:
+                    states[key] = dict(states[key])
+                    kept[param] = {name: states[key].pop(name) for name in self._STATE}
+            return {**given, "state": states}
+
+        def put_in(_: object) -> None:
+            for param, state in kept.items():
+                for name, value in state.items():
+                    self.state[param][name] = value.to(param.device, torch.float32, copy=True)
+
+        # The user's own hooks run before the first and after the second.
+        with (
+            self.register_load_state_dict_pre_hook(hold_back),
+            self.register_load_state_dict_post_hook(put_in, prepend=True),
+        ):
             super().load_state_dict(state_dict)
+
+    def _checked_keys(self, state_dict: dict[str, Any]) -> Iterator[tuple[object, Tensor]]:
+        """The key of each parameter that has state in `state_dict`, and the parameter."""
+        # Stock itself refuses groups of other sizes.
+        for group, saved in zip(self.param_groups, state_dict["param_groups"], strict=False):
+            for param, key in zip(group["params"], saved["params"], strict=False):
+                if not (state := state_dict["state"].get(key)):
+                    continue
+                if missing := [name for name in self._STATE if name not in state]:
+                    raise ValueError(
+                        f"the state of parameter {key} has no {missing[0]!r}: it is another optimizer's"
+                    )
+                for name, value in state.items():
+                    if name != "step" and isinstance(value, Tensor) and value.shape != param.shape:
+                        raise ValueError(
+                            f"the state dict's {name!r} for parameter {key} has shape {tuple(value.shape)}, "
+                            f"but the parameter has shape {tuple(param.shape)}"
+                        )
+                yield key, param
+
+    def _widen_state(self) -> None:
+        """For 16-bit state that stock made, or that came with a pickled optimizer."""
+        for state in self.state.values():
+            for name in self._STATE:
+                if name in state and state[name].dtype in _16_BITS:
+                    state[name] = state[name].float()
 
     def _has_kernel(self, group: Group, table: Tensor) -> bool:
         grad = table.grad
@@ -86,23 +137,39 @@ class _RowWise(torch.optim.Optimizer):
                 f"a table on {table.device} has optimizer state on {devices[0]}; "
                 "move the model before making its optimizer"
             )
-        return all(_is_plain(array) and array.dtype == grad.dtype for array in arrays)
+        dtypes_fit = grad.dtype == table.dtype and all(x.dtype == _state_dtype(table) for x in arrays[1:])
+        return dtypes_fit and all(map(_is_plain, arrays))
 
     @contextmanager
-    def _without(self, tables: dict[Tensor, Any]) -> Iterator[None]:
+    def _shown_to_stock(self, ours: Container[Tensor]) -> Iterator[None]:
+        """Hides `ours` from the groups. A 16-bit parameter with state gives way to a float32 copy."""
         whole = [group["params"] for group in self.param_groups]
+        rest = [[param for param in params if param not in ours] for params in whole]
+        copies: dict[Tensor, Tensor] = {}
         try:
-            for group in self.param_groups:
-                group["params"] = [table for table in group["params"] if table not in tables]
-            yield
+            with torch.set_grad_enabled(self.defaults.get("differentiable", False)):
+                for param in itertools.chain(*rest) if self._STATE else ():
+                    if param.dtype in _16_BITS and param.grad is not None:
+                        copy = copies[param] = param.float()
+                        copy.grad = param.grad.float()
+                        self.state[copy] = self.state[param]
+                for group, params in zip(self.param_groups, rest, strict=True):
+                    group["params"] = [copies.get(param, param) for param in params]
+                yield
+                for param, copy in copies.items():
+                    param.copy_(copy)
         finally:
+            for copy in copies.values():
+                self.state.pop(copy, None)
             for group, params in zip(self.param_groups, whole, strict=True):
                 group["params"] = params
 
     def _stock_step(self) -> None:
-        step: Any = super().step
-        # Once a stock optimizer has been built, its class's `step` runs the hooks, which ours has done.
-        step.__wrapped__(self) if getattr(step, "hooked", False) else step()
+        step = super().step.__func__  # type: ignore[attr-defined]
+        # torch wraps stock's `step` to run the hooks, which ours has done. Dynamo may wrap that again.
+        while getattr(step, "hooked", False):
+            step = step.__wrapped__
+        step(self)
 
 
 class SGD(_RowWise, torch.optim.SGD):
@@ -120,10 +187,17 @@ class Adagrad(_RowWise, torch.optim.Adagrad):
     _STATE = ("sum",)
     _NO_KERNEL = "weight_decay", "differentiable", "fused"
 
+    @functools.wraps(torch.optim.Adagrad.__init__)
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for param, state in self.state.items():
+            if param.dtype in _16_BITS:  # which would have rounded the initial value
+                state["sum"] = _new_state(param, self.defaults["initial_accumulator_value"])
+
     def _advance(self, group: Group, table: Tensor) -> _Coefficients:
         if not (state := self.state[table]):  # its group was added later
             start = self.defaults["initial_accumulator_value"]
-            state.update(step=torch.tensor(0.0, device="cpu"), sum=torch.full_like(table, start))
+            state.update(step=torch.tensor(0.0, device="cpu"), sum=_new_state(table, start))
         state["step"] += 1
         return _Coefficients(
             float(group["lr"]) / (1 + (float(state["step"]) - 1) * group["lr_decay"]), group["eps"]
@@ -137,7 +211,7 @@ class SparseAdam(_RowWise, torch.optim.SparseAdam):
 
     def _advance(self, group: Group, table: Tensor) -> _Coefficients:
         if not (state := self.state[table]):
-            state.update(step=0, exp_avg=torch.zeros_like(table), exp_avg_sq=torch.zeros_like(table))
+            state.update(step=0, exp_avg=_new_state(table, 0), exp_avg_sq=_new_state(table, 0))
         state["step"] += 1
         step, (beta1, beta2) = int(state["step"]), map(float, group["betas"])
         step_size = float(group["lr"]) * math.sqrt(1 - beta2**step) / (1 - beta1**step)
@@ -166,12 +240,21 @@ def convert(optimizer: Optimizer) -> Optimizer:
         )
     optimizer.__class__ = _REPLACEMENTS[type(optimizer)]
     optimizer._patch_step_function()
+    optimizer._widen_state()  # type: ignore[attr-defined]
     if wrapper:  # a scheduler's, which is bound to stock's step. A new scheduler binds one to ours
         del optimizer.step
         groups, optimizer.param_groups = optimizer.param_groups, []
         torch.optim.lr_scheduler.LambdaLR(optimizer, [])
         optimizer.param_groups = groups
     return optimizer
+
+
+def _state_dtype(param: Tensor) -> torch.dtype:
+    return torch.float32 if param.dtype in _16_BITS else param.dtype
+
+
+def _new_state(param: Tensor, value: float) -> Tensor:
+    return torch.full_like(param, value, dtype=_state_dtype(param))
 
 
 def _is_plain(array: Tensor) -> bool:
@@ -192,20 +275,3 @@ def _summed(table: Tensor) -> tuple[Tensor, Tensor]:
         return rows, terms
     sums = _ops.spread.default(terms, None, rows, None, len(table), -1, SPARSE | COALESCE)
     return sums._indices()[0], sums._values()
-
-
-def _check_shapes(optimizer: torch.optim.Optimizer, state_dict: dict[str, Any]) -> None:
-    # Stock itself refuses groups of other sizes.
-    for group, saved in zip(optimizer.param_groups, state_dict["param_groups"], strict=False):
-        for param, key in zip(group["params"], saved["params"], strict=False):
-            state = state_dict["state"].get(key, {})
-            if state and (missing := [name for name in optimizer._STATE if name not in state]):  # type: ignore[attr-defined]
-                raise ValueError(
-                    f"the state of parameter {key} has no {missing[0]!r}: it is another optimizer's"
-                )
-            for name, value in state.items():
-                if name != "step" and isinstance(value, Tensor) and value.shape != param.shape:
-                    raise ValueError(
-                        f"the state dict's {name!r} for parameter {key} has shape {tuple(value.shape)}, "
-                        f"but the parameter has shape {tuple(param.shape)}"
-                    )

@@ -66,8 +66,75 @@ def test_16_bits_are_computed_in_float32_and_rounded_once(device, name, dtype):
         table.grad, optimizer = grad.to(kind), getattr(embedlab.optim, name)([table], lr=0.1)
         optimizer.step()
         found.append([table, *(v for k, v in optimizer.state[table].items() if k != "step")])
-    for narrow, wide in zip(*found, strict=True):
-        assert_same_bits(narrow, wide.to(dtype))
+    (narrow, *narrow_state), (wide, *wide_state) = found
+    assert_same_bits(narrow, wide.to(dtype))
+    for got, want in zip(narrow_state, wide_state, strict=True):
+        assert_same_bits(got, want)
+
+
+LAYOUTS = {"rows": lambda grad: grad.to_sparse(1), "elements": torch.Tensor.to_sparse, "dense": torch.clone}
+
+
+@pytest.mark.parametrize(
+    ("name", "layout"),
+    [("SparseAdam", "rows"), ("SparseAdam", "elements"), *(("Adagrad", each) for each in LAYOUTS)],
+)
+@pytest.mark.parametrize(("dtype", "gradients"), [(F16, [2e-3, 1e-6, 1e-4]), (BF16, [16.0] + [0.5] * 9)])
+def test_16_bit_tables_keep_float32_state_through_checkpoints(name, layout, dtype, gradients):
+    """In 16 bits, the first gradients' squares underflow, and the second ones' sum stalls."""
+    found = []
+    for package, kind in ((embedlab.optim, dtype), (torch.optim, F32)):
+        table, saved = nn.Parameter(torch.zeros(2, 3, dtype=kind)), None
+        for value in gradients:
+            optimizer = getattr(package, name)([table], lr=1e-3)
+            if saved:
+                optimizer.load_state_dict(saved)
+            table.grad = LAYOUTS[layout](torch.full((2, 3), value, dtype=dtype).to(kind))
+            optimizer.step()
+            saved = copy.deepcopy(optimizer.state_dict())
+        found.append((table.detach().float(), saved["state"]))
+    (table, state), (wide_table, wide_state) = found
+    torch.testing.assert_close(state, wide_state, rtol=1e-5, atol=0)
+    torch.testing.assert_close(table, wide_table, rtol=0.02, atol=0)
+
+
+@pytest.mark.parametrize("way", ["state dict", "convert", "pickle"])
+@pytest.mark.parametrize("name", ["Adagrad", "SparseAdam"])
+def test_16_bit_state_of_stock_or_an_earlier_release_is_widened(name, way):
+    table, optimizer = trained(torch.optim, name, {"lr": 0.1}, values(90, 8, dtype=BF16), range(1))
+    before = {key: value.float() for key, value in optimizer.state[table].items() if key != "step"}
+    if way == "state dict":
+        saved, optimizer = optimizer.state_dict(), getattr(embedlab.optim, name)([table])
+        optimizer.load_state_dict(saved)
+    elif way == "convert":
+        embedlab.optim.convert(optimizer)
+    else:
+        optimizer.__class__ = getattr(embedlab.optim, name)
+        optimizer = pickle.loads(pickle.dumps(optimizer))
+        optimizer.zero_grad()
+        optimizer.step()
+    (state,) = optimizer.state.values()
+    for key, want in before.items():
+        assert_same_bits(state[key], want)
+
+
+def test_adagrads_initial_value_is_not_rounded_to_16_bits():
+    table = nn.Parameter(values(3, 2, dtype=BF16))
+    optimizer = embedlab.optim.Adagrad([table], initial_accumulator_value=0.1)
+    assert_same_bits(optimizer.state[table]["sum"], torch.full((3, 2), 0.1))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_hooks_run_once_on_stocks_path_after_something_was_compiled(name):
+    table, heard = nn.Parameter(values(9, 4)), []
+    getattr(torch.optim, name)([table])  # from now on its class runs hooks
+    torch._dynamo.eval_frame.TorchPatcher.patch.__wrapped__()  # what the first compilation does
+    optimizer = getattr(embedlab.optim, name)([table])
+    optimizer.register_step_pre_hook(lambda *_: heard.append("before"))
+    optimizer.register_step_post_hook(lambda *_: heard.append("after"))
+    table.grad = values(9, 4).to_sparse()
+    optimizer.step()
+    assert heard == ["before", "after"]
 
 
 @pytest.mark.parametrize("dtype", [F32, BF16])

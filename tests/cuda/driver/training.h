@@ -8,7 +8,7 @@ namespace driver {
 
 inline std::vector<Named> update_calls(Inputs& in, bool bad_index = false) {
   const Dtype dtype = Dtype(in.below(4));
-  const int size = in.size_of(dtype);
+  const Dtype wide = dtype == Dtype::float64 ? dtype : Dtype::float32;
   const int64_t rows = in.one_of({1, 7, 300}), cols = in.one_of({0, 1, 3, 4, 8, 12, 16, 33, 136});
   std::vector<int64_t> keys;
   for (int64_t row = 0, one_in = in.one_of({1, 2, 40}); row < rows; ++row) {
@@ -24,17 +24,19 @@ inline std::vector<Named> update_calls(Inputs& in, bool bad_index = false) {
   const Entries unsorted{in.indices(keys), count, rows, -1};
 
   const Values kind = in.one_in(4) ? Values::special : Values::spread;
-  const auto matrix = [&](int64_t height) {
+  const auto matrix = [&](int64_t height, Dtype dtype) {
+    const int size = in.size_of(dtype);
     const int64_t stride = cols + in.one_of({0, 0, 0, 1, 4, 8});
     return Matrix{
         in.elements(dtype, size, height * stride, kind, in.one_in(6)), dtype, size, height, cols, stride, 1};
   };
-  const Matrix grad = matrix(count);
-  const Update update{Rule(in.below(3)), {matrix(rows), matrix(rows), matrix(rows)}, 0.3, 1e-3, 0.9, 0.99,
-                      in.one_in(4)};
+  const Matrix grad = matrix(count, dtype);
+  const Update update{
+      Rule(in.below(3)), {matrix(rows, dtype), matrix(rows, wide), matrix(rows, wide)}, 0.3, 1e-3, 0.9, 0.99,
+      in.one_in(4)};
   if (update.rule != Rule::sgd) {  // squares are not negative
     const Matrix& squares = update.arrays[arrays_of(update.rule) - 1];
-    with_dtype(dtype, [&]<class T>(T) {
+    with_dtype(wide, [&]<class T>(T) {
       for (T& x : std::span(static_cast<T*>(squares.data), rows * squares.row_stride))
         x = narrow<T>(std::abs(widen(x)));
     });
@@ -46,8 +48,9 @@ inline std::vector<Named> update_calls(Inputs& in, bool bad_index = false) {
        [=](auto& b, Call& c) {
          Update copy = update;
          for (Matrix& array : copy.arrays) {
-           const int64_t bytes = rows * array.row_stride * size, shift = uintptr_t(array.data) % 64;
-           char* const fresh = static_cast<char*>(c.output(dtype, shift + bytes));
+           const int64_t bytes = rows * array.row_stride * array.element_size,
+                         shift = uintptr_t(array.data) % 64;
+           char* const fresh = static_cast<char*>(c.output(array.dtype, shift + bytes));
            array.data = memcpy(fresh + shift, array.data, bytes);
          }
          b.update(c, grad, entries, copy);

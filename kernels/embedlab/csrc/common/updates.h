@@ -1,7 +1,7 @@
 // The optimizers' arithmetic on one element, which every device shares.
 //
-// Each step is one correctly rounded operation in Acc, so the bits depend on the inputs alone. The weight
-// moves by the new state before that is rounded to the storage dtype.
+// Each step is one correctly rounded operation in Acc, so the bits depend on the inputs alone. The state is
+// kept in Acc too: in 16 bits a squared gradient underflows, and a sum of them stalls.
 #pragma once
 
 #include "common/order.h"

@@ -12,13 +12,16 @@ namespace {
 
 template <class T, class Lanes, class Updater>
 EMBEDLAB_INLINE void update_columns(const Updater& updater, const T* gradient,
-                                    T* const (&rows)[Updater::kArrays], int64_t col) {
-  typename Lanes::Value x[Updater::kArrays];
+                                    char* const (&rows)[Updater::kArrays], int64_t col) {
+  using Value = typename Lanes::Value;
+  T* const weight = reinterpret_cast<T*>(rows[0]) + col;
+  Value x[Updater::kArrays] = {Lanes::load(weight)};
   EMBEDLAB_UNROLL
-  for (int a = 0; a < Updater::kArrays; ++a) x[a] = Lanes::load(rows[a] + col);
+  for (int a = 1; a < Updater::kArrays; ++a) x[a] = read<Value>(rows[a] + col * sizeof(Acc<T>));
   updater.template apply<Lanes>(Lanes::load(gradient + col), x);
+  Lanes::store(weight, x[0]);
   EMBEDLAB_UNROLL
-  for (int a = 0; a < Updater::kArrays; ++a) Lanes::store(rows[a] + col, x[a]);
+  for (int a = 1; a < Updater::kArrays; ++a) memcpy(rows[a] + col * sizeof(Acc<T>), &x[a], sizeof(Value));
 }
 
 // Arguments are copies, which the stores cannot alias.
@@ -27,16 +30,18 @@ void update_range(const Updater updater, const Update update, const Matrix grad,
                   int64_t begin, int64_t end) {
   // Only the start of a long row is prefetched: the hardware follows the rest.
   constexpr int64_t kPrefetchedBytes = 512, kWidth = Simd<T>::kWidth;
-  const int64_t prefetched = std::min<int64_t>(grad.cols * sizeof(T), kPrefetchedBytes);
-  const int64_t ahead = rows_ahead(prefetched * Updater::kArrays);
+  const int64_t prefetched = std::min<int64_t>(grad.cols, kPrefetchedBytes / sizeof(Acc<T>));
+  const int64_t ahead = rows_ahead(prefetched * sizeof(Acc<T>) * Updater::kArrays);
   for (int64_t i = begin; i < end; ++i) {
     const int64_t key = keys[i], coming = keys[std::min(i + ahead, end - 1)];
-    T* rows[Updater::kArrays];
+    char* rows[Updater::kArrays];
     EMBEDLAB_UNROLL
     for (int a = 0; a < Updater::kArrays; ++a) {
-      T* const array = static_cast<T*>(update.arrays[a].data);
-      prefetch_span(array + coming * update.arrays[a].row_stride, prefetched);
-      rows[a] = array + key * update.arrays[a].row_stride;
+      char* const array = static_cast<char*>(update.arrays[a].data);
+      const int64_t size = a == 0 ? sizeof(T) : sizeof(Acc<T>),
+                    row_bytes = update.arrays[a].row_stride * size;
+      prefetch_span(array + coming * row_bytes, prefetched * size);
+      rows[a] = array + key * row_bytes;
     }
     const T* const gradient = static_cast<const T*>(grad.data) + i * grad.row_stride;
     int64_t col = 0;

@@ -34,35 +34,45 @@ EMBEDLAB_KERNEL void update_kernel(Matrix grad, Entries entries, Update update, 
   const int64_t row = checked_row(entries, i);
 
   // This kernel writes these values, so they bypass the read-only cache.
-  T* places[kArrays];
-  Columns old[kArrays];
-#pragma unroll
-  for (int a = 0; a < kArrays; ++a) {
-    places[a] = static_cast<T*>(update.arrays[a].data) + row * update.arrays[a].row_stride + vector * N;
-    old[a] = {*reinterpret_cast<const typename Columns::Bits*>(places[a])};
-  }
+  using State = Vector<Acc<T>, N>;
+  const auto first = [&](int a) { return row * update.arrays[a].row_stride + vector * N; };
+  T* const weights = static_cast<T*>(update.arrays[0].data) + first(0);
+  const auto state = [&](int a) { return static_cast<Acc<T>*>(update.arrays[a].data) + first(a); };
+  const Columns old_weights{*reinterpret_cast<const typename Columns::Bits*>(weights)};
   Acc<T> updated[kArrays][N];
+  if constexpr (kArrays > 1) {
+#pragma unroll
+    for (int a = 1; a < kArrays; ++a) {
+      const State old{*reinterpret_cast<const typename State::Bits*>(state(a))};
+#pragma unroll
+      for (int k = 0; k < N; ++k) updated[a][k] = old[k];
+    }
+  }
 #pragma unroll
   for (int k = 0; k < N; ++k) {
-    Acc<T> x[kArrays];
+    Acc<T> x[kArrays] = {old_weights[k]};
 #pragma unroll
-    for (int a = 0; a < kArrays; ++a) x[a] = old[a][k];
+    for (int a = 1; a < kArrays; ++a) x[a] = updated[a][k];
     updater.template apply<ScalarMath<Acc<T>>>(gradient[k], x);
 #pragma unroll
     for (int a = 0; a < kArrays; ++a) updated[a][k] = x[a];
   }
+  Columns::rounded(updated[0]).store(weights);
 #pragma unroll
-  for (int a = 0; a < kArrays; ++a) Columns::rounded(updated[a]).store(places[a]);
+  for (int a = 1; a < kArrays; ++a) store_array(state(a), updated[a]);
 }
 
 inline void update(Host& host, const Matrix& grad, const Entries& entries, const Update& update) {
   if (grad.cols == 0) return validate(entries, {});
   host.stage("embedlab::update");
-  int bytes = vector_bytes(grad);
-  for (int a = 0; a < arrays_of(update.rule); ++a) bytes = std::min(bytes, vector_bytes(update.arrays[a]));
+  const auto width = [](const Matrix& array) { return vector_bytes(array) / array.element_size; };
+  int elements = width(grad);
+  for (int a = 0; a < arrays_of(update.rule); ++a) elements = std::min(elements, width(update.arrays[a]));
   with_updater(grad.dtype, update, [&](auto zero, auto updater) {
     using T = decltype(zero);
-    with_width<T>(bytes, [&](auto n) {
+    // One access of the widest array decides how many columns a thread takes.
+    using Widest = std::conditional_t<decltype(updater)::kArrays == 1, T, Acc<T>>;
+    with_width<Widest>(std::min<int>(elements * sizeof(Widest), 16), [&](auto n) {
       const Cells cells(entries.count, grad.cols / n);
       launch("update", update_kernel<T, decltype(n)::value, decltype(updater)>, grid_of(cells.count), grad,
              entries, update, updater, cells);

@@ -55,9 +55,11 @@ void update_(at::TensorList arrays, const Tensor& keys, const Tensor& values, do
     const Tensor& array = arrays[a];
     call.check_operand(array, "the optimizer's state");
     update.arrays[a] = table_of(array);
-    TORCH_CHECK(array.sizes() == table.sizes() && array.size(1) == grad.cols &&
-                    array.scalar_type() == values.scalar_type(),
-                "a table, its gradient and its optimizer's state must have one shape and dtype");
+    TORCH_CHECK(array.sizes() == table.sizes() && array.size(1) == grad.cols,
+                "a table, its gradient and its optimizer's state must have one shape");
+    TORCH_CHECK(
+        array.scalar_type() == (a == 0 ? values.scalar_type() : accumulation_dtype(values.scalar_type())),
+        "a table must have its gradient's dtype, and its optimizer's state float32, or float64 with it");
     TORCH_CHECK(update.arrays[a].col_stride == 1 && !may_overlap_itself(array),
                 "an update needs contiguous columns, and rows that share no memory");
     TORCH_CHECK(!array.is_inference() || c10::InferenceMode::is_enabled(),
