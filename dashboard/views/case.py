@@ -36,7 +36,7 @@ _INPUT = (
 _ENVIRONMENT = (
     *("device", "device_name", "cpu_name", "cpu_count", "memory_bytes", "threads", "allocator"),
     *("read_bytes_per_s", "write_bytes_per_s", "copy_bytes_per_s", "power_limit_w", "driver_version"),
-    *("cuda_version", "torch_version", "python_version", "compiler", "platform"),
+    *("cuda_version", "torch_version", "python_version", "compiler", "platform", "stock_overrides"),
     *("commit", "commit_subject", "dirty", "run_id"),
 )
 

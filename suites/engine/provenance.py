@@ -4,6 +4,7 @@ import hashlib
 import json
 import os
 import platform
+import re
 import subprocess
 from collections.abc import Iterable
 from contextlib import suppress
@@ -22,6 +23,7 @@ from suites.model.errors import UsageError
 from suites.model.measurement import Commit, Machine, Software
 
 _SOURCES = (".py", ".h", ".cpp", ".cu", ".cuh")
+_LOOKUPS = re.compile(r"aten::_?(embedding\w*|gather|index(_select|_add_?|_put\w*)?|scatter_add_?)(\.\w+)?")
 
 
 def fingerprint(*parts: object) -> str:
@@ -97,4 +99,14 @@ def _our_commit() -> Commit:
 def machine(device: Device) -> Machine:
     cpu, cores, system = host.cpu_name(), os.cpu_count(), f"{platform.system()} {platform.machine()}"
     kind = fingerprint(device.model, cpu, cores, toolchain.cpu_features())
-    return Machine(device.name, device.model, device.uuid, device.memory_bytes, kind, cpu, cores, system)
+    hardware = device.name, device.model, device.uuid, device.memory_bytes, kind, cpu, cores, system
+    return Machine(*hardware, stock_overrides(torch.device(device.name).type.upper()))
+
+
+def stock_overrides(dispatch_key: str) -> str:
+    """The lookups whose kernel for this key is not the one built into torch, which changes the baseline."""
+    # torch generates the files that register its built-in kernels.
+    replaced = re.compile(rf"^{dispatch_key}: registered at (?!.*Register\w+\.cpp:)", re.MULTILINE)
+    names = filter(_LOOKUPS.fullmatch, torch._C._dispatch_get_all_op_names())
+    found = {name.partition(".")[0] for name in names if replaced.search(torch._C._dispatch_dump(name))}
+    return ",".join(sorted(name.removeprefix("aten::") for name in found))

@@ -57,6 +57,7 @@ class Machine:
     cpu_name: str
     cpu_count: int | None
     platform: str
+    stock_overrides: str  # the lookups whose kernel was not torch's built-in one, with commas between
 
 
 @dataclass(frozen=True)
