@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from embedlab._flags import ACCUMULATE, ATOMIC, COALESCE, SPARSE
+from embedlab._tools import WAY_OUT
 
 _INDEX_DTYPES = torch.int32, torch.int64
 
@@ -15,10 +16,16 @@ _INDEX_DTYPES = torch.int32, torch.int64
 def check_tensor(value: object, name: str) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"argument '{name}' must be Tensor, not {type(value).__name__}")
-    if value.layout != torch.strided:
-        raise NotImplementedError(
-            f"argument '{name}' must be a dense tensor, not one of layout {value.layout}"
-        )
+    if kind := unsupported_kind(value):
+        raise NotImplementedError(f"argument '{name}' must be a dense tensor, not {kind}. {WAY_OUT}")
+
+
+def unsupported_kind(tensor: Tensor) -> str | None:
+    if tensor.layout != torch.strided:
+        return f"one of layout {tensor.layout}"
+    if tensor.is_nested:
+        return "a nested one"
+    return "a quantized one" if tensor.is_quantized else None
 
 
 def check_indexed(input: Tensor, dim: int, index: Tensor, out: Tensor | None) -> int:

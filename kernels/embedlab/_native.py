@@ -10,9 +10,10 @@ from pathlib import Path
 
 import torch
 
-from embedlab import _shortcut
+from embedlab import _forks, _shortcut
 from embedlab._build import CSRC, Library, build, cached_path, torch_extension_tools
-from embedlab.toolchain import BuildError
+from embedlab._tools import WAY_OUT
+from embedlab.toolchain import BuildError, untested_torch
 
 _lock = threading.RLock()  # held for a whole load, builds included
 # Held while importing, opening a library or changing torch's dispatcher. A child forked in the middle
@@ -69,7 +70,9 @@ def load(device_type: str = "cpu") -> None:
             bindings()
             _loaded.add("meta")
         else:
-            raise NotImplementedError(f"embedlab has kernels for 'cpu' and 'cuda', not for {device_type!r}")
+            raise NotImplementedError(
+                f"embedlab has kernels for 'cpu' and 'cuda', not for {device_type!r}. {WAY_OUT}"
+            )
 
 
 # What torch.compiler.assume_constant_result does, without its slow import: torch.compile then runs `load`
@@ -92,7 +95,7 @@ def bindings() -> ctypes.CDLL:
     path = _built(bindings_library())
     with registering:
         handle = open_library(path)
-        handle.embedlab_set_loader(_load_on_demand)
+        handle.embedlab_set_up(_load_on_demand, ctypes.c_bool(_forks.OPENMP_WORKS))
         vars(torch.ops.embedlab).pop("__getattr__", None)
         # Both register rules for ops that exist only now.
         importlib.import_module("embedlab._fake")
@@ -133,4 +136,5 @@ def open_library(path: Path) -> ctypes.CDLL:
         with registering:
             return ctypes.CDLL(str(path))
     except OSError as error:
-        raise BuildError(f"cannot load a built library ({error}). Delete {path} to rebuild it.") from error
+        fix = ("undefined symbol" in str(error) and untested_torch()) or f"Delete {path} to rebuild it."
+        raise BuildError(f"cannot load a built library ({error}). {fix}") from error

@@ -47,6 +47,8 @@ def index_add(
     if isinstance(factor, complex):
         if factor.imag and not input.is_complex():
             raise RuntimeError(f"index_add(): alpha is {alpha}, but input is not complex")
+        if input.is_complex() and factor.imag:
+            torch.scalar_tensor(factor, dtype=input.dtype, device="cpu")  # raises, as stock, if it overflows
         source, factor = (source * factor, 1.0) if factor.imag else (source, factor.real)
     return _add("index_add", input, source, axis, positions, factor, SLICES, out)
 

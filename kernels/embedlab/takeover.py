@@ -29,13 +29,9 @@ def enable() -> None:
     lookup, unless `embedlab.load` came before.
     """
     global _depth
-    switch = _native.bindings().embedlab_enable
-    switch.restype = ctypes.c_char_p
+    _native.bindings()  # a build must not hold up a fork, as the lock below would
     with _native.registering:
-        if _depth == 0 and (failure := switch(ctypes.c_bool(torch.version.cuda is not None))):
-            raise RuntimeError(
-                f"embedlab cannot replace the kernels of torch {torch.__version__}: {failure.decode()}"
-            )
+        _switch(True)
         _depth += 1
 
 
@@ -44,8 +40,16 @@ def disable() -> None:
     global _depth
     with _native.registering:
         if _depth == 1:
-            _native.bindings().embedlab_disable()
+            _switch(False)
         _depth = max(_depth - 1, 0)
+
+
+def _switch(on: bool) -> None:
+    switch = ctypes.CFUNCTYPE(ctypes.c_char_p, ctypes.c_bool)(("embedlab_switch", _native.bindings()))
+    if failure := switch(on):
+        raise RuntimeError(
+            f"embedlab cannot serve the lookups of torch {torch.__version__}: {failure.decode()}"
+        )
 
 
 def depth() -> int:
@@ -76,5 +80,6 @@ def coverage(*, reset: bool = False) -> dict[str, Calls]:
             calls.ours += count
 
     if _native.bindings.cache_info().currsize:  # or else nothing can have been counted, so build nothing
-        _native.bindings().embedlab_coverage(_Report(report), ctypes.c_bool(reset))
+        with _native.registering:  # another thread's first enable() may be listing the ops
+            _native.bindings().embedlab_coverage(_Report(report), ctypes.c_bool(reset))
     return counts

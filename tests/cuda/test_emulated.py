@@ -19,6 +19,7 @@ ROUNDS = {
     "long_runs": 8,
     "huge_runs": 2,
     "long_lines": 10,
+    "shared_index": 80,
     "far_apart": 12,
     "bad_indices": 60,
     "bad_offsets": 200,
@@ -136,6 +137,8 @@ def launches(driver):
         ("lines scatter", "lines"),
         ("column scatter", "memset short_lines"),
         ("expanded scatter", "sort_tiles merge_tiles plan reduce merge_sums"),
+        ("planes scatter", "memset sort_tiles merge_tiles plan reduce_into merge_sums"),
+        ("planes scatter_add", "sort_tiles merge_tiles plan reduce_into merge_sums"),
         ("lines scatter_add", "lines"),
         ("column scatter_add", "short_lines"),
         ("expanded scatter_add", "sort_tiles merge_tiles plan reduce_into merge_sums"),
@@ -171,6 +174,12 @@ def test_scratch_is_the_chunk_sums_and_a_few_words_an_entry(launches):
     chunk_sums = 2 * entries // 63 * row_bytes
     assert launches["large spread"][1] <= chunk_sums + 17 * entries + rows
     assert launches["uniform pool"][1] == launches["lines scatter"][1] == 0
+
+
+def test_an_index_that_all_planes_share_is_sorted_once(launches):
+    planes, entries = 50, 5000
+    chunk_sums = 2 * entries // 63 * (planes + 3) * 4
+    assert launches["planes scatter_add"][1] <= launches["plane scatter_add"][1] + 1.1 * chunk_sums
 
 
 def test_too_many_indices_is_a_clear_error(launches):

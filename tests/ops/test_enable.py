@@ -3,7 +3,7 @@
 import itertools
 import threading
 import warnings
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import pytest
 import torch
@@ -11,7 +11,10 @@ import torch.nn.functional as F
 from torch import tensor
 
 import embedlab
+from embedlab.takeover import Calls
+from suites.engine.provenance import stock_overrides
 from tests.ops.oracles import BF16, F32, F64, assert_same_bits, grad, ordered_scatter, skewed, values
+from tests.optional import require
 
 
 @pytest.fixture(autouse=True)
@@ -93,7 +96,7 @@ def bag_step(bag, options, dtype, forward=nullcontext, backward=nullcontext):
     with backward():
         gradients = torch.autograd.grad(out, wrt, values(5, 10, dtype=dtype))
     assert gradients[0].is_sparse == options.get("sparse", False)
-    return out, *(g.to_dense() for g in gradients)
+    return out, *(g.cpu().to_dense() for g in gradients)  # which on CUDA adds atomically
 
 
 @pytest.mark.parametrize("options", [*BAGS, {"mode": "sum", "scale_grad_by_freq": True}], ids=str)
@@ -133,7 +136,7 @@ def test_a_bag_returns_the_three_further_tensors_of_stock(device, mode, padding,
         got = torch._embedding_bag(*args)
     if device != "cuda":  # where stock leaves parts of them uninitialised
         torch.testing.assert_close(got, want)
-    assert [t.shape for t in got] == [t.shape for t in want]
+    assert [(t.shape, t.dtype) for t in got] == [(t.shape, t.dtype) for t in want]
 
 
 def test_a_short_last_offset_is_safe_for_stocks_backward():
@@ -193,11 +196,11 @@ LEFT_TO_STOCK = [
     ("index_add", "not floating", lambda: I.index_add(0, I, I)),
     ("scatter_add", "not floating", lambda: I.scatter_add(0, I, I)),
     ("index_select", "no dimensions", lambda: X[0, 0].index_select(0, I[2:])),
-    ("index_add", "shares memory", lambda: windows().index_add_(0, I[2:], X[:1])),
-    ("scatter_add", "shares memory", lambda: windows().scatter_add_(0, I[None], X[:1])),
-    ("index_put", "shares memory", lambda: windows().index_put_((I[2:],), X[:1], accumulate=True)),
-    ("index_select", "shares memory", lambda: torch.index_select(X, 0, tensor([2, 0, 1, 3]), out=windows())),
-    ("embedding_renorm", "shares memory", lambda: torch.embedding_renorm_(windows(), I, 0.1, 2.0)),
+    ("index_add", "share memory", lambda: windows().index_add_(0, I[2:], X[:1])),
+    ("scatter_add", "share memory", lambda: windows().scatter_add_(0, I[None], X[:1])),
+    ("index_put", "share memory", lambda: windows().index_put_((I[2:],), X[:1], accumulate=True)),
+    ("index_select", "share memory", lambda: torch.index_select(X, 0, tensor([2, 0, 1, 3]), out=windows())),
+    ("embedding_renorm", "share memory", lambda: torch.embedding_renorm_(windows(), I, 0.1, 2.0)),
     ("embedding_renorm", "negative", lambda: torch.embedding_renorm_(X.clone(), -I, 0.1, 2.0)),
 ]
 
@@ -210,6 +213,64 @@ def test_what_goes_to_stock_is_counted_once_with_its_reason(op, reason, call):
     ((name, calls),) = embedlab.coverage().items()
     ((why, count),) = calls.reasons.items()
     assert (name, calls.ours, calls.stock, count) == (op, 0, 1, 1) and reason in why
+
+
+ADDS = {
+    "index_add": lambda target, index, source: target.index_add_(0, index, source),
+    "scatter_add": lambda target, index, source: target.scatter_add_(
+        0, index[:, None].expand_as(source), source
+    ),
+    "index_put": lambda target, index, source: target.index_put_((index,), source, accumulate=True),
+}
+# A target and a source out of one matrix, and whether they share an element.
+VIEWS = {
+    "shifted rows": (lambda x: (x[:3, :4], x[1:4, :4]), True),
+    "shifted columns": (lambda x: (x[:3, :4], x[:3, 3:7]), True),
+    "transposed": (lambda x: (x[:3, :3], x[:3, :3].T), True),
+    "repeated": (lambda x: (x[:3], x[1].expand(3, -1)), True),
+    "another storage": (lambda x: (x[:3], torch.from_numpy(x.numpy()[1:4])), True),
+    "other rows": (lambda x: (x[:3, :4], x[3:, :4]), False),
+    "other columns": (lambda x: (x[:3, :4], x[1:4, 4:]), False),
+    "odd and even": (lambda x: (x[::2, 1::2], x[::2, ::2]), False),
+}
+
+
+@pytest.mark.parametrize("op", ADDS)
+@pytest.mark.parametrize("views", VIEWS)
+def test_a_source_that_overlaps_its_target_gives_stocks_values(op, views):
+    split, overlaps = VIEWS[views]
+    found = []
+    for context in (nullcontext, embedlab.enabled):
+        matrix = torch.arange(48.0).view(6, 8)
+        target, source = split(matrix)
+        with context(), suppress(RuntimeError):  # stock refuses some of them
+            ADDS[op](target, tensor([1, 2, 1]), source)
+        found.append(matrix)
+    assert found[0].equal(found[1])
+    assert sum(calls.ours for calls in embedlab.coverage().values()) == (not overlaps)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "alpha"),
+    [(F32, 1e300), (BF16, -1e39), (torch.float16, 10**5), (torch.complex64, 1e39), (torch.complex64, 1e39j)],
+)
+def test_an_alpha_past_the_dtype_is_refused_as_on_stock(dtype, alpha):
+    target = torch.ones(2, 3, dtype=dtype)
+    with embedlab.enabled(), pytest.raises(RuntimeError, match="without overflow"):
+        target.index_add_(0, I[:2], torch.ones_like(target), alpha=alpha)
+    with pytest.raises(RuntimeError, match="without overflow"):
+        embedlab.index_add(target, 0, I[:2], torch.ones_like(target), alpha=alpha, out=target)
+    assert target.eq(1).all()
+    with embedlab.enabled():
+        assert target.index_add(0, I[:1], target[:1], alpha=torch.inf)[1].isinf().all()
+
+
+@pytest.mark.skipif(not hasattr(torch.jit, "CompilationUnit"), reason="this torch has no TorchScript")
+def test_a_scripted_subscript_takes_a_tensor_subclass():
+    index = require("torch_geometric").Index(tensor([2, 0, 2]))
+    pick = torch.jit.CompilationUnit("def pick(x: Tensor, i: Tensor):\n    return x[i]\n").pick
+    with embedlab.enabled():
+        assert pick(tensor([10.0, 20, 30]), index).tolist() == [30, 10, 30]
 
 
 def test_our_own_add_refuses_overlapping_windows():
@@ -258,31 +319,63 @@ def test_a_bad_index_has_stocks_error_and_changes_nothing(call, bad):
     assert not table.any()
 
 
-def test_it_nests_and_restores_stock_exactly():
-    def registrations():
-        return [
-            torch._C._dispatch_dump_table(f"aten::{op}") for op in ("index.Tensor", "embedding", "index_add_")
-        ]
-
-    before = registrations()
+def test_it_nests():
     embedlab.disable()  # with nothing to undo
     with warnings.catch_warnings(action="error"):
         embedlab.enable()
     with pytest.raises(KeyError), embedlab.enabled():
         raise KeyError
-    assert is_on() and registrations() != before
+    assert is_on()
     embedlab.disable()
-    assert not is_on() and registrations() == before
+    assert not is_on()
 
 
-def test_it_gives_way_again_to_another_librarys_kernel():
-    with torch.library._scoped_library("aten", "IMPL") as library, warnings.catch_warnings(action="ignore"):
-        library.impl("index_add", lambda x, *_, **__: x * 7, "CPU")
-        with embedlab.enabled():
-            assert I.index_add(0, I, I).equal(I * 7)
-        assert I.index_add(0, I, I).equal(I * 7)
+EVENTS = "enable", "disable", "override", "remove"
+
+
+@pytest.mark.filterwarnings("ignore:Warning only once")
+@pytest.mark.parametrize(
+    "events",
+    [
+        e
+        for e in itertools.permutations(EVENTS)
+        if e.index("enable") < e.index("disable") and e.index("override") < e.index("remove")
+    ],
+    ids="-".join,
+)
+def test_another_kernel_may_come_and_go_at_any_time(events):
+    """As torch's own overrides do, this one keeps the kernel that it replaced, and falls back on it."""
+    reached, past = [], []
+
+    def override():
+        replaced = torch.library.get_kernel("aten::scatter_add", "CPU")
+
+        def kernel(keys, *args):
+            reached.append(1)
+            return replaced.call_boxed(keys, *args)
+
+        library.impl("scatter_add", kernel, "CPU", with_keyset=True)
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        actions = dict(
+            zip(EVENTS, (embedlab.enable, embedlab.disable, override, library._destroy), strict=True)
+        )
+        for event in events:
+            actions[event]()
+            past.append(event)
+            on, overridden = (first in past and last not in past for first, last in (EVENTS[:2], EVENTS[2:]))
+            for terms, ours in ((I.float(), on), (I, False)):  # integers go to stock
+                reached.clear()
+                assert terms.scatter_add(0, I, terms).tolist() == [1, 3, 0]
+                assert embedlab.coverage(reset=True).get("scatter_add", Calls()).ours == ours
+                assert len(reached) == (overridden and not ours)
+            assert stock_overrides("CPU") == ("scatter_add" if overridden else "")
+
+
+def test_other_backends_pass_by():
     with embedlab.enabled():
-        assert I.index_add(0, I, I).tolist() == [1, 3, 0]
+        assert X.to("meta")[I].is_meta
+        assert X.to_sparse().index_select(0, I).to_dense().equal(X.index_select(0, I))
 
 
 def test_other_threads_are_reached_and_survive_switching():

@@ -35,6 +35,33 @@ loader.join()
 print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 """
 
+AFTER_OPENMP = """
+import os, signal, sys, torch
+torch.set_num_threads(2)
+table, ids = torch.randn(100, 64), torch.randint(100, (400,))
+base = torch.ones(2000, 64)  # large enough to use OpenMP
+
+def look_up():
+    import embedlab
+    with embedlab.enabled():
+        total = torch.nn.functional.embedding(ids, table).numpy().sum()
+    if sys.argv[1] == "early":  # its copy of `base` is one of stock's parallel loops
+        total += embedlab.index_add(base, 0, ids, table[ids]).numpy().sum()
+    return total, torch.get_num_threads()
+
+def in_a_child(depth):
+    if (child := os.fork()) == 0:
+        signal.alarm(60)
+        print(*look_up(), flush=True)
+        os._exit(in_a_child(depth - 1) if depth else 0)
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+
+if sys.argv[1] == "early":
+    look_up()
+assert in_a_child(1) == 0
+print(*look_up())
+"""
+
 ON_DEMAND = """
 import torch, embedlab
 from embedlab import _native
@@ -61,6 +88,12 @@ def printed(program, *arguments):
 @pytest.mark.parametrize("step", ["building", "opening"])
 def test_a_child_forked_while_another_thread_loads_can_look_up(step):
     assert printed(FORK, step) == ["7"]
+
+
+@pytest.mark.parametrize("imported", ["early", "only in the child"])
+def test_a_child_forked_after_openmp_was_used_can_look_up(imported):
+    child, grandchild, parent = printed(AFTER_OPENMP, imported)
+    assert child == grandchild == parent and parent.endswith(" 2")
 
 
 def test_enable_loads_a_devices_kernels_at_its_first_lookup_or_says_why_not():

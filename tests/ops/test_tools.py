@@ -186,6 +186,38 @@ def test_a_subclass_that_knows_only_stock_is_sent_to_enable():
     assert got.equal(table.rows[IDS]) and embedlab.coverage()["embedding"].ours == 1
 
 
+KINDS = {
+    "nested": lambda: torch.nested.nested_tensor([values(4, 2), values(3, 2)]),
+    "jagged": lambda: torch.nested.nested_tensor([values(4, 2), values(3, 2)], layout=torch.jagged),
+    "sparse": lambda: values(4, 2).to_sparse(),
+    "mkldnn": lambda: values(4, 2).to_mkldnn(),
+    "quantized": lambda: torch.quantize_per_tensor(values(4, 2), 0.1, 0, torch.qint8),
+}
+
+
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested", "ignore:.*quantize")
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_kind_of_tensor_that_we_do_not_take_is_pointed_to_enable(kind):
+    if kind == "quantized" and not hasattr(torch, "quantize_per_tensor"):
+        pytest.skip("this torch has no quantized tensors")
+    odd, table, ids = KINDS[kind](), values(4, 2), torch.tensor([1, 0])
+    calls = [
+        lambda: embedlab.embedding(ids, odd),
+        lambda: embedlab.embedding_bag(IDS, odd),
+        lambda: embedlab.embedding_bag(ids, table, odd),
+        lambda: embedlab.gather(odd, 0, IDS),
+        lambda: embedlab.gather(table, 0, odd),
+        lambda: embedlab.index_select(odd, 0, ids),
+        lambda: embedlab.index_add(table, 0, ids, odd),
+        lambda: embedlab.scatter_add(table, 0, IDS, table, out=odd),
+    ]
+    if kind != "jagged":  # which the lookups take as their input
+        calls += [lambda: embedlab.embedding(odd, table), lambda: embedlab.embedding_bag(odd, table)]
+    for call in calls:
+        with pytest.raises(NotImplementedError, match=r"must be a dense tensor.*embedlab\.enable\(\)"):
+            call()
+
+
 def test_a_plain_subclass_works_and_keeps_its_errors():
     table = values(4, 2).as_subclass(type("Tagged", (torch.Tensor,), {}))
     assert embedlab.gather(table, 0, IDS).equal(table.gather(0, IDS))
@@ -193,6 +225,7 @@ def test_a_plain_subclass_works_and_keeps_its_errors():
         embedlab.gather(table, 0, IDS + 1)
 
 
+@pytest.mark.skipif(not hasattr(torch.jit, "script"), reason="this torch has no torch.jit.script")
 def test_torchscript_is_refused_until_revert():
     model = embedlab.convert(stock_model())
     with pytest.raises(NotImplementedError, match=r"embedlab\.enable"):

@@ -218,6 +218,12 @@ const std::map<std::string, Group> groups{
        compare(label, pick_calls(in, {1, in.one_of({4095, 4096, 4097}), in.one_of({1, 2}),
                                       in.one_of({1, 3, 4096}), in.one_of({0, 90, 100}), in.one_in(4)}));
      }},
+    {"shared_index",
+     [](Inputs& in, auto& label) {
+       compare(label, pick_calls(in, {in.one_of({2, 3, 9, 40}), in.one_of({2, 33, 65, 300}),
+                                      in.one_of({1, 1, 2, 8, 12}), in.one_of({1, 5, 8, 100}),
+                                      in.one_of({0, 90}), true, false, true}));
+     }},
     {"far_apart", far_apart},
     {"bad_indices",
      [](Inputs& in, auto& label) {
@@ -267,6 +273,9 @@ void print_launches() {
   print("lines", pick_calls(in, {4, 1024, 1, 1024, 0, false, true}), {"gather", "scatter", "scatter_add"});
   print("column", pick_calls(in, {64, 1, 1, 30000, 0, false, true}), {"scatter", "scatter_add"});
   print("expanded", pick_calls(in, {1, 4096, 16, 4096, 0, true, true}), {"scatter", "scatter_add"});
+
+  print("plane", pick_calls(in, {1, 5000, 1, 9000, 0, false, true}), {"scatter_add"});
+  print("planes", pick_calls(in, {50, 5000, 1, 9000, 0, false, true, true}), {"scatter", "scatter_add"});
 
   print("one", {interleave_call(in, Fault::none, 1)}, {"interleave"});
   print("many", {interleave_call(in, Fault::none, 26)}, {"interleave"});

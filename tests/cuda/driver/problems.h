@@ -156,7 +156,7 @@ inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Bac
   }
 
   const auto out = [=](Call& call, int64_t height) { return call.output(dtype, height * cols * size); };
-  return {
+  std::vector<Named> calls{
       {"lookup", [=](auto& b, Call& c) { b.lookup(c, table, scaled, out(c, count)); }},
       {"pool", [=](auto& b, Call& c) { b.pool(c, table, pooled, bags, out(c, bags.count)); }},
       {"pool_max",
@@ -210,6 +210,15 @@ inline std::vector<Named> row_calls(Inputs& in, const RowShape& shape, const Bac
          }
        }},
   };
+  const Method describe_bags = [=](const Backend& b, Call& c) {
+    const auto array = [&](int64_t length) {
+      return MutableIndices{c.output(Dtype::bytes, length * (wide_argmax ? 8 : 4)), wide_argmax};
+    };
+    b.describe_bags(c, bare, bags,
+                    {no_argmax ? MutableIndices{} : array(count), array(bags.offset_count), !by_frequency});
+  };
+  if (valid && bags.offsets.data) calls.push_back({"describe_bags", describe_bags});
+  return calls;
 }
 
 struct PickShape {
@@ -217,7 +226,8 @@ struct PickShape {
   int64_t hot = 0;
   bool expanded = false;
   bool plain = false;
-  int64_t bad = 0;  // if not 0, one index has this value
+  bool shared = false;  // all planes have one index
+  int64_t bad = 0;      // if not 0, one index has this value
 };
 
 inline std::vector<Named> pick_calls(Inputs& in, const PickShape& shape) {
@@ -241,7 +251,11 @@ inline std::vector<Named> pick_calls(Inputs& in, const PickShape& shape) {
     return Cube{in.elements(dtype, size, l.span, kind, chance(6)), dtype, size, l.outer, l.along, l.inner};
   };
 
-  const Layout l = layout(shape.count, shape.expanded ? 1 : inner);
+  Layout l = layout(shape.count, shape.expanded ? 1 : inner);
+  if (shape.shared && l.span) {
+    l.span -= (outer - 1) * l.outer;
+    l.outer = 0;
+  }
   std::vector<int64_t> values = in.draws(l.span, shape.rows, shape.hot);
   const bool skip_empty = shape.bad != -1 && chance(3);
   for (int64_t& value : values) value = skip_empty && in.one_in(5) ? -1 : value;

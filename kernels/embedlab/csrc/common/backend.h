@@ -2,7 +2,8 @@
 //
 // Outputs are contiguous, uninitialised, aligned to 64 bytes and written whole. Inputs are aligned only to
 // their element size. Strides count elements and may be 0. Any extent may be 0, and indices and offsets are
-// validated even when there is nothing to write.
+// validated even when there is nothing to write. A call that is too large for the kernels throws
+// std::length_error before it changes any existing value.
 #pragma once
 
 #include <cstdint>
@@ -51,6 +52,9 @@ class Backend {
   // strictly greater one. `argmax` (its data may be null) gets the winning row. Empty bags give 0 and -1.
   virtual void pool_max(Host&, const Matrix& table, const Entries&, const Bags&, void* out,
                         const MutableIndices& argmax) const = 0;
+
+  // For bags with offsets, which pool or pool_max has validated.
+  virtual void describe_bags(Host&, const Entries&, const Bags&, const BagDetails&) const = 0;
 
   // The transpose of lookup and pool: out[r] = the sum of weight * grad[bag of i] over the entries i of row
   // r, and zero for the padding row. The weight is the sample weight, or Acc(1) / Acc(count) for a mean.

@@ -35,6 +35,11 @@ struct Indices {
 struct MutableIndices {
   void* data;
   bool wide;
+
+  EMBEDLAB_INLINE void set(int64_t i, int64_t value) const {
+    if (wide) static_cast<int64_t*>(data)[i] = value;
+    else static_cast<int32_t*>(data)[i] = int32_t(value);
+  }
 };
 
 // The lookups of one call. The three optional arrays are contiguous, with one value per entry.
@@ -58,6 +63,8 @@ struct Bags {
   int64_t count;  // 0 only if there are no entries
   int64_t size;
   bool mean;  // never together with sample weights
+  // CUDA only: take the first offset as 0 and never read the closing one, as stock's CUDA kernel does.
+  bool ignore_ends;
 
   // Where bag `b` starts, for b in [0, count].
   EMBEDLAB_INLINE int64_t start(int64_t b, int64_t entries) const {
@@ -90,12 +97,20 @@ struct Addend {
   double alpha;  // multiplies each finished sum
 };
 
+// What stock's bag returns for its own backward.
+struct BagDetails {
+  MutableIndices bag_of;  // for each entry; its data may be null
+  MutableIndices sizes;   // for each offset: the entries of its bag that are not padding, or 0
+  bool with_sizes;        // or else all sizes are 0
+};
+
 enum class Rule : int { sgd, adagrad, adam };
 
 // One step of an optimizer. common/updates.h has its arithmetic.
 struct Update {
   Rule rule;
-  // The table, and then the rule's state: contiguous columns in the gradient's dtype, and no shared memory.
+  // The table in the gradient's dtype, and then the rule's state in Acc. Columns are contiguous, and no
+  // memory is shared.
   Matrix arrays[3];
   double step_size, eps, beta1, beta2;
   bool maximize;

@@ -11,6 +11,7 @@ class Kernels final : public Backend {
   void pool(Host&, const Matrix&, const Entries&, const Bags&, void*) const override;
   void pool_max(Host&, const Matrix&, const Entries&, const Bags&, void*,
                 const MutableIndices&) const override;
+  void describe_bags(Host&, const Entries&, const Bags&, const BagDetails&) const override;
   void spread(Host&, const Matrix&, const Entries&, const Bags&, bool, void*) const override;
   void spread_coalesced(Host&, const Matrix&, const Entries&, const Bags&, bool) const override;
   void spread_atomic(Host&, const Matrix&, const Entries&, const Bags&, void*) const override;

@@ -2,6 +2,7 @@
 // launcher.
 #include "cuda/atomic.cuh"
 #include "cuda/copy.cuh"
+#include "cuda/describe_bags.cuh"
 #include "cuda/interleave.cuh"
 #include "cuda/lanes.cuh"
 #include "cuda/pool.cuh"
@@ -28,6 +29,11 @@ class CudaBackend final : public Backend {
   void pool_max(Host& host, const Matrix& table, const Entries& entries, const Bags& bags, void* out,
                 const MutableIndices& argmax) const override {
     gpu::pool_max(host, table, entries, bags, out, argmax);
+  }
+
+  void describe_bags(Host& host, const Entries& entries, const Bags& bags,
+                     const BagDetails& out) const override {
+    gpu::describe_bags(host, entries, bags, out);
   }
 
   void spread(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags, bool by_frequency,

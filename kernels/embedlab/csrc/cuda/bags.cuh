@@ -13,7 +13,7 @@ EMBEDLAB_DEVICE uint32_t find_bag(const Bags& bags, uint32_t i, uint32_t entries
   const uint32_t count = uint32_t(bags.count);
   const uint32_t guess = uint32_t(uint64_t(i) * count / entries);
   uint32_t low = 0, high = count;
-  if (bags.offsets[guess] <= i) {
+  if (guess == 0 || bags.offsets[guess] <= i) {
     low = guess;
     for (uint32_t step = 1; step < high - low; step *= 2) {
       if (bags.offsets[low + step] <= i) low += step;
@@ -65,8 +65,9 @@ struct BagWork {
     const bool later = worker < windows;
     const uint32_t position = later ? uint32_t(worker) * kChunk : 0;
     const uint32_t bag = later ? find_bag(bags, position, entries) : uint32_t(worker - windows);
-    const int64_t begin = bags.start(bag, entries), end = bags.start(bag + 1, entries);
-    assert_offsets(0 <= begin && begin <= end && end <= entries && (bag > 0 || begin == 0));
+    const int64_t begin = bag_start(bags, bag, entries), end = bags.start(bag + 1, entries);
+    assert_offsets(0 <= begin && begin <= end && end <= entries);
+    if (bag == 0) check_offset(bags, 0, entries);
     if (bag + 1 == bags.count) check_offset(bags, bags.count, entries);
 
     int64_t piece = 0;

@@ -56,11 +56,18 @@ EMBEDLAB_DEVICE void assert_offsets(bool valid) {
 
 EMBEDLAB_INLINE int64_t offset_count(const Bags& bags) { return bags.offsets.data ? bags.offset_count : 0; }
 
+// The first bag starts at 0 whatever its offset says, so that `ignore_ends` has only a check to skip.
+EMBEDLAB_DEVICE int64_t bag_start(const Bags& bags, int64_t bag, int64_t entries) {
+  return bag == 0 ? 0 : bags.start(bag, entries);
+}
+
 // Does nothing where there is no such offset.
 EMBEDLAB_DEVICE void check_offset(const Bags& bags, int64_t position, int64_t entries) {
   if (position >= offset_count(bags)) return;
+  if (bags.ignore_ends && (position == 0 || position == bags.count)) return;
   const int64_t offset = bags.offsets[position];
-  assert_offsets(position == 0 ? offset == 0 : bags.offsets[position - 1] <= offset && offset <= entries);
+  assert_offsets(position == 0 ? offset == 0
+                               : bag_start(bags, position - 1, entries) <= offset && offset <= entries);
 }
 
 // Also clears `words` words of `bitmap`, which saves renorm a launch.

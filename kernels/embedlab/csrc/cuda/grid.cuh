@@ -25,8 +25,8 @@ constexpr int64_t kMaxCount = 0x7fffffff;
 // Positions are 32-bit with a bit to spare, so adding a window or a chunk to one cannot wrap.
 inline uint32_t checked_count(int64_t count, const char* what) {
   if (count <= kMaxCount) return uint32_t(count);
-  throw std::runtime_error("embedlab: on CUDA one call takes at most " + std::to_string(kMaxCount) + " " +
-                           what + ", but this one has " + std::to_string(count) + "; split the input");
+  throw std::length_error("embedlab: on CUDA one call takes at most " + std::to_string(kMaxCount) + " " +
+                          what + ", but this one has " + std::to_string(count) + "; split the input");
 }
 
 struct Grid {

@@ -9,11 +9,6 @@
 
 namespace embedlab::gpu {
 
-EMBEDLAB_DEVICE void store_index(const MutableIndices& array, int64_t position, uint64_t value) {
-  if (array.wide) static_cast<int64_t*>(array.data)[position] = int64_t(value);
-  else static_cast<int32_t*>(array.data)[position] = int32_t(value);
-}
-
 // A thread takes a sample. Sums are unsigned, since another thread may be the one to refuse an offset.
 EMBEDLAB_KERNEL void interleave_offsets_kernel(Bags bags, int64_t entries, Tables tables,
                                                MutableIndices offsets) {
@@ -33,7 +28,7 @@ EMBEDLAB_KERNEL void interleave_offsets_kernel(Bags bags, int64_t entries, Table
   for (int64_t t = 0; t < tables.count; ++t) {
     const int64_t bag = t * tables.batch + sample, begin = bags.offsets[bag], end = bags.offsets[bag + 1];
     valid &= (begin <= end) & (end <= entries);
-    store_index(offsets, sample * tables.count + t, start);
+    offsets.set(sample * tables.count + t, start);
     start += uint64_t(end) - uint64_t(begin);
   }
   assert_offsets(valid);
@@ -51,7 +46,7 @@ EMBEDLAB_KERNEL void interleave_ids_kernel(Entries entries, Bags bags, Tables ta
   device_assert(id < tables.starts[table + 1] - first_row, "embedlab: index out of range of its table");
   const Indices starts{out.offsets.data, out.offsets.wide};
   const int64_t to = starts[sample * tables.count + table] + i - bags.offsets[bag];
-  store_index(out.rows, to, first_row + id);
+  out.rows.set(to, first_row + id);
   if (out.sources) out.sources[to] = i;
 }
 

@@ -57,13 +57,13 @@ EMBEDLAB_DEVICE void sum_pieces(const Merge& merge, int64_t word, const Partials
   }
   if (totals.averaged && terms > 0) divide_all(sums, Acc<T>(terms));
   const Sink& sink = totals.sink;
-  T* out = (sink.into.data ? sink.at<T>(totals.place(merge.run.target)) : totals.row<T>(merge.run.target)) +
-           word * N;
+  T* out = sink.into.data ? sink.at<T>(totals.place(merge.run.target)) : totals.row<T>(merge.run.target);
 #pragma unroll
   for (int k = 0; k < N; ++k) {
-    if (word * N + k >= totals.cols) continue;
-    if (sink.into.data) sink.add(out + k, sums[k]);
-    else out[k] = narrow<T>(sums[k]);
+    const int64_t column = word * N + k;
+    if (column >= totals.cols) continue;
+    if (sink.into.data) sink.add(out + sink.planes.sum_offset(column), sums[k]);
+    else out[column] = narrow<T>(sums[k]);
   }
 }
 

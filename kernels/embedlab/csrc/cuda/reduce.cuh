@@ -94,7 +94,11 @@ EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell c
   constexpr int kCount = How == Finish::store ? kBatch : kBatch / 2;
   const uint32_t begin = __ldg(plan.starts + cell.item), end = __ldg(plan.starts + cell.item + 1);
   if (begin == end) return;
-  const T* column = column_start<T, N>(grad, cell.vector);
+  const Planes& planes = totals.sink.planes;
+  const T* column = How == Finish::add ? static_cast<const T*>(grad.data) +
+                                             planes.term_offset(cell.vector * N, grad.col_stride)
+                                       : column_start<T, N>(grad, cell.vector);
+  const int64_t old_column = planes.sum_offset(cell.vector * N);
 
   uint32_t sources[kCount];
 #pragma unroll
@@ -118,7 +122,7 @@ EMBEDLAB_DEVICE void sum_entries(const Matrix& grad, const Plan<T>& plan, Cell c
     }
     // The old values are loaded together too.
     Vector<T, N> old[kCount] = {};
-    const auto old_at = [&](int u) { return totals.sink.at<T>(totals.place(actions[u])) + cell.vector * N; };
+    const auto old_at = [&](int u) { return totals.sink.at<T>(totals.place(actions[u])) + old_column; };
     if constexpr (How == Finish::add) {
 #pragma unroll
       for (int u = 0; u < kCount; ++u) {

@@ -133,13 +133,38 @@ EMBEDLAB_KERNEL void lines_kernel(Transpose problem, uint32_t lines, uint32_t pi
   }
 }
 
+// Whether all planes have the same index, and it picks whole rows of them, as in x[..., idx] and x[:, idx].
+inline bool shares_index(const Picks& picks) {
+  return picks.outer > 1 && picks.outer_stride == 0 && (picks.inner == 1 || picks_rows(picks));
+}
+
+// Sorts one plane's index, and sums all planes by it. Adding into zeros gives a plain sum's bits.
+inline void scatter_planes(Host& host, const Cube& grad, const Picks& picks, void* out, Addend into) {
+  Picks plane = picks;
+  plane.outer = 1;
+  Transpose problem = transpose_of(grad, plane);
+  problem.terms.grad.cols *= picks.outer;
+  if (!into.data) {
+    host.stage("embedlab::zero_fill");
+    zero_bytes(out, picks.rows * problem.row_bytes());
+    into = {out, picks.inner, 1};
+  }
+  const Planes planes{Divisor<uint64_t>(picks.inner), grad.outer_stride, picks.rows * into.row_stride};
+  sum_dense(host, problem, false, nullptr, {into, {}, planes});
+}
+
 // Overwrites `out`, or else adds into `into`.
 inline void scatter(Host& host, const Cube& grad, const Picks& picks, void* out, const Addend& into = {}) {
+  const bool shared = shares_index(picks) && picks.outer * picks.count > kChunk && picks.rows > 0;
+  if (shared && picks.outer * picks.count > kMaxCount) return scatter_planes(host, grad, picks, out, into);
   const Transpose problem = transpose_of(grad, picks);
   const Sink sink{into, Divisor<uint64_t>(picks_rows(picks) ? 1 : picks.inner)};
-  if (picks_rows(picks) || problem.targets.entries == 0 || picks.count > tuning.line_limit) {
-    return sum_dense(host, problem, false, out, sink);
-  }
+  const auto sum_sorted = [&] {
+    if (shared) scatter_planes(host, grad, picks, out, into);
+    else sum_dense(host, problem, false, out, sink);
+  };
+  if (picks_rows(picks) || problem.targets.entries == 0 || picks.count > tuning.line_limit)
+    return sum_sorted();
   with_dtype(grad.dtype, [&](auto zero) {
     using T = decltype(zero);
     const int64_t lines = picks.outer * picks.inner, pitch = picks.rows | 1;
@@ -159,7 +184,7 @@ inline void scatter(Host& host, const Cube& grad, const Picks& picks, void* out,
       launch("short_lines", short_lines_kernel<T>, grid_of(problem.targets.entries), problem,
              static_cast<T*>(out), sink);
     } else {
-      sum_dense(host, problem, false, out, sink);
+      sum_sorted();
     }
   });
 }

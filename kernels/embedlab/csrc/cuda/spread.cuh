@@ -53,7 +53,8 @@ inline void direct_sum(Host& host, const Transpose& problem, bool averaged, void
 inline void sum_dense(Host& host, const Transpose& problem, bool averaged, void* out, const Sink& sink = {}) {
   const Targets& targets = problem.targets;
   if (targets.entries == 0) return problem.zero_output(host, out);
-  if (suits_direct_sum(problem)) return direct_sum(host, problem, averaged, out, sink);
+  if (!sink.planes.are_several() && suits_direct_sum(problem))
+    return direct_sum(host, problem, averaged, out, sink);
 
   // With more than 16 rows to an entry, zeroing them all writes under a sixteenth of the output twice.
   const bool may_mark = !needs_wide_keys(targets) && ceil_div(targets.count, 16) <= targets.entries &&

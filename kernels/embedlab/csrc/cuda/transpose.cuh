@@ -65,8 +65,10 @@ struct Terms {
 #pragma unroll
     for (int u = 0; u < Count; ++u) {
       sizes[u] = uint32_t(bags.size);
-      if (bags.offsets.data)
-        sizes[u] = uint32_t((sources[u] + 1 < bags.count ? ends[u] : entries.count) - begins[u]);
+      if (bags.offsets.data) {
+        const int64_t end = sources[u] + 1 < bags.count ? ends[u] : entries.count;
+        sizes[u] = uint32_t(end - (sources[u] ? begins[u] : 0));
+      }
       sizes[u] -= padded ? __ldg(padded + sources[u]) : 0;
     }
 #pragma unroll
@@ -104,13 +106,20 @@ EMBEDLAB_KERNEL void find_bags_kernel(Bags bags, uint32_t entries, uint32_t* bag
   if (i < entries) bag_of[i] = find_bag(bags, uint32_t(i), entries);
 }
 
-struct PaddedBagOf {
-  Terms terms;
+struct BagOfPadding {
+  Entries entries;
+  Bags bags;
 
   EMBEDLAB_DEVICE int64_t operator()(int64_t i) const {
-    return terms.entries.indices[i] == terms.entries.padding ? int64_t(terms.source(uint32_t(i))) : -1;
+    if (entries.indices[i] != entries.padding) return -1;
+    return find_bag(bags, uint32_t(i), uint32_t(entries.count));
   }
 };
+
+// For each bag.
+inline const uint32_t* count_padding(Host& host, const Entries& entries, const Bags& bags) {
+  return tally(host, BagOfPadding{entries, bags}, entries.count, bags.count);
+}
 
 // Checks the offsets on the way. The kernel that consumes the result checks the indices.
 inline Terms bag_terms(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags) {
@@ -126,7 +135,7 @@ inline Terms bag_terms(Host& host, const Matrix& grad, const Entries& entries, c
            bag_of);
     terms.bag_of = bag_of;
   }
-  if (bags.mean && entries.padding >= 0) terms.padded = tally(host, PaddedBagOf{terms}, count, bags.count);
+  if (bags.mean && entries.padding >= 0) terms.padded = count_padding(host, entries, bags);
   return terms;
 }
 

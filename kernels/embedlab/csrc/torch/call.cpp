@@ -12,6 +12,8 @@
 #include <algorithm>
 #include <atomic>
 #include <optional>
+#include <thread>
+#include <vector>
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -24,6 +26,9 @@ namespace {
 std::atomic<const Backend*> backends[2];  // for the CPU and for CUDA
 // Builds and installs a device's Backend. If it cannot, it writes why.
 void (*load_backend)(bool cuda, char* failure, int64_t capacity) = nullptr;
+
+// False where a fork may have left OpenMP waiting for threads that are gone. See _forks.py.
+bool openmp_works = true;
 
 const Backend* backend_for(c10::Device device) {
   if (!backends[device.is_cuda()]) {
@@ -102,6 +107,11 @@ Coalesced Call::coalesced_output(int64_t count) {
 int Call::threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
 
 void Call::run_workers(int workers, void (*body)(int, void*), void* state) {
+  if (!openmp_works) {
+    std::vector<std::jthread> others;
+    for (int worker = 1; worker < workers; ++worker) others.emplace_back(body, worker, state);
+    return body(0, state);
+  }
   struct Job {
     void (*body)(int, void*);
     void* state;
@@ -185,6 +195,7 @@ EMBEDLAB_EXPORT void embedlab_install_backend(bool cuda, embedlab_backend_getter
   embedlab::backends[cuda] = get();
 }
 
-EMBEDLAB_EXPORT void embedlab_set_loader(decltype(embedlab::load_backend) load) {
+EMBEDLAB_EXPORT void embedlab_set_up(decltype(embedlab::load_backend) load, bool openmp_works) {
   embedlab::load_backend = load;
+  embedlab::openmp_works = openmp_works;
 }

@@ -37,6 +37,13 @@ void check_index(const Call& call, const Tensor& index, at::IntArrayRef source, 
   call.check_operand(index, "index");
 }
 
+// As in stock, a finite alpha must fit the dtype. These conversions raise if it does not.
+void check_alpha(const at::Scalar& alpha, at::ScalarType dtype) {
+  if (dtype == at::kFloat) alpha.toFloat();
+  if (dtype == at::kHalf) alpha.toHalf();
+  if (dtype == at::kBFloat16) alpha.toBFloat16();
+}
+
 Picks picks_of(const Folded& index, at::IntArrayRef extents, int64_t dim, int64_t rows, int64_t flags) {
   return {{index.tensor.const_data_ptr(), index.tensor.scalar_type() == at::kLong},
           c10::multiply_integers(extents.slice(0, dim)),
@@ -184,6 +191,7 @@ void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor
               "source must have input's dtype and the index's shape");
   if (!base.is_complex()) check_floating(base, "input");
   if (index.numel() == 0) return;
+  if (alpha != 1) check_alpha(alpha, c10::toRealValueType(base.scalar_type()));
   const at::IntArrayRef extents = at_least_1d(index.sizes());
   check_index(call, index, at_least_1d(base.sizes()), dim);
 
@@ -192,7 +200,7 @@ void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor
   Tensor corner =
       base.sizes() == at::IntArrayRef(reached) ? base : base.as_strided(reached, at_least_1d(base.strides()));
   const auto operand = [&](const Tensor& given) {
-    const Tensor apart = given.is_alias_of(base) ? given.clone() : given;
+    const Tensor apart = may_overlap(given, base) ? given.clone() : given;
     return apart.dim() ? apart : apart.view({1});
   };
   Tensor values = operand(terms), positions = operand(index);

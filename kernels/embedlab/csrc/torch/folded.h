@@ -92,4 +92,27 @@ inline bool may_overlap_itself(const Tensor& tensor) {
   return false;
 }
 
+// Whether an element of one may lie at an address of the other. torch's own check gives up on strided views.
+inline bool may_overlap(const Tensor& a, const Tensor& b) {
+  if (a.numel() == 0 || b.numel() == 0 || a.device() != b.device()) return false;
+  // The bytes that a tensor spans along the axes whose strides are no multiple of `period`.
+  const auto reach = [](const Tensor& tensor, int64_t period) {
+    int64_t bytes = tensor.element_size();
+    for (int64_t axis = 0; axis < tensor.dim(); ++axis) {
+      const int64_t step = tensor.stride(axis) * tensor.element_size();
+      if (step % period) bytes += (tensor.size(axis) - 1) * step;
+    }
+    return bytes;
+  };
+  const int64_t distance = intptr_t(b.const_data_ptr()) - intptr_t(a.const_data_ptr());
+  if (distance >= reach(a, INT64_MAX) || -distance >= reach(b, INT64_MAX)) return false;
+  // Two column slices of one matrix interleave, but keep to different parts of each row.
+  return std::ranges::none_of(a.strides(), [&](int64_t stride) {
+    const int64_t period = stride * a.element_size();
+    if (period == 0) return false;
+    const int64_t gap = (distance % period + period) % period;
+    return reach(a, period) <= gap && gap + reach(b, period) <= period;
+  });
+}
+
 }  // namespace embedlab

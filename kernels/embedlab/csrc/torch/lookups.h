@@ -41,6 +41,7 @@ class Lookups {
     TORCH_CHECK(padding == -1 || (padding >= 0 && padding < rows),
                 "padding_idx must be within num_embeddings");
     bags.mean = flags & kMean;
+    bags.ignore_ends = flags & kStockBags;
     if (present(offsets)) {
       TORCH_CHECK(pooled_ && given.dim() == 1 && offsets->dim() == 1,
                   "input and offsets have to be 1D Tensors");

@@ -22,6 +22,9 @@ enum class Reason {
   overlap,
   layout,
   negative,
+  subclass,
+  limit,
+  memory,
   unusual,
   count
 };
@@ -34,9 +37,12 @@ constexpr const char* kReasons[] = {"",
                                     "the values are not floating point",
                                     "a tensor is empty",
                                     "the input has no dimensions",
-                                    "the output shares memory with itself or an input",
+                                    "the output may share memory with itself or an input",
                                     "the input's strides would force a copy of all of it",
                                     "max_norm got a negative index",
+                                    "the index is a tensor subclass",
+                                    "the call is past a size limit of our kernels",
+                                    "our kernels ran out of device memory",
                                     "the arguments have an unusual shape, dtype or device"};
 static_assert(std::size(kReasons) == size_t(Reason::count));
 

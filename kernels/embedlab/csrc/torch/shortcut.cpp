@@ -58,7 +58,7 @@ Tensor ordinary(PyObject* object) {
       static_cast<c10::TensorImpl*>(PyLong_AsVoidPtr(address))));
   Py_DecRef(address);
   const bool fits = tensor.defined() && tensor.layout() == at::kStrided && !tensor.is_nested() &&
-                    has_backend(tensor.device());
+                    !tensor.is_quantized() && has_backend(tensor.device());
   return fits ? std::move(tensor) : Tensor();
 }
 

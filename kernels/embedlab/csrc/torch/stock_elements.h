@@ -4,7 +4,7 @@
 
 #include <ATen/EmptyTensor.h>
 #include <ATen/ExpandUtils.h>
-#include <ATen/MemoryOverlap.h>
+#include <ATen/TensorSubclassLikeUtils.h>
 #include <ATen/core/DimVector.h>
 #include <ATen/core/List.h>
 #include <ATen/core/ivalue.h>
@@ -70,7 +70,13 @@ struct Subscript {
     int tensors = 0;
     for (size_t k = 0; k < items.size(); ++k) {
       if (!items[k].isTensor() || !items[k].toTensor().defined()) continue;
-      index = items[k].toTensor(), dim = k, ++tensors;
+      index = items[k].toTensor();
+      dim = k;
+      ++tensors;
+      // TorchScript's lists hide their tensors from the dispatcher, so any kind can arrive here.
+      if (!(index.key_set() & at::kTensorSubclassLike).empty() || index.is_nested())
+        reason = Reason::subclass;
+      if (index.is_neg()) reason = Reason::unusual;
       if (index.scalar_type() == at::kBool || index.scalar_type() == at::kByte) reason = Reason::mask;
     }
     if (reason != Reason::none) return;
@@ -155,14 +161,10 @@ inline Outcome index(Arguments args) {
 
 // ---- Adding
 
-inline bool overlap(const Tensor& a, const Tensor& b) {
-  const at::MemOverlapStatus status = at::get_overlap_status(a, b);
-  return status == at::MemOverlapStatus::Full || status == at::MemOverlapStatus::Partial;
-}
-
 inline Reason check_sums(const Tensor& self, const Tensor& index, const Tensor& source, bool in_place) {
   if (!can_sum(self)) return Reason::dtype;
-  const bool shared = in_place && (may_overlap_itself(self) || overlap(self, source) || overlap(self, index));
+  const bool shared =
+      in_place && (may_overlap_itself(self) || may_overlap(self, source) || may_overlap(self, index));
   return shared ? Reason::overlap : Reason::none;
 }
 
@@ -200,6 +202,7 @@ Outcome index_add(Arguments args) {
       (alpha.isComplex() && !self.is_complex()))
     return Reason::unusual;
   const auto ours = [&] {
+    if (alpha.isComplex() && self.scalar_type() != at::kComplexDouble) alpha.toComplexFloat();  // or raises
     if (alpha.isComplex()) return add(InPlace, self, source.mul(alpha), dim, positions, 1, kSlices);
     return add(InPlace, self, source, dim, positions, alpha.toDouble(), kSlices);
   };

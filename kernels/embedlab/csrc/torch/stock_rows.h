@@ -2,11 +2,12 @@
 #pragma once
 
 #include <ATen/core/ivalue.h>
-#include <ATen/ops/cat.h>
 
 #include <tuple>
+#include <utility>
 
 #include "torch/folded.h"
+#include "torch/lookups.h"
 #include "torch/outcome.h"
 #include "torch/primitives.h"
 
@@ -75,54 +76,67 @@ struct BagLayout {
     return valid && (offsets.numel() == grad.size(0) || offsets.numel() == grad.size(0) + 1);
   }
   int64_t flags_for(const Tensor& grad) const {
-    return kBags | (offsets.numel() > grad.size(0) ? kLastOffset : 0);
-  }
-
-  Tensor bag_of_each_index(int64_t bags) const {
-    const Tensor starts = offsets.slice(0, 1, bags), opened = offsets.new_zeros({indices.numel() + 1});
-    opened.index_add_(0, starts, starts.new_ones(starts.sizes()));
-    return opened.narrow(0, 0, indices.numel()).cumsum(0, offsets.scalar_type());
-  }
-
-  // Without padding.
-  Tensor sizes(int64_t bags, int64_t padding) const {
-    Tensor edges = at::cat({offsets.narrow(0, 0, bags), offsets.new_full({1}, indices.numel())});
-    if (padding >= 0) {
-      const Tensor kept = indices.ne(padding).cumsum(0, offsets.scalar_type());
-      edges = at::cat({offsets.new_zeros({1}), kept}).index_select(0, edges);
-    }
-    return edges.narrow(0, 1, bags).sub(edges.narrow(0, 0, bags));
+    return kBags | kStockBags | (offsets.numel() > grad.size(0) ? kLastOffset : 0);
   }
 };
 
-// Stock's backward may follow, so the last three results are those of stock's forward on this device.
-// Only a sum's bag sizes, which no backward reads, stay zero on a GPU too.
-inline Outcome embedding_bag(Arguments args) {
+// The bag of each index and the size of each bag, as stock's forward on this device gives them. A sum's sizes
+// are zero, since no backward reads them.
+inline std::pair<Tensor, Tensor> describe_bags(const Tensor& weight, const BagLayout& layout, int64_t mode,
+                                               const OptionalTensor& weights, int64_t padding,
+                                               int64_t flags) {
+  Call call(weight, Call::Op::embedding_bag);
+  const Lookups lookups(call, layout.indices, layout.offsets, weight.size(0), padding, flags);
+  const Bags& bags = lookups.bags;
+  // Stock's plain CPU sums leave the bags to the backward, which misreads offsets that do not span the input.
+  const bool deferred =
+      weight.is_cpu() && mode == kSumMode && padding < 0 && weight.scalar_type() != at::kDouble &&
+      weight.stride(1) == 1 && (!present(weights) || weights->stride(0) == 1) &&
+      (bags.count == bags.offset_count || bags.offsets[bags.count] == lookups.entries.count);
+  const at::ScalarType dtype = layout.offsets.scalar_type();
+  Tensor bag_of = call.empty({deferred ? 0 : lookups.entries.count}, dtype);
+  Tensor sizes = call.empty({bags.offset_count}, dtype);
+  const bool wide = dtype == at::kLong;
+  if (bags.offset_count > 0) {
+    call->describe_bags(call, lookups.entries, bags,
+                        {{bag_of.data_ptr(), wide}, {sizes.data_ptr(), wide}, mode != kSumMode});
+  }
+  if (weight.is_cpu() && bags.count < bags.offset_count) sizes.resize_({bags.count});
+  return {std::move(bag_of), std::move(sizes)};
+}
+
+// The last three results are for stock's backward, which may follow a disable(). Without `ForBackward`, only
+// a max bag's winners are given, since they cost no launch.
+template <bool ForBackward>
+Outcome embedding_bag(Arguments args) {
   const Tensor& weight = args[0].toTensor();
   const BagLayout layout(args[1], args[2], weight);
   const Tensor &indices = layout.indices, &offsets = layout.offsets;
   const int64_t mode = args[4].toInt();
   const OptionalTensor weights = args[6].toOptional<Tensor>();
   if (!layout.takes(mode, weights, weight)) return Reason::unusual;
+  const bool last_offset = args[7].toBool();
+  // Stock's CUDA kernel takes indices without a bag. Its CPU kernel crashes on them, so there we raise.
+  if (offsets.numel() == last_offset && !weight.is_cpu()) return Reason::empty;
   const int64_t padding = padding_of(args[8], weight.size(0));
-  const int64_t flags = kBags | (args[7].toBool() ? kLastOffset : 0) | (mode == kMeanMode ? kMean : 0);
+  const int64_t flags =
+      kBags | kStockBags | (last_offset ? kLastOffset : 0) | (mode == kMeanMode ? kMean : 0);
 
+  const auto nothing = [&] {
+    return Call(weight, Call::Op::embedding_bag).empty({0}, offsets.scalar_type());
+  };
   Tensor out, winners;
-  if (mode == kMaxMode)
+  if (mode == kMaxMode) {
     std::tie(out, winners) = primitive::pool_max(weight, indices, offsets, {}, padding, flags | kArgmax);
-  else out = primitive::pool(weight, weights, indices, offsets, {}, padding, flags);
+    if (weight.is_cpu()) winners.clamp_min_(0);
+  } else {
+    out = primitive::pool(weight, weights, indices, offsets, {}, padding, flags);
+    winners = nothing();
+  }
+  if (!ForBackward) return {out, nothing(), nothing(), winners};
 
-  const int64_t bags = out.size(0);
-  const bool cpu = weight.is_cpu();
-  const Tensor sizes = offsets.new_zeros({cpu ? bags : offsets.numel()});
-  if (mode != kSumMode) sizes.narrow(0, 0, bags).copy_(layout.sizes(bags, padding));
-  if (mode != kMaxMode) winners = cpu ? sizes.clone() : offsets.new_empty({0});
-  else winners = (cpu ? winners.clamp_min_(0) : winners).to(offsets.scalar_type());
-  // Stock's plain CPU sums leave the bags to the backward, which misreads a last offset that falls short.
-  const bool deferred = cpu && mode == kSumMode && padding < 0 && weight.scalar_type() != at::kDouble &&
-                        weight.stride(1) == 1 && (!present(weights) || weights->stride(0) == 1) &&
-                        (bags == offsets.numel() || offsets[bags].item<int64_t>() == indices.numel());
-  return {out, deferred ? offsets.new_empty({0}) : layout.bag_of_each_index(bags), sizes, winners};
+  const auto [bag_of, sizes] = describe_bags(weight, layout, mode, weights, padding, flags);
+  return {out, bag_of, sizes, mode != kMaxMode && weight.is_cpu() ? sizes.clone() : winners};
 }
 
 // Stock's forward may have come before, so this relies only on what that returns too.
