@@ -31,10 +31,12 @@ def show(page: Canvas, folder: Path, rows: pd.DataFrame) -> None:
         impl = row["impl"]
         try:
             profile = _read(folder, row["profile_path"])
-            kernels, timeline = _longest(row, profile.kernels), _timeline(impl, profile.memory)
+            kernels, timeline = _longest(row, profile), _timeline(impl, profile.memory)
         except (OSError, ValueError, KeyError, pa.ArrowException) as error:
             page.warn(f"The profile of {impl} cannot be read: {error}")
             continue
+        if profile.loss:
+            page.warn(f"The profile of {impl} is incomplete: {profile.loss}.")
         longest += kernels
         timelines.append(timeline)
         if profile.trace.is_file():
@@ -73,18 +75,23 @@ def _read(folder: Path, relative: str) -> profiles.Profile:
     return profiles.read(inside / relative)
 
 
-def _longest(row: Record, kernels: pd.DataFrame) -> list[tuple[Lane, str]]:
+def _longest(row: Record, profile: profiles.Profile) -> list[tuple[Lane, str]]:
     """Each lane, with its full name."""
-    on_gpu = (kernels["kind"] == "kernel").any()
-    kernels = kernels[kernels["kind"] == "kernel"] if on_gpu else kernels
-    launches = words.count(int(kernels["launches"].sum()), "kernel run" if on_gpu else "op call")
+    on_gpu = not profile.on_gpu.empty
+    kernels = profile.on_gpu if on_gpu else profile.on_host
+    runs = kernels.loc[kernels["kind"] != profiles.OUTSIDE, "launches"].sum()
+    launches = words.count(int(runs), "kernel run" if on_gpu else "op call")
     total = f"{words.seconds(kernels['self_time_s'].sum())} of {'device' if on_gpu else 'host'} time"
     heading = (
         f"{row['impl']}: {total} in {launches}, against a median of {words.seconds(row['time_median_s'])}"
     )
+    if on_gpu and profile.outside:
+        heading += f"; the host spent {words.seconds(profile.outside[0])} outside torch's ops"
     found = []
     for rank, part in enumerate(records(kernels.nlargest(_MOST_KERNELS, "self_time_s")), 1):
-        text = f"{words.seconds(part['self_time_s'])}, {words.count(part['launches'], 'call')}"
+        text = words.seconds(part["self_time_s"])
+        if part["kind"] != profiles.OUTSIDE:
+            text += f", {words.count(part['launches'], 'call')}"
         name = f"{rank}. {_short(part['name'])}"
         found.append((Lane(heading, name, part["self_time_s"], text, impl=row["impl"]), part["name"]))
     return found

@@ -78,14 +78,23 @@ def profiles(rows: pd.DataFrame, folder: Path) -> Iterator[str]:
     rank = profiled["origin"].map({"plugin": 0, "ours": 1}).fillna(2)
     order = profiled.assign(rank=rank).sort_values(["rank", "time_median_s"], ascending=[True, False])
     for row in order[:_LISTED_PROFILES].itertuples():
-        kernels = stored.read(folder / str(row.profile_path)).kernels
-        on_device = kernels[kernels["kind"] == "kernel"]
-        timed = (on_device if len(on_device) else kernels).sort_values("self_time_s", ascending=False)
-        shares = timed["self_time_s"] / timed["self_time_s"].sum()
-        top = (
-            f"{name[:60]} {share:.0%}"
-            for name, share in zip(timed["name"][:_LISTED_STAGES], shares, strict=False)
-        )
-        yield f"{row.impl} on {row.case}: {', '.join(top)}"
+        yield f"{row.impl} on {row.case}: {_longest_parts(stored.read(folder / str(row.profile_path)))}"
+    if lossy := sum(bool(stored.read(folder / path).loss) for path in profiled["profile_path"]):
+        yield f"Caution: {lossy} of {len(profiled)} profiles lack kernels; see the reason column."
     home = (folder / profiled["profile_path"].iloc[0]).parent
     yield f"Profiles of {words.count(len(profiled), 'row')}: {home}"
+
+
+def _longest_parts(profile: stored.Profile) -> str:
+    """A share is of the whole call, whatever else filled it."""
+    outside_s, call_s = profile.outside or (None, None)
+
+    def described(name: str, seconds: float) -> str:
+        return f"{name[:60]} {words.seconds(seconds)}" + (f" ({seconds / call_s:.0%})" if call_s else "")
+
+    parts = profile.on_gpu if len(profile.on_gpu) else profile.on_host
+    text = ", ".join(map(described, parts["name"][:_LISTED_STAGES], parts["self_time_s"]))
+    if len(profile.on_gpu) and outside_s is not None:
+        text += " on the GPU; on the host, " + described("outside torch's ops", outside_s)
+    whole = f"of {words.seconds(call_s)} under the profiler, " if call_s else ""
+    return "; ".join(filter(None, [whole + text, profile.loss]))

@@ -23,6 +23,7 @@ class Cpu:
     exclusive = False
     shortest_sample_s = 1e-3
     varies_with_threads = True
+    profiles_once = False
 
     def __init__(self) -> None:
         self.model, self.memory_bytes = host.cpu_name(), psutil.virtual_memory().total

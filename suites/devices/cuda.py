@@ -38,6 +38,9 @@ class Cuda:
     type = "cuda"
     shortest_sample_s = 0.0  # every call starts from a cold L2 cache, so each is a sample
     varies_with_threads = False
+    # Kineto gives CUPTI its clock anew for each session. Some versions of CUPTI then misdate a later
+    # session's first kernels, and Kineto drops them. TEARDOWN_CUPTI is no cure: it races the next session.
+    profiles_once = True
 
     def __init__(self, name: str) -> None:
         if torch.version.hip:
@@ -80,6 +83,7 @@ class Cuda:
         return min(2**30, self.free_bytes() // 2**12 * 2**10)
 
     def seconds(self, run: Callable[[], object], launching_s: float = 0.0) -> float:
+        self._flush.zero_()
         start, stop = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         # The stream spins while the host launches, which keeps launch gaps out of the device time.
         # The spin ends by itself, so an op that synchronises cannot deadlock on it.
@@ -103,7 +107,6 @@ class Cuda:
             seconds = wall = perf_counter() - start
             if not work.wall_clock:
                 work.reset()
-                self._flush.zero_()
                 seconds = self.seconds(work.run, min(2 * launching_s, _LONGEST_SPIN_S))
         return Sample(seconds, wall, throttles=self._nvml.throttles() if watched else None)
 

@@ -39,6 +39,7 @@ class Device(Protocol):
     exclusive: bool  # only one process at a time can use it
     shortest_sample_s: float  # calls are repeated until they last this long
     varies_with_threads: bool  # whether the CPU's thread count can change a result
+    profiles_once: bool  # only the first profiler session of a process can be trusted
 
     # Any process may ask these. They do not occupy the device.
 
@@ -67,7 +68,7 @@ class Device(Protocol):
         """How many bytes a sweep for the bandwidth takes: far more than the caches hold."""
 
     def seconds(self, run: Callable[[], object]) -> float:
-        """One call on the device's own clock."""
+        """One call on the device's own clock, from the state of the caches that `sample` starts from."""
 
     def sample(self, work: Work, calls: int, watched: bool = True) -> Sample:
         """Unless `watched`, it spares the caches a look at what else the machine is doing."""

@@ -10,13 +10,14 @@ from contextlib import suppress
 
 from suites.model.errors import UsageError
 
-_BOOT = "import sys; sys.path[:0] = {!r}; from suites.engine.supervisor import main; main({}, {})"
+_BOOT = "import sys; sys.path[:0] = {!r}; from suites.engine.supervisor import main; main({}, {}, {!r})"
 
 
 class Spawner:
     """Every worker starts from nothing, in a new interpreter that looks for modules in `path` first."""
 
     preload = False
+    imports: Sequence[str] = ()  # what to preload besides the worker
 
     def __init__(
         self, environment: dict[str, str], python: str = sys.executable, path: Sequence[str] = sys.path
@@ -48,7 +49,7 @@ class Spawner:
             self.end(worker)
 
     def _supervisor(self) -> "_Supervisor":
-        return _Supervisor(self._python, self._path, self._environment, self.preload)
+        return _Supervisor(self._python, self._path, self._environment, self.preload, self.imports)
 
 
 class ForkServer(Spawner):
@@ -68,13 +69,21 @@ class ForkServer(Spawner):
         return self._shared
 
 
+class ProfilerServer(ForkServer):
+    """For workers that each open one profiler session. The first of a process imports Inductor."""
+
+    imports = ("suites.engine.profiler", "torch._inductor.config")
+
+
 class _Supervisor:
-    def __init__(self, python: str, path: list[str], environment: dict[str, str], preload: bool) -> None:
+    def __init__(
+        self, python: str, path: list[str], environment: dict[str, str], preload: bool, imports: Sequence[str]
+    ) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
             try:
                 self.process = subprocess.Popen(
-                    [python, "-P", "-c", _BOOT.format(path, theirs.fileno(), preload)],
+                    [python, "-P", "-c", _BOOT.format(path, theirs.fileno(), preload, imports)],
                     env=environment,
                     pass_fds=[theirs.fileno()],
                     stdin=subprocess.DEVNULL,

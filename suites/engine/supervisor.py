@@ -9,6 +9,7 @@ import signal
 import socket
 import sys
 import traceback
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
 from multiprocessing.connection import Connection
@@ -16,12 +17,12 @@ from pathlib import Path
 from typing import NoReturn
 
 
-def main(descriptor: int, preload: bool) -> None:
+def main(descriptor: int, preload: bool, imports: Sequence[str]) -> None:
     # A scheduler signals every process of a job. Dying before the command hears would be recorded as a crash.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     if preload:
         with suppress(Exception):  # a worker will meet the same error, and report it
-            _preload()
+            _preload(imports)
     requests, workers = socket.socket(fileno=descriptor), set()
     with suppress(OSError):
         while (request := socket.recv_fds(requests, 32, 3))[0]:
@@ -42,11 +43,12 @@ def main(descriptor: int, preload: bool) -> None:
     os._exit(0)  # unloading torch takes a second
 
 
-def _preload() -> None:
+def _preload(imports: Sequence[str]) -> None:
     """Do once what every worker would repeat. No op may run here: threads and CUDA do not survive a fork."""
     import_module("suites.engine.worker").registry.load()
     import_module("torch.fx.experimental.symbolic_shapes")  # autograd.grad's first call imports it
-    import_module("filelock")
+    for name in ("filelock", *imports):
+        import_module(name)
     # A miss makes inspect index every module's file, as registering an op with torch.library would.
     inspect.getmodule(compile("", "<nowhere>", "exec"))
 

@@ -8,7 +8,7 @@ from threading import Event
 from suites import devices
 from suites.devices import host
 from suites.engine import capacity
-from suites.engine.launchers import ForkServer, Spawner
+from suites.engine.launchers import ForkServer, ProfilerServer, Spawner
 from suites.engine.process import WorkerProcess, add_second_opinion, environment
 from suites.model.cases import Task
 from suites.model.config import Settings
@@ -24,8 +24,12 @@ class DeviceWorkers:
         self._devices_in_use, self._profiles = devices_in_use, profiles
         # On an exclusive device each case restarts them in turn, which only a fork does cheaply.
         launcher = ForkServer if self.device.exclusive else Spawner
-        wanted = [settings, replace(settings, allocator="system"), *([settings] if profiles else [])]
+        wanted = [settings, replace(settings, allocator="system")]
         self._launchers = [launcher(environment(each)) for each in wanted]
+        if profiles:
+            launcher = ProfilerServer if self.device.profiles_once else launcher
+            wanted.append(settings)
+            self._launchers.append(launcher(environment(settings)))
         self._workers = list(map(partial(WorkerProcess, stop=self.stop), self._launchers, wanted))
 
     def open(self) -> None:
@@ -52,12 +56,21 @@ class DeviceWorkers:
         found = self._turn_of(0).survive("measure", task, self._bandwidth)
         others = self._other_processes() or others
         add_second_opinion(self._turn_of(1), task, found)
-        if self._profiles:
-            right = Task(task.case, tuple(name for name in task.impls if found[name].measured))
-            for name, profiled in self._turn_of(2).survive("profile", right, *self._profiles).items():
-                found[name].profile_path = profiled.profile_path
-                found[name].reason = found[name].reason if profiled.ok else f"no profile: {profiled.reason}"
+        for name in task.impls:
+            if self._profiles and found[name].measured:
+                self._profile(Task(task.case, (name,)), found[name], *self._profiles)
         return {name: replace(found[name], other_processes=others) for name in task.impls}
+
+    def _profile(self, task: Task, found: Measurement, out: Path, run_id: str) -> None:
+        from suites.results import profiles  # which imports pandas
+
+        worker = self._turn_of(2)
+        (profiled,) = worker.survive("profile", task, out, run_id).values()
+        if self.device.profiles_once:
+            worker.close()
+        path = found.profile_path = profiled.profile_path
+        fault = profiles.read(out / path).loss if path else f"no profile: {profiled.reason}"
+        found.reason = "; ".join(filter(None, [found.reason, fault])) or None
 
     def _other_processes(self) -> int | None:
         return self.device.other_processes(sum(worker.ready for worker in self._workers))

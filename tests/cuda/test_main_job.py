@@ -73,7 +73,9 @@ def traced(tmp_path_factory):
     folder = tmp_path_factory.mktemp("traced")
     np.save(folder / "tokens.npy", (np.arange(900) ** 2 % 61).astype(np.uint16))
     flags = ["--trace=tokens.npy", "--rows=70", "--dim=8", "--lookups=200", "-k", "/backward/float32/int64"]
-    return folder / "results", run(folder, *flags, f"--suite={','.join(OPS)}", "--profile")[0]
+    return folder / "results", run(
+        folder, *flags, f"--suite={','.join(OPS)}", "--impl=torch,embedlab", "--profile"
+    )[0]
 
 
 def test_a_trace_is_profiled(traced):
