@@ -6,7 +6,7 @@ from dashboard import words
 from dashboard.canvas import Canvas, Cell, case_link
 from dashboard.views import speedups
 from dashboard.views.common import OURS, View, records
-from suites.results import FAILURES, advice, findings, ranking
+from suites.results import FAILURES, advice, edges, findings, ranking
 from suites.results.advice import Choice, Standing
 
 _COLUMNS = ("case", "impl", "status", "time_median_s", "speedup", "peak_bytes", "deterministic", "rel_error")
@@ -14,6 +14,9 @@ _MAIN_PHASES = ("forward", "backward")
 
 
 def show(page: Canvas, view: View) -> None:
+    if edges.is_edges_run(view.rows):
+        _edges(page, view.rows)
+        return
     everyone = ranking.slim(view.everyone)
     standings = [advice.standing(everyone, impl) for impl in view.focus]
     standings += [] if view.filters.impls else [advice.standing(everyone)]
@@ -37,6 +40,13 @@ def show(page: Canvas, view: View) -> None:
         page.note(inexact, Cell("Errors by dtype.", goto={"page": "determinism"}))
     _not_ok(page, view.rows[~view.rows["measured"]])
     page.rows("Overview", view.rows, _COLUMNS)
+
+
+def _edges(page: Canvas, rows: pd.DataFrame) -> None:
+    page.answer(edges.answer(rows))
+    page.table(edges.HEADINGS, edges.tally(rows))
+    _not_ok(page, rows[~rows["measured"]])
+    page.rows("Overview", rows, ("case", "impl", "status", "reason", "rel_error"))
 
 
 def _pictured(rows: pd.DataFrame, focus: list[str], choices: list[Choice]) -> pd.DataFrame:

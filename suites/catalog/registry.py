@@ -66,6 +66,7 @@ class Suite(ABC):
     dtypes: Sequence[str] = tuple(DTYPE_BYTES)  # those that --dtype may ask for
     phases: Mapping[str, Phase] = STANDARD
     recorded: "Suite | None" = None  # stands in for it on a recording's calls, where its own inputs cannot
+    edges: "Suite | None" = None  # lists its edge cases, and stands in for it on them
     many_tables = False  # whether it takes a workload of several tables
 
     @abstractmethod
@@ -196,6 +197,8 @@ def load() -> None:
 
 def suite_of(case: Case) -> Suite:
     suite = SUITES[case.suite]
+    if suite.edges and case.workload.edge:
+        return suite.edges
     return suite.recorded if suite.recorded and case.workload.call else suite
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from suites.catalog import plugins, registry
 from suites.inputs import custom, replay, survey, team
-from suites.model.cases import DTYPE_BYTES, Case, Request, Task, Workload
+from suites.model.cases import DTYPE_BYTES, EDGES_PRESET, Case, Request, Task, Workload
 from suites.model.config import DEFAULT_SEED, Say, Selection
 from suites.model.errors import UsageError
 from suites.model.measurement import BASELINE
@@ -20,7 +20,10 @@ def select(
     _check_known("--suite", asked.suite, registry.SUITES)
     _check_known("--dtype", asked.dtype, DTYPE_BYTES)
     _check_known("--impl", asked.impl, {name for s in registry.IMPLEMENTATIONS.values() for name in s})
-    listed = _listed(asked, Request(asked.preset, device_type, None, device_bytes), say)
+    request = Request(asked.preset, device_type, None, device_bytes)
+    listed = list(_listed(asked, request, say))
+    if asked.adds_edges:
+        listed += _edges({case.suite for case in listed}, request)
     cases = {case.id: case for each in listed for case in _in_dtypes(each, asked.dtype)}
     tasks = [Task(case, impls) for case in cases.values() if (impls := entrants(asked, case))]
     if not tasks:
@@ -36,8 +39,13 @@ def ours(task: Task) -> tuple[str, ...]:
 def _listed(asked: Selection, request: Request, say: Say) -> Iterator[Case]:
     if asked.preset == "survey" and (stray := asked.workload_flags()):
         raise UsageError(f"the survey draws its own shapes, so it cannot go with {stray[0]}")
+    if asked.preset == EDGES_PRESET and (stray := asked.workload_flags()):
+        raise UsageError(f"the edge cases have their own shapes, so they cannot go with {stray[0]}")
     if asked.preset != "survey" and asked.seed is not None:
         raise UsageError("--seed draws the shapes of --preset survey; other presets have fixed ones")
+    if asked.preset == EDGES_PRESET:
+        yield from _edges(asked.suite or registry.SUITES, request)
+        return
     if asked.workloads is not None:
         if stray := replace(asked, workloads=None).workload_flags():
             raise UsageError(f"--workloads names its own shapes and traces, so it cannot go with {stray[0]}")
@@ -55,6 +63,12 @@ def _listed(asked: Selection, request: Request, say: Say) -> Iterator[Case]:
                 raise UsageError(
                     f"--table all is for training_step; {suite.name} takes one table, as in --table 0"
                 )
+
+
+def _edges(names: Collection[str], request: Request) -> Iterator[Case]:
+    for name, suite in registry.SUITES.items():
+        if name in names and suite.edges:
+            yield from suite.edges.cases(request)
 
 
 def _of_preset(suite: registry.Suite, request: Request, asked: Selection) -> Iterable[Case]:
@@ -77,7 +91,8 @@ def _in_dtypes(case: Case, dtypes: Sequence[str]) -> list[Case]:
 
 
 def entrants(asked: Selection, case: Case) -> tuple[str, ...]:
-    peers = asked.peers or asked.impl or asked.preset == "full"
+    # The peers' adapters are written for the timed shapes alone.
+    peers = (asked.peers or asked.impl or asked.preset == "full") and not case.workload.edge
     chosen = [
         impl.name
         for impl in registry.IMPLEMENTATIONS.get(case.suite, {}).values()

@@ -10,7 +10,7 @@ import pandas as pd
 from suites.cli import details
 from suites.cli.terminal import columns, say
 from suites.model.measurement import FAILURES
-from suites.results import advice, findings, ranking, words
+from suites.results import advice, edges, findings, ranking, words
 from suites.results.runs import cautions
 
 _WIDTH = 110
@@ -21,29 +21,39 @@ _TABLED_ROWS = 8  # so few fit on the screen with the rest
 
 def show(rows: pd.DataFrame, path: Path, dashboard: str, verbose: bool = False) -> None:
     rows = ranking.enrich(rows)
-    first, studies = rows.iloc[0], rows.loc[rows["suite_kind"] == "study", "suite"].unique()
+    first = rows.iloc[0]
     say(
         f"\n{', '.join(rows['device_name'].unique())} ({', '.join(rows['device'].unique())}), "
         f"torch {first['torch_version']}, {first['threads']} threads, {first['allocator']} allocator, "
         f"{words.count(rows['case'].nunique(), 'case')}"
     )
-    if verbose or len(rows) <= _TABLED_ROWS:
-        details.show_table(rows)
-    in_full = verbose or len(studies) == 1 or (rows["suite_kind"] == "study").all()
-    blocks = [
-        _replayed(rows, verbose) if rows["site"].notna().any() else _choices(rows),
-        [*_plugins(rows), *_losses(rows, verbose)],
-        *details.findings(rows if in_full else rows[~rows["suite"].isin(findings.STUDIES)]),
-        [] if in_full else _training_step(rows),
-        [*_failures(rows, verbose), *filter(None, [advice.inexact(rows)]), *cautions(rows)],
-        list(details.profiles(rows, path.parent)),
-    ]
-    for block in filter(None, blocks):
+    if edges.is_edges_run(rows):
+        blocks = [
+            columns([edges.HEADINGS, *edges.tally(rows)]),
+            [edges.answer(rows), *_failures(rows, verbose)],
+        ]
+    else:
+        if verbose or len(rows) <= _TABLED_ROWS:
+            details.show_table(rows)
+        blocks = _of_races(rows, verbose)
+    for block in filter(None, [*blocks, list(details.profiles(rows, path.parent))]):
         say()
         for line in block:
             say(_wrapped(line))
     more = "" if verbose else "    (--verbose prints every figure)"
     say(f"\nResults: {path}\nNext:    {dashboard} {shlex.quote(str(path.parent))}{more}")
+
+
+def _of_races(rows: pd.DataFrame, verbose: bool) -> list[list[str]]:
+    studies = rows.loc[rows["suite_kind"] == "study", "suite"].unique()
+    in_full = verbose or len(studies) == 1 or (rows["suite_kind"] == "study").all()
+    return [
+        _replayed(rows, verbose) if rows["site"].notna().any() else _choices(rows),
+        [*_plugins(rows), *_losses(rows, verbose)],
+        *details.findings(rows if in_full else rows[~rows["suite"].isin(findings.STUDIES)]),
+        [] if in_full else _training_step(rows),
+        [*_failures(rows, verbose), *filter(None, [advice.inexact(rows)]), *cautions(rows)],
+    ]
 
 
 def _wrapped(line: str) -> str:
@@ -111,7 +121,9 @@ def _training_step(rows: pd.DataFrame) -> list[str]:
 
 def _failures(rows: pd.DataFrame, verbose: bool) -> Iterator[str]:
     failed = rows[rows["status"].isin((*FAILURES, "out_of_memory"))]
-    failed = failed.sort_values("origin", key=lambda origins: origins != "ours", kind="stable")
+    failed = failed.sort_values(
+        "origin", key=lambda origins: origins.map({"ours": 0, "plugin": 1}).fillna(2), kind="stable"
+    )
     shown = failed if verbose else failed[:_LISTED]
     yield from (f"{r.status}: {r.impl} on {r.case}: {r.reason}" for r in shown.itertuples())
     if len(failed) > len(shown):

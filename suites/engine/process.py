@@ -160,6 +160,8 @@ class WorkerProcess:
 
 def add_second_opinion(process: WorkerProcess, task: Task, found: dict[str, Measurement]) -> None:
     """Whether the right results have the same bits in `process`, which has not measured them."""
+    if task.case.workload.edge:
+        return
     right = Task(task.case, tuple(name for name in task.impls if found[name].measured))
     for name, again in process.survive("repeat", right).items():
         found[name].compare_with_another_process(again)

@@ -21,7 +21,7 @@ from suites.engine import bits, examine, floor, imports, plan
 from suites.engine.process import HEARTBEAT
 from suites.engine.timing import time_trials, warm_up
 from suites.engine.trial import Trial, make_batches
-from suites.model.cases import BATCHES, Task
+from suites.model.cases import BATCHES, EDGES_PRESET, Task
 from suites.model.config import Selection, Settings
 from suites.model.errors import Failed
 from suites.model.measurement import Bandwidth, Measurement
@@ -79,12 +79,14 @@ class Worker:
         with chdir(self._started_in):  # both sides read the same --trace, not their copies'
             return plan.offer(asked, self.device)
 
-    def survey(self) -> tuple[int, Bandwidth]:
-        """The device's free bytes and its bandwidth."""
+    def survey(self) -> tuple[int, Bandwidth | None]:
+        """The device's free bytes and, where anything is timed, its bandwidth."""
+        if self.settings.preset == EDGES_PRESET:
+            return self.device.free_bytes(), None
         return self.device.free_bytes(), floor.measure_bandwidth(self.device, self.settings)
 
     def check(self, task: Task) -> Found:
-        """Check, repeat and weigh each implementation."""
+        """Check, repeat and weigh each implementation. On an edge case, only check it."""
         return self._check(task)[0]
 
     def measure(self, task: Task, bandwidth: Bandwidth | None) -> Found:
@@ -95,6 +97,8 @@ class Worker:
         if strangers := {name: Measurement("skipped", _STRANGER) for name in task.impls if name not in known}:
             rest = Task(task.case, tuple(name for name in task.impls if name in known))
             return strangers | (self.measure(rest, bandwidth) if rest.impls else {})
+        if task.case.workload.edge:
+            return self.check(task)
         (found, trials), suite = self._check(task), registry.suite_of(task.case)
 
         def turn(trial: Trial, calls: int) -> Sample | None:
@@ -254,7 +258,10 @@ class Worker:
             versions = bits.versions(self._batches)
             with self._blaming(name, found):
                 trials.append(self._enter(name))
-                found[name] = examine.examine(trials[-1], judge, threads)
+                if task.case.workload.edge:
+                    found[name] = judge.first_result(trials[-1])[0]
+                else:
+                    found[name] = examine.examine(trials[-1], judge, threads)
             overwritten = not self._batches[0].reset and bits.versions(self._batches) != versions
             if overwritten:
                 found[name] = Measurement("wrong", "it writes to its inputs")

@@ -8,7 +8,8 @@ import numpy as np
 from suites.model.measurement import Row
 
 SIZES = ("smoke", "default", "full")  # the presets that a suite's `cases` is asked for
-PRESETS = (*SIZES, "gate", "survey")
+EDGES_PRESET = "edges"
+PRESETS = (*SIZES, "gate", "survey", EDGES_PRESET)
 PHASES = ("forward", "backward", "double_backward", "step")
 DTYPE_BYTES = {"float32": 4, "float64": 8, "float16": 2, "bfloat16": 2}
 INDEX_DTYPES = ("int64", "int32")
@@ -66,6 +67,7 @@ class Workload:
     batches: tuple[Lookups, ...] = ()  # in place of a trace, where each call's own bounds matter
     call: RecordedCall | None = None  # where the batches replay a recording
     recorded_calls: int = 0
+    edge: bool = False  # one of catalog/edges, which is checked and not timed
 
     @classmethod
     def of_tables(cls, name: str, tables: Sequence["Workload"], calls: int = 1) -> "Workload":

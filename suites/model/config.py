@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 Say = Callable[[str], object]  # how the layers below the commands tell the user something
 
@@ -60,6 +60,7 @@ class Selection:
     replay: bool = False
     workloads: str | None = None
     seed: int | None = None
+    adds_edges: ClassVar[bool] = False  # whether each op that is chosen brings its edge cases along
 
     def keeps(self, suite: str, case: str, impl: str | None = None, dtype: str | None = None) -> bool:
         """The one filter, for cases to run, listed cases and stored rows. None passes."""
@@ -98,6 +99,7 @@ class RunConfig(Selection):
 
 @dataclass(frozen=True)
 class CompareConfig(Selection):
+    adds_edges: ClassVar[bool] = True
     preset: str = "smoke"
     base: str | None = None
     head: str | None = None

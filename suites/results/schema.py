@@ -21,7 +21,7 @@ _OF_A_CASE = {
     "optimizer site recorded_impl",
     int: "rows dim lookups tables calls bags distinct_rows padding_idx index_bytes recorded_calls",
     float: "hottest_share zipf max_norm hot_share share_touched ddp_drift norm_type alpha",
-    bool: "ragged scale_grad_by_freq per_sample_weights survives_backward",
+    bool: "ragged scale_grad_by_freq per_sample_weights include_last_offset survives_backward",
 }
 
 

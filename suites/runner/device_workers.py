@@ -10,7 +10,7 @@ from suites.devices import host
 from suites.engine import capacity
 from suites.engine.launchers import ForkServer, ProfilerServer, Spawner
 from suites.engine.process import WorkerProcess, add_second_opinion, environment
-from suites.model.cases import Task
+from suites.model.cases import EDGES_PRESET, Task
 from suites.model.config import Settings
 from suites.model.errors import Failed, UsageError
 from suites.model.measurement import NOT_RUN, Measurement
@@ -22,6 +22,7 @@ class DeviceWorkers:
     def __init__(self, settings: Settings, devices_in_use: int, profiles: tuple[Path, str] | None) -> None:
         self.device, self.stop = devices.get(settings.device), Event()
         self._devices_in_use, self._profiles = devices_in_use, profiles
+        self._only_checks = settings.preset == EDGES_PRESET
         # On an exclusive device each case restarts them in turn, which only a fork does cheaply.
         launcher = ForkServer if self.device.exclusive else Spawner
         wanted = [settings, replace(settings, allocator="system")]
@@ -33,7 +34,7 @@ class DeviceWorkers:
         self._workers = list(map(partial(WorkerProcess, stop=self.stop), self._launchers, wanted))
 
     def open(self) -> None:
-        workers = self._workers[: 1 if self.device.exclusive else None]
+        workers = self._workers[: 1 if self.device.exclusive or self._only_checks else None]
         for worker in workers:
             worker.start()
         for worker in workers:  # nothing may still be loading while anything is timed

@@ -11,13 +11,15 @@ import torch
 
 from suites import devices, results
 from suites.catalog import plugins, registry, selection
+from suites.catalog.edges.cases import fitting
 from suites.devices import allocator
 from suites.engine import capacity
 from suites.engine.worker import Worker
 from suites.inputs import team
-from suites.model.cases import Task
+from suites.model.cases import Case, Task
 from suites.model.config import Selection, Settings
 from suites.model.errors import UsageError
+from suites.model.measurement import FAILURES, Measurement
 
 Sweep = int | Sequence[int] | None
 
@@ -48,12 +50,16 @@ def race(
     index_dtype: str = "int64",
     device: str = "auto",
     peers: bool = False,
+    edges: bool = True,
     **options: Any,
 ) -> pd.DataFrame:
     """Check and time `functions` beside stock and embedlab, and return a row for each one and phase.
 
     Each takes the arguments of stock's `op`. `options`, such as `mode="mean"`, are as in a workloads file.
     They run with this process's threads and allocator, and one that crashes the process takes it down.
+
+    With `edges`, each function is then checked on the tiny edge cases that are called like the race's own.
+    One that fails there has that failure as its row, and no time.
     """
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise UsageError('race takes functions by name, as in race({"mine": function}, "embedding")')
@@ -71,8 +77,12 @@ def race(
         worker = Worker(Settings(chosen.name, threads, heap, "smoke"))
         gc.freeze()  # or each collection between cases walks through all that the caller has imported
         try:
-            for case in cases:
-                measured = worker.measure(Task(case, selection.entrants(Selection(peers=peers), case)), None)
+            tasks = [Task(case, selection.entrants(Selection(peers=peers), case)) for case in cases]
+            outcomes = [worker.measure(task, None) for task in tasks]
+            # The edges come last, so that a compiled function is timed on the race's shapes alone.
+            for case, measured in zip(cases, outcomes, strict=True):
+                unfailed = [name for name in functions if measured[name].measured]
+                measured |= _edge_failures(worker, case, unfailed) if edges else {}
                 found += [about | registry.row(case, name, each) for name, each in measured.items()]
         finally:
             worker.release()
@@ -81,6 +91,18 @@ def race(
     table = results.to_table(found).to_pandas()
     table["speedup"] = results.speedups(table)
     return table[[*_FIRST, *(name for name in table if name not in _FIRST and table[name].notna().any())]]
+
+
+def _edge_failures(worker: Worker, case: Case, names: Sequence[str]) -> dict[str, Measurement]:
+    """Each function's first wrong result on an edge, or else its first other failure."""
+    failures: dict[str, Measurement] = {}
+    for edge in fitting(case) if names and registry.SUITES[case.suite].edges else ():
+        for name, found in worker.check(Task(edge, tuple(names))).items():
+            earlier = failures.get(name)
+            if found.status in FAILURES and (not earlier or found.status == "wrong" != earlier.status):
+                reason = f"on the edge case {edge.id}: {found.reason}"
+                failures[name] = Measurement(found.status, reason, found.rel_error)
+    return failures
 
 
 @contextmanager

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from suites.catalog.edges.shapes import EDGES
+from suites.catalog.edges.suite import Edges
 from suites.catalog.problem import Inputs
 from suites.catalog.registry import Suite
 from suites.inputs import seeded, workloads
@@ -23,6 +25,9 @@ PADDING_SHARE = 0.25
 
 
 class OpSuite(Suite):
+    def __init__(self) -> None:
+        self.edges = Edges(self.name) if self.name in EDGES else None
+
     def cases(self, request: Request) -> Iterable[Case]:
         if request.workload:
             return self.custom(request.workload, request.preset)

@@ -62,14 +62,23 @@ def row_sums(
     """A lookup: row `bags[i]` of `count` receives `weights[i] * table[indices[i]]`."""
     rows, sources = np.unique(indices, return_inverse=True)
     matrix = host(take(table, rows))
-    limit = inputs.kwargs.get("max_norm")
-    if limit is None:
+    if inputs.kwargs.get("max_norm") is None:
         return weighted_sums(bags, count, weights, matrix, sources)
+    sums = weighted_sums(bags, count, weights, clipped(matrix, inputs), sources)
+    return after_clipping(sums, table.shape[1])
+
+
+def clipped(matrix: np.ndarray, inputs: Inputs) -> np.ndarray:
+    """The rows as `max_norm` leaves them."""
+    limit = inputs.kwargs["max_norm"]
     norms = np.linalg.norm(matrix, inputs.kwargs.get("norm_type", 2), axis=1, keepdims=True)
-    matrix = matrix * np.where(norms > limit, limit / (norms + 1e-7), 1)
-    sums = weighted_sums(bags, count, weights, matrix, sources)
+    return matrix * np.where(norms > limit, limit / (norms + 1e-7), 1)
+
+
+def after_clipping(sums: Expected, width: int) -> Expected:
+    """Allows for the roundings of `max_norm`."""
     # The worst case for a norm, one rounding per column, would let any half-precision result pass.
-    return replace(sums, terms=sums.terms + math.isqrt(table.shape[1]) + 8, roundings=2)
+    return replace(sums, terms=sums.terms + math.isqrt(width) + 8, roundings=2)
 
 
 def row_gradient(inputs: Inputs, indices: np.ndarray, bags: np.ndarray, weights: np.ndarray) -> Expected:

@@ -52,9 +52,16 @@ def register(suite: str, function: Callable[..., torch.Tensor], sparse_keyword: 
 def index_add(suite: str, when: Callable[[Case], bool]) -> Callable[[F], F]:
     """Enters the op written with `index_select`, whose backward is `index_add_`."""
     usage = "weight.index_select(0, indices)"
-    return _gradients("torch-index-add", suite, when=when, sum_order="atomic", usage=usage)
+    return _gradients("torch-index-add", suite, when=_in_races(when), sum_order="atomic", usage=usage)
 
 
-def indexing(suite: str, usage: str, **cases: Any) -> Callable[[F], F]:
+def indexing(
+    suite: str, usage: str, when: Callable[[Case], bool] = lambda case: True, **cases: Any
+) -> Callable[[F], F]:
     """Enters the op written as `x[index]` or as its transpose, `index_put` with `accumulate`."""
-    return implementation("torch-indexing", suite, usage=usage, **cases)
+    return implementation("torch-indexing", suite, usage=usage, when=_in_races(when), **cases)
+
+
+def _in_races(when: Callable[[Case], bool]) -> Callable[[Case], bool]:
+    """Another spelling of an op is written for the timed shapes alone."""
+    return lambda case: not case.workload.edge and when(case)

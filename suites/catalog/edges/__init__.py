@@ -1,0 +1,1 @@
+"""Tiny cases of the six ops, which are checked and not timed."""
