@@ -10,7 +10,7 @@ import pandas as pd
 
 from suites import devices
 from suites.catalog import control, selection
-from suites.comparison import listing, sources, trailers
+from suites.comparison import edges, listing, sources, trailers
 from suites.comparison.load import Load
 from suites.comparison.pairs import Contest, time_in_pairs
 from suites.comparison.sides import Side, device_of, set_up
@@ -129,6 +129,7 @@ def judge(
     contests = {
         key: Contest(task.case, impl, apart=plan.device_bytes[task.case.id] > room)
         for task in plan.tasks
+        if not task.case.workload.edge
         for impl in task.impls
         if (key := (task.case.id, impl)) in base and {base[key]["status"], head[key]["status"]} <= {*MEASURED}
     }
@@ -145,6 +146,9 @@ def judge(
             timings[key] = _beside_control(contest, list(contests.values()))
     _apply(changes, base, head, timings)
     notes = [f"Timed with --device {used.device} --threads {used.threads} --allocator {used.allocator}."]
+    notes += edges.drop_unchanged(
+        base, head, {task.case.id for task in plan.tasks if task.case.workload.edge}
+    )
     if apart := sum(contest.apart for contest in contests.values()):
         why = "admits one process at a time" if device.exclusive else "does not hold both"
         notes.append(f"In {apart} of {len(contests)} rows one side ran after the other: {device.name} {why}.")

@@ -18,11 +18,13 @@ from suites.engine import capacity, provenance
 from suites.model.cases import Task
 from suites.model.config import RunConfig, Say, Settings, as_flags
 from suites.model.errors import UsageError, with_advice
-from suites.model.measurement import Commit, Measurement, Run
+from suites.model.measurement import Commit, Measurement, Row, Run
 from suites.runner import resume
 from suites.runner.device_workers import DeviceWorkers
 from suites.runner.distribution import distribute
 from suites.runner.journal import Journal
+
+_EDGE_ROWS_PER_SAVE = 200  # rewriting the file costs many times what an edge case does
 
 
 def plan(config: RunConfig, say: Say) -> tuple[list[Device], list[Task]]:
@@ -67,10 +69,19 @@ def run(
 
     about = Run(run_id, started, config.preset, config.shard, len(tasks), threads, heap), commit, software
 
+    unsaved: list[Row] = []
+
+    def save() -> None:
+        rows, unsaved[:] = list(unsaved), []
+        if rows:
+            journal.add(rows)
+
     def finished(task: Task, device: str, found: dict[str, Measurement]) -> None:
         command = _rerun_command(replace(config, device=device, threads=threads, allocator=heap), task)
         rows = [registry.row(task.case, name, *about, machines[device], found[name]) for name in task.impls]
-        journal.add([{"command": command, **row} for row in rows])
+        unsaved.extend({"command": command, **row} for row in rows)
+        if not task.case.workload.edge or len(unsaved) >= _EDGE_ROWS_PER_SAVE:
+            save()
 
     done, profiles = journal.done, (Path(config.out).resolve(), run_id) if config.profile else None
     numbers, waiting = count(len(done) + 1), [task for task in tasks if task.case.id not in done]
@@ -80,7 +91,10 @@ def run(
         try:
             distribute(waiting, teams, lambda t: progress(next(numbers), len(tasks), t.case.id), finished)
         except KeyboardInterrupt:
+            save()
             raise KeyboardInterrupt(journal.outlook()) from None
+        finally:
+            save()
     return journal.path
 
 

@@ -181,3 +181,15 @@ def test_a_run_records_the_plug_ins_commit_beside_ours(repo, tmp_path):
     assert provenance.commit([str(repo / "untracked.py")]).plugin_dirty
     write(repo / "mine.py", "edited")
     assert provenance.commit([str(repo / "mine.py")]).plugin_dirty
+
+
+def test_a_kernel_that_starts_to_ignore_alpha_fails_the_gate(repo):
+    form = "import suites\n@suites.implementation('mine', 'index_add')\ndef f(x, *rest, alpha=1): return {}\n"
+    for tag, body in (("right", "x.index_add(*rest, alpha=alpha)"), ("careless", "x.index_add(*rest)")):
+        write(repo / "mine.py", form.format(body))
+        commit(repo, tag)
+    cases = ["--suite=index_add", "-k/forward/float32/int64"]
+    code, output, table = compare(repo, "right", "--plugin=mine.py", *cases)
+    failed = table[table["gates"].map(len) > 0]
+    assert code == 1 and len(failed) and failed["case"].str.contains("alpha").all(), output
+    assert table["case"].drop_duplicates().size == len(failed) + 1 and "edge cases" in output
