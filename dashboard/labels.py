@@ -38,6 +38,7 @@ LABELS = {
     **{f"{way}_bytes_per_s": f"{way} bandwidth" for way in ("read", "write", "copy")},
     **{"power_limit_w": "power limit (W)", "driver_version": "driver", "cuda_version": "CUDA"},
     **{"torch_version": "torch", "python_version": "Python", "compiler": "compiler", "platform": "platform"},
+    "stock_overrides": "overrides of stock's ops",
 }
 # The end of a column's name: the unit of its heading, and the factor that gives that unit.
 _UNITS = {
