@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from suites.cli.terminal import note, say
+from suites.diagnosis.definitions import require_build_and_step
 from suites.model.config import RunConfig, flag
 from suites.model.errors import UsageError
 
@@ -24,12 +25,15 @@ def diagnose(given: dict[str, Any]) -> bool:
     )
     if not path.is_file() or path.suffix != ".py":
         raise UsageError(f"--model {path}: " + ("not a .py file" if path.exists() else "no such file"))
+    require_build_and_step(path)
 
     import torch
 
     from suites.catalog import plugins
     from suites.diagnosis import apart, session, subject
+    from suites.results.files import check_writable
 
+    check_writable(out)
     if "threads" in given:
         torch.set_num_threads(given["threads"])
     arguments, sys.argv = sys.argv, [str(path)]  # the file may parse its own
