@@ -56,7 +56,7 @@ def main() -> int:
             script.name,
             words.seconds(report.outcomes[0].time_s or 0),
             f"{report.lookup_share:.0%}",
-            report.advised[0].remedy if report.advised else "none",
+            report.advised.remedy if report.advised else "none",
             f"{report.best_speedup:.2f}x",
             f"{median(gains):.2f}x ({min(gains):.2f} to {max(gains):.2f})",
             f"{took:.0f} s",

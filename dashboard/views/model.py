@@ -48,7 +48,7 @@ def _diagnosis(page: Canvas, report: Diagnosis, is_reference: bool) -> None:
         page.answer(sentence, "After building the model and its optimizer, add:" * bool(code))
         if code:
             page.command(code)
-    drawn = [_lane(outcome, outcome in report.advised) for outcome in report.outcomes]
+    drawn = [_lane(outcome, outcome == report.advised) for outcome in report.outcomes]
     page.figure(f"Remedies, {report.name}", partial(lanes.draw, drawn, _SPEEDUP))
     _table(page, "Remedies", diagnosis_text.remedies(report))
     for line in (*diagnosis_text.footnotes(report), diagnosis_text.repeatability(report)):
@@ -63,7 +63,7 @@ def _lane(outcome: Outcome, advised: bool) -> Lane:
             "", outcome.remedy, text=words.spaced(outcome.status) if failed else "not tried", bad=failed
         )
     remarks = [words.times(outcome.speedup), *["advised"] * advised]
-    remarks += ["changes the mathematics"] * bool(outcome.changes)
+    remarks += ["more exact"] * bool(outcome.more_exact)
     low, high = (end or outcome.speedup for end in (outcome.speedup_low, outcome.speedup_high))
     look = OURS if advised else BASELINE
     return Lane("", outcome.remedy, outcome.speedup, ", ".join(remarks), low, high, impl=look)

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from suites.engine import bits
+from suites.diagnosis.fingerprint import digest
 from suites.results.diagnoses import OUTSIDE, UNSEEN, Divergence
 
 _LOOKUPS = ("embedding", "index", "gather", "scatter", "embedlab")  # parts of their names, backwards included
@@ -40,8 +40,11 @@ def _logged(run: Callable[[], object]) -> list[_Call]:
 
 
 def _digest(values: Any, floats_only: bool) -> str:
-    tensors = [v for v in tree_leaves(values) if isinstance(v, Tensor) and not (v.is_meta or v.is_nested)]
-    return bits.digest(t for t in tensors if t.is_floating_point() or not floats_only)
+    """Python's numbers count too, so that an op is not blamed for a factor that it was given."""
+    leaves = tree_leaves(values)
+    return digest(
+        [v for v in leaves if not floats_only or not isinstance(v, Tensor) or v.is_floating_point()]
+    )
 
 
 class _Log(TorchDispatchMode):

@@ -1,4 +1,8 @@
-"""The remedies that apply to a model. Each is the lines that a user would paste, and runs as those lines."""
+"""The remedies that apply to a model. Each is the lines that a user would paste, and runs as those lines.
+
+Every remedy keeps the step's mathematics, and leaves each parameter in the optimizer that holds it. A second
+optimizer would be hidden from GradScaler, clipping, schedulers and checkpoints.
+"""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -12,10 +16,15 @@ from torch import nn
 import embedlab
 from suites.catalog.ops import stock
 from suites.diagnosis.shares import Watched
-from suites.results import diagnoses
+from suites.results import diagnoses, words
 
-_TABLES = (nn.Embedding, nn.EmbeddingBag)
-_ROW_WISE = ("SGD", "Adagrad", "SparseAdam")
+TABLES = (nn.Embedding, nn.EmbeddingBag)
+_ROW_WISE = ("SGD", "Adagrad", "SparseAdam")  # a row with no gradient stays as it is
+_NEED_DENSE = {
+    "momentum": "momentum moves rows that a step did not look up",
+    "weight_decay": "weight decay moves rows that a step did not look up",
+    "fused": "a fused optimizer takes no sparse gradient",
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +33,6 @@ class Remedy:
     lines: tuple[str, ...] = ()  # they change `model` and `optimizer` in place
     switch: tuple[str, ...] = ()  # lines that set the whole process, which `context` stands for
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
-    changes: str | None = None  # how it alters the mathematics
     excuse: str | None = None  # why it does not apply
 
     @property
@@ -57,9 +65,9 @@ def remedies(model: nn.Module, optimizer: Any, watched: Watched) -> Iterator[Rem
     modules = {
         name: module
         for name, module in model.named_modules()
-        if isinstance(module, _TABLES) and module.weight in watched.tables
+        if isinstance(module, TABLES) and module.weight in watched.tables
     }
-    convertible = {name: m for name, m in modules.items() if type(m) in _TABLES or _is_ours(m)}
+    convertible = {name: m for name, m in modules.items() if type(m) in TABLES or _is_ours(m)}
     unreached = watched.on_stock - {watched.tables[module.weight].site for module in convertible.values()}
     enabled = "it is already on" if embedlab.takeover.depth() else None
 
@@ -94,69 +102,51 @@ def _accumulation(modules: dict[str, Any], watched: Watched) -> Remedy:
 
 
 def _convert(modules: dict[str, Any], **options: object) -> str:
-    """`convert` sets every option, so it repeats those that the model already has."""
-    usual = {"algorithm": "sorted", "coalesce": False, "accumulate": False, "inplace": True}
-    kept = {
-        n: getattr(m, n) for m in modules.values() for n in usual if _is_ours(m) and getattr(m, n) != usual[n]
-    }
-    kept.pop("algorithm", None)  # the remedies need the sorted one
-    return f"embedlab.convert(model, {', '.join(f'{k}={v!r}' for k, v in (kept | options).items())})"
+    if any(_is_ours(module) and module.algorithm != "sorted" for module in modules.values()):
+        options["algorithm"] = "sorted"  # the remedies need it
+    return f"embedlab.convert(model, {', '.join(f'{k}={v!r}' for k, v in options.items())})"
 
 
 def _sparse(
     model: nn.Module, optimizer: Any, modules: dict[str, Any], watched: Watched, ours: bool
 ) -> Remedy:
     remedy = Remedy("coalesced gradients with embedlab.optim" if ours else "torch's sparse gradients")
-    able = {
-        name: module
-        for name, module in modules.items()
-        if not (
-            watched.tables[module.weight].tied
-            or module.scale_grad_by_freq
-            or getattr(module, "mode", "") == "max"
-        )
-    }
-    if not able:
-        why = "each table is tied to another use, takes a maximum or scales by frequency"
-        return replace(
-            remedy, excuse=why if modules else "the model trains no nn.Embedding or nn.EmbeddingBag"
-        )
+    if not modules:
+        return replace(remedy, excuse="the model trains no nn.Embedding or nn.EmbeddingBag")
     if not isinstance(optimizer, torch.optim.Optimizer):
         return replace(remedy, excuse="build() returns no single torch optimizer to change")
-    weights = {module.weight for module in able.values()}
-    groups = [n for n, group in enumerate(optimizer.param_groups) if weights.intersection(group["params"])]
-    if not groups:
-        return replace(remedy, excuse="the optimizer holds none of the tables")
+    kind = type(optimizer).__name__
+    if kind not in _ROW_WISE or not type(optimizer).__module__.startswith(("torch.optim", "embedlab")):
+        return replace(remedy, excuse=f"no optimizer for sparse gradients gives {kind}'s results")
+    obstacles = {name: _obstacle(module, optimizer, watched, ours) for name, module in modules.items()}
+    able = {name: module for name, module in modules.items() if not obstacles[name]}
+    if not able:
+        return replace(remedy, excuse=words.listing(dict.fromkeys(filter(None, obstacles.values()))))
     dense = any(not module.sparse for module in able.values())
     if not dense and (not ours or type(optimizer).__module__ == embedlab.optim.__name__):
         return replace(remedy, excuse="it is already on")
+    lines = _marking(model, able) if dense else []
+    if ours:
+        lines += [_convert(modules, coalesce=True), "embedlab.optim.convert(optimizer)"]
+    return replace(remedy, lines=tuple(lines))
 
-    kind = (
-        type(optimizer).__name__ if type(optimizer).__module__.startswith(("torch.optim", "embedlab")) else ""
-    )
-    unfit = [
-        option
-        for option in ("weight_decay", "momentum", "fused")
-        if any(optimizer.param_groups[number].get(option) for number in groups)
-    ]
-    if kind in _ROW_WISE and not unfit:
-        lines = _marking(model, able) if dense else []
-        update, changes = ["embedlab.optim.convert(optimizer)"] if ours else [], None
-    elif kind in ("SGD", "Adagrad", "Adam", "AdamW"):
-        held = set(optimizer.param_groups[groups[0]]["params"])
-        lines = _marking(model, {name: module for name, module in able.items() if module.weight in held})
-        update, changes = (
-            _second_optimizer(optimizer, kind, groups[0], "embedlab" if ours else "torch"),
-            _changes(kind, unfit),
-        )
-    else:
-        return replace(remedy, excuse=f"{type(optimizer).__name__} has no sparse counterpart")
-    converting = [_convert(modules, coalesce=True)] if ours else []
-    return replace(remedy, lines=(*lines, *converting, *update), changes=changes)
+
+def _obstacle(module: Any, optimizer: torch.optim.Optimizer, watched: Watched, ours: bool) -> str | None:
+    """Why this table's gradient must stay as it is."""
+    if watched.tables[module.weight].tied:
+        return "a table that is tied to another use has a dense gradient"
+    if module.scale_grad_by_freq or getattr(module, "mode", "") == "max":
+        return "a table that takes a maximum or scales by frequency has a dense gradient"
+    group = next((g for g in optimizer.param_groups if module.weight in set(g["params"])), None)
+    if group is None:
+        return "a table is not in the optimizer that build() returns"
+    if isinstance(optimizer, torch.optim.SGD) and module.weight.element_size() < 4 and not ours:
+        return "stock's SGD would round a 16-bit row once for each time that it is looked up"
+    return next((reason for option, reason in _NEED_DENSE.items() if group.get(option)), None)
 
 
 def _marking(model: nn.Module, chosen: dict[str, Any]) -> list[str]:
-    if len(chosen) > 2 and len(chosen) == sum(isinstance(module, _TABLES) for module in model.modules()):
+    if len(chosen) > 2 and len(chosen) == sum(isinstance(module, TABLES) for module in model.modules()):
         listing = "[m for m in model.modules() if isinstance(m, (torch.nn.Embedding, torch.nn.EmbeddingBag))]"
     else:
         listing = f"[model.get_submodule(name) for name in {list(chosen)!r}]"
@@ -164,34 +154,3 @@ def _marking(model: nn.Module, chosen: dict[str, Any]) -> list[str]:
         getattr(module, "accumulate", 0) for module in chosen.values()
     )
     return [f"tables = {listing}", "for table in tables:", "    table.sparse = True", *off]
-
-
-def _second_optimizer(optimizer: torch.optim.Optimizer, kind: str, number: int, package: str) -> list[str]:
-    """It takes the tables over, and steps whenever the user's own does, at that one's learning rate."""
-    group, kind = optimizer.param_groups[number], "SparseAdam" if kind.startswith("Adam") else kind
-    names = {
-        "SGD": (),
-        "Adagrad": ("lr_decay", "initial_accumulator_value", "eps"),
-        "SparseAdam": ("betas", "eps"),
-    }
-    settings = "".join(f", {name}={group[name]!r}" for name in (*names[kind], "maximize") if group.get(name))
-    return [
-        f"group, weights = optimizer.param_groups[{number}], dict.fromkeys(table.weight for table in tables)",
-        'group["params"] = [p for p in group["params"] if p not in weights]',
-        f"for_tables = {package}.optim.{kind}(list(weights){settings})",
-        "def step_tables(*_):",
-        '    for_tables.param_groups[0]["lr"] = group["lr"]',
-        "    for_tables.step()",
-        "    for_tables.zero_grad()",
-        "optimizer.register_step_post_hook(step_tables)",
-    ]
-
-
-def _changes(kind: str, unfit: list[str]) -> str | None:
-    lost = [option.replace("_", " ") for option in unfit if option != "fused"]
-    facts = [f"the tables lose their {' and '.join(lost)}"] if lost else []
-    if kind.startswith("Adam"):
-        facts.insert(
-            0, f"the tables go from {kind} to SparseAdam, which moves only the rows that a step looks up"
-        )
-    return ", and ".join(facts) or None

@@ -1,11 +1,10 @@
 """One diagnosis: the step as written, and then each remedy in paired turns with it."""
 
 import gc
-import math
 import os
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -13,13 +12,13 @@ from statistics import median
 
 import pandas as pd
 import torch
-from torch import Tensor
 
 import embedlab
 from suites.devices import allocator
-from suites.diagnosis import apart, divergence, shares, turns
+from suites.diagnosis import apart, divergence, shares, training, turns
+from suites.diagnosis.correctness import Judge
 from suites.diagnosis.remedies import AS_WRITTEN, Remedy, remedies
-from suites.diagnosis.subject import CHECKED_STEPS, Build, Script, Step, Subject, left_as_found
+from suites.diagnosis.subject import Build, Script, Step, Subject, left_as_found
 from suites.engine.examine import failure
 from suites.model.config import RunConfig, Say
 from suites.model.errors import UsageError
@@ -29,9 +28,6 @@ from suites.results.diagnosis_text import Report
 from suites.results.files import check_writable
 
 _WATCHED_STEPS = 4
-# Of the distance that the parameters moved. Adam and Adagrad turn a gradient that is mere rounding into a
-# full step, so the limit is far above one rounding, and far below what another algorithm gives.
-_ROUNDING, _ROUNDING_IN_16_BITS = 0.02, 0.2
 
 
 class _UsersError(Exception):
@@ -46,14 +42,6 @@ def _users_own(turn: turns.Turn) -> turns.Turn:
             raise _UsersError(error) from None
 
     return guarded
-
-
-def _beyond_rounding(own: Tensor, final: Tensor) -> float:
-    """Each step may round an element the other way, which is all of an update that is smaller than that."""
-    wide = torch.promote_types(final.dtype, torch.float32)
-    gap = (own.detach().cpu().to(wide) - final).abs()
-    gap.sub_(final.abs(), alpha=CHECKED_STEPS * torch.finfo(final.dtype).eps)
-    return float(gap.clamp_(min=0).norm())
 
 
 def diagnose(
@@ -82,14 +70,6 @@ def diagnose(
     return replace(report, path=diagnoses.write(report, folder)) if folder else report
 
 
-@dataclass(frozen=True)
-class _Reference:
-    """What a remedy's parameters are held against."""
-
-    final: Sequence[Tensor]
-    digest: str
-
-
 class _Session:
     def __init__(self, script: Script, say: Say, file: apart.ModelFile | None) -> None:
         self._script, self._say, self._busy = script, say, list[bool]()
@@ -101,21 +81,14 @@ class _Session:
         }:
             raise UsageError("build() must make a new model on each call, but two calls share parameters")
         del other
-        self._base, self._device, self._start = base, base.device, base.snapshot()
+        self._base, self._device = base, base.device
         self._device.open()
         self._file = file if self._device.type == "cpu" else None
-        self._apart: list[str] = []
-        base.train()
-        self._references: dict[str | None, _Reference] = {
-            None: _Reference(base.snapshot(), base.digest())
-        }  # by their change of mathematics
-        if self._distance(self._start, self._references[None].final) == 0:
-            raise UsageError("step(model, optimizer) changed no parameter; it must end with optimizer.step()")
+        self._remarks: list[str] = []
 
     def report(self, name: str | None) -> Report:
-        started, spare = datetime.now(UTC), Subject(self._script).train()
-        repeats = spare.digest() == self._references[None].digest
-        self._own_noise = self._difference(spare, self._references[None])
+        started = datetime.now(UTC)
+        spare, repeats = self._train_as_written()
         self._say("Timing its lookups")
         sites, step_s, watched = self._shares(spare)
         tried = list(remedies(spare.model, spare.optimizer, watched)) if watched.calls else []
@@ -123,7 +96,7 @@ class _Session:
         self._parting: Divergence | None = None
         if not repeats:
             self._say("Finding where two runs first differ")
-            self._parting = divergence.find(lambda: Subject(self._script).train)
+            self._parting = divergence.find(lambda: partial(Subject(self._script).train, self._plan.total))
         if any("embedlab" in remedy.code for remedy in tried if not remedy.excuse):
             self._load_kernels()
 
@@ -143,6 +116,29 @@ class _Session:
             divergence=self._parting,
             notes=tuple(self._notes()),
         )
+
+    def _train_as_written(self) -> tuple[Subject, bool]:
+        """Twice, to see whether it repeats. It also gives the second run's model."""
+        start = self._base.snapshot()
+        self._plan = training.Plan(training.steps_to_learn(self._base))
+        first = None
+        try:
+            first = training.train(self._script, AS_WRITTEN, self._plan)
+        except Exception as error:  # one that has nothing to do with the checkpoint comes again below
+            self._plan = replace(self._plan, restarts=False)
+            self._remarks.append(
+                "No remedy was checked through a checkpoint, because that failed for the step as written: "
+                + failure(error)[1]
+            )
+        first = first or training.train(self._script, AS_WRITTEN, self._plan)
+        self._judge = Judge(self._script, self._plan, start, first.subject)
+        fingerprint = first.fingerprint
+        del first
+        second = training.train(self._script, AS_WRITTEN, self._plan)
+        self._judge.allow_for(second.subject)
+        if not self._judge.finite:
+            self._remarks.append("Caution: the step as written leaves NaN or infinity in its parameters.")
+        return second.subject, second.fingerprint == fingerprint
 
     def _load_kernels(self) -> None:
         """Before any clock runs. If it fails, each of our remedies will say why."""
@@ -169,18 +165,18 @@ class _Session:
         return sites.sort_values("share", ascending=False, ignore_index=True), step_s, watched
 
     def _try(self, remedy: Remedy) -> Outcome:
-        outcome = Outcome(remedy.name, "skipped", remedy.excuse, changes=remedy.changes)
+        outcome = Outcome(remedy.name, "skipped", remedy.excuse)
         if remedy.excuse:
             return outcome
         self._say(f"Trying {remedy.name}")
         outcome = replace(outcome, code=remedy.code)
 
         def measure() -> Outcome:
-            digest = Subject(self._script, remedy).train().digest()
-            subject = Subject(self._script, remedy).train()
-            checked = self._checked(
-                replace(outcome, reproducible=subject.digest() == digest), subject, remedy
-            )
+            first = training.train(self._script, remedy, self._plan).fingerprint
+            subject, second = training.train(self._script, remedy, self._plan)
+            same_data = self._parting != OUTSIDE
+            repeats = second == first if same_data else None
+            checked = self._judge.judged(replace(outcome, reproducible=repeats), subject, same_data)
             if checked.status != "ok":
                 return checked
             return self._timed(replace(checked, peak_bytes=self._peak(subject)), subject, turns.SURVEY)
@@ -189,14 +185,12 @@ class _Session:
 
     def _confirm(self, tried: Sequence[Remedy], outcomes: list[Outcome]) -> None:
         """The best of several noisy figures flatters, so what may be advised is timed afresh."""
-        confirmed: set[int] = set()
-        while waiting := [
-            n for n, o in enumerate(outcomes) if o in diagnoses.winners(outcomes) and n not in confirmed
-        ]:
-            remedy, outcome = tried[waiting[0]], outcomes[waiting[0]]
-            self._say(f"Confirming {remedy.name}")
-            confirmed.add(waiting[0])
-            outcomes[waiting[0]] = self._guarded(outcome, partial(self._confirmed, outcome, remedy))
+        confirmed: set[str] = set()
+        while (outcome := diagnoses.winner(outcomes)) and outcome.remedy not in confirmed:
+            place = outcomes.index(outcome)
+            self._say(f"Confirming {outcome.remedy}")
+            confirmed.add(outcome.remedy)
+            outcomes[place] = self._guarded(outcome, partial(self._confirmed, outcome, tried[place]))
 
     def _guarded(self, outcome: Outcome, measure: Callable[[], Outcome]) -> Outcome:
         try:
@@ -205,48 +199,9 @@ class _Session:
             raise error.args[0] from None
         except Exception as error:
             status, reason = failure(error)
-            return Outcome(outcome.remedy, status, reason, changes=outcome.changes, code=outcome.code)
+            return Outcome(outcome.remedy, status, reason, code=outcome.code)
         finally:
             gc.collect()
-
-    def _checked(self, outcome: Outcome, subject: Subject, remedy: Remedy) -> Outcome:
-        written = self._references[None]
-        difference = self._difference(subject, written)
-        outcome = replace(outcome, status="ok", same_bits=subject.digest() == written.digest)
-        if self._parting == OUTSIDE:  # its runs train on other data, so their parameters say nothing
-            return replace(outcome, same_bits=None, reproducible=None)
-        if remedy.changes not in self._references:  # ours is then held against stock's with the same change
-            self._references[remedy.changes] = _Reference(subject.snapshot(), subject.digest())
-        error = self._difference(subject, self._references[remedy.changes]) if remedy.changes else difference
-        narrow = any(parameter.element_size() < 4 for parameter in self._start)
-        if not error <= max(_ROUNDING_IN_16_BITS if narrow else _ROUNDING, 3 * self._own_noise):
-            reason = f"its parameters are off by {error:.0%} of how far they moved"
-            return replace(outcome, status="wrong", difference=difference, reason=reason)
-        return replace(outcome, difference=difference)
-
-    def _difference(self, subject: Subject, reference: _Reference) -> float:
-        """As a share of how far the parameters moved: the worst of the whole model and each table."""
-        pairs = list(zip(subject.parameters(), reference.final, self._start, strict=True))
-        tables = {
-            m.weight
-            for m in subject.model.modules()
-            if isinstance(m, torch.nn.Embedding | torch.nn.EmbeddingBag)
-        }
-        errors = [_beyond_rounding(own, final) for own, final, _ in pairs]
-        moves = [self._distance([start], [final]) for _, final, start in pairs]
-        each = [
-            error / move
-            for error, move, (own, *_) in zip(errors, moves, pairs, strict=True)
-            if move and own in tables
-        ]
-        return max([math.hypot(*errors) / math.hypot(*moves), *each])
-
-    @staticmethod
-    def _distance(first: Sequence[Tensor], second: Sequence[Tensor]) -> float:
-        gaps = (a.detach().cpu() - b for a, b in zip(first, second, strict=True))
-        return math.hypot(
-            *(float(gap.to(torch.promote_types(gap.dtype, torch.float32)).norm()) for gap in gaps)
-        )
 
     def _peak(self, subject: Subject) -> int | None:
         with subject.context():
@@ -260,14 +215,14 @@ class _Session:
             return self._timed(outcome, Subject(self._script, remedy).train(), turns.CONFIRMATION)
         with apart.sides(self._file, remedy.code, self._busy) as (written, remedied):
             outcome = turns.paired(outcome, _users_own(written), remedied, turns.CONFIRMATION)
-        self._apart.append(
+        self._remarks.append(
             f"The row of {remedy.name} is from two new processes, as plain scripts would run. "
             f"There the step as written took {words.seconds(outcome.baseline_s or 0)}."
         )
         return outcome
 
     def _notes(self) -> list[str]:
-        notes = [*self._apart]
+        notes = [*self._remarks]
         if sum(self._busy) > len(self._busy) / 4:
             notes.append("Caution: the machine was busy during these timings. Rerun when it is idle.")
         if any(

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 import embedlab
 from suites import devices
 from suites.diagnosis.remedies import AS_WRITTEN, Remedy
-from suites.engine import bits
 from suites.model.errors import UsageError
 
 Build = Callable[[], tuple[nn.Module, Any]]
 Step = Callable[[Any, Any], object]
 
-CHECKED_STEPS = 3  # more than one, or an optimizer's state would play no part
+_WARM_UP_STEPS = 3
 
 
 @dataclass(frozen=True)
@@ -58,13 +58,14 @@ class Subject:
     def snapshot(self) -> list[Tensor]:
         return [parameter.detach().to("cpu", copy=True) for parameter in self.parameters()]
 
-    def digest(self) -> str:
-        return bits.digest(self.parameters())
+    def stateful(self) -> list[Any]:
+        """What a checkpoint holds. `build` may return a tuple or dict of optimizers, schedulers and so on."""
+        parts = [self.model, *tree_leaves(self.optimizer)]
+        return [part for part in parts if hasattr(part, "state_dict") and hasattr(part, "load_state_dict")]
 
-    def train(self) -> "Subject":
-        """Take the steps after which parameters are compared. They also warm it up."""
+    def train(self, steps: int = _WARM_UP_STEPS) -> "Subject":
         with self.context():
-            for _ in range(CHECKED_STEPS):
+            for _ in range(steps):
                 self.run()
         return self
 

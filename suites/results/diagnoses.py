@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from suites.results.files import CorruptFile, NewerSchema, list_files, write_atomically
 from suites.results.ranking import LEVEL
 
-VERSION = 1
+VERSION = 2
 FOLDER = "diagnoses"
 AS_WRITTEN = "as written"
 PARTS = ("forward", "backward", "accumulation", "update")
@@ -25,7 +25,7 @@ class Outcome:
     """The step under one remedy. Each field is a column of `Diagnosis.rows`."""
 
     remedy: str
-    status: str  # as a run's; "skipped" where it does not apply
+    status: str  # as a run's; "skipped" where it does not apply, and "withdrawn" from `_upgraded`
     reason: str | None = None
     time_s: float | None = None
     baseline_s: float | None = None  # the step as written, in the same turns
@@ -34,11 +34,16 @@ class Outcome:
     speedup_high: float | None = None
     pairs: int | None = None
     peak_bytes: int | None = None
-    reproducible: bool | None = None
+    reproducible: bool | None = None  # in its gradients, parameters and optimizer state
     same_bits: bool | None = None  # as the step as written gives
     difference: float | None = None  # from those parameters, as a share of how far they moved
-    changes: str | None = None  # how it alters the mathematics
+    changes: str | None = None  # how it alters the mathematics, as only a withdrawn remedy does
     code: str | None = None
+    more_exact: bool | None = None  # it agrees with the step in higher precision, and not as written
+
+    @property
+    def safe(self) -> bool:
+        return self.status == "ok" and not self.changes
 
 
 @dataclass(frozen=True)
@@ -53,20 +58,18 @@ OUTSIDE = Divergence(None, False)  # the runs differ, but no op does
 UNSEEN = Divergence(None, None)  # two more runs did not differ
 
 
-def winners(outcomes: Sequence[Outcome]) -> list[Outcome]:
-    """The remedy to advise, if any, and then one that is faster still but alters the mathematics."""
-    found: list[Outcome] = []
-    for alters in (False, True):
-        bar = WORTHWHILE * (found[0].speedup or 1 if found else 1)
-        gains = {
-            outcome: outcome.speedup
-            for outcome in outcomes
-            if outcome.status == "ok" and bool(outcome.changes) == alters
-            if outcome.speedup and outcome.speedup >= bar and (outcome.speedup_low or 0) > 1
-        }
-        # Of those that are level with the fastest, the earliest is the smallest change.
-        found += [outcome for outcome, gain in gains.items() if gain * LEVEL > max(gains.values())][:1]
-    return found
+def winner(outcomes: Sequence[Outcome]) -> Outcome | None:
+    """The remedy to advise, if any."""
+    gains = {
+        outcome: outcome.speedup
+        for outcome in outcomes
+        if outcome.safe
+        and outcome.speedup
+        and outcome.speedup >= WORTHWHILE
+        and (outcome.speedup_low or 0) > 1
+    }
+    # Of those that are level with the fastest, the earliest is the smallest change.
+    return next((outcome for outcome, gain in gains.items() if gain * LEVEL > max(gains.values())), None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,6 +82,7 @@ class Diagnosis:
     divergence: Divergence | None  # None where the step repeats
     notes: tuple[str, ...] = ()
     path: Path | None = None
+    parameters_only: bool = False  # version 1 compared nothing else between two runs
 
     @property
     def rows(self) -> pd.DataFrame:
@@ -97,18 +101,18 @@ class Diagnosis:
         return self.lookup_share >= 1 - 1 / WORTHWHILE
 
     @property
-    def advised(self) -> list[Outcome]:
-        return winners(self.outcomes) if self.lookups_matter else []
+    def advised(self) -> Outcome | None:
+        return winner(self.outcomes) if self.lookups_matter else None
 
     @property
     def best_speedup(self) -> float:
         """Of the advice. It is 1 where that is to change nothing."""
-        return self.advised[0].speedup or 1.0 if self.advised else 1.0
+        return self.advised.speedup or 1.0 if self.advised else 1.0
 
     @property
     def code(self) -> str:
         """The lines to paste after the model and its optimizer are built. Empty where there are none."""
-        return self.advised[0].code or "" if self.advised else ""
+        return self.advised.code or "" if self.advised else ""
 
 
 def write(report: Diagnosis, results: Path) -> Path:
@@ -116,6 +120,7 @@ def write(report: Diagnosis, results: Path) -> Path:
     about = {
         "version": VERSION,
         **{name: getattr(report, name) for name in ("diagnosis_id", "name", "machine", "notes")},
+        "parameters_only": report.parameters_only,
         "sites": report.sites.to_dict("list"),
         "divergence": report.divergence and asdict(report.divergence),
     }
@@ -136,14 +141,27 @@ def read(path: Path | str) -> Diagnosis:
         about = json.loads(table.schema.metadata[_KEY])
         if about["version"] > VERSION:
             raise NewerSchema(Path(path), "a later version wrote this diagnosis: upgrade embedlab")
-        known = [entry.name for entry in fields(Outcome)]
-        return Diagnosis(
+        report = Diagnosis(
             **{name: about[name] for name in ("diagnosis_id", "name", "machine")},
-            outcomes=tuple(Outcome(**row) for row in table.select(known).to_pylist()),
+            outcomes=tuple(Outcome(**row) for row in table.to_pylist()),
             sites=pd.DataFrame(about["sites"]),
             divergence=about["divergence"] and Divergence(**about["divergence"]),
             notes=tuple(about["notes"]),
             path=Path(path),
+            parameters_only=about["version"] == 1 or about["parameters_only"],
         )
+        return _upgraded(report) if about["version"] == 1 else report
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
         raise CorruptFile(Path(path), f"not a readable diagnosis ({error})") from error
+
+
+def _upgraded(report: Diagnosis) -> Diagnosis:
+    """Version 1 passed remedies that gave the tables to a second optimizer. They keep their figures."""
+    reason = "its lines hide the tables from GradScaler and checkpoints, in a second optimizer"
+    outcomes = tuple(
+        replace(outcome, status="withdrawn", reason=reason)
+        if outcome.status == "ok" and (outcome.changes or "register_step_post_hook" in (outcome.code or ""))
+        else outcome
+        for outcome in report.outcomes
+    )
+    return replace(report, outcomes=outcomes)

@@ -13,6 +13,11 @@ Advice = tuple[str, str | None]  # a sentence or two, and the lines to paste
 _LISTED_SITES = 6
 _WIDTH = 100
 _MACHINERY = "Speed-ups are over the step as written, in paired turns, with 95% intervals."
+_EARLIER_VERSION = (
+    "An earlier version made this diagnosis. It tried no checkpoint, compared no gradients or optimizer "
+    "state, and could call a more exact result wrong. Run it again before you rely on it."
+)
+_FATES = {"skipped": "Not tried", "withdrawn": "Withdrawn as unsafe"}
 
 
 class Report(Diagnosis):
@@ -38,16 +43,16 @@ def advice(report: Diagnosis) -> list[Advice]:
         found.append(
             (f"The lookups are not the problem: they take {share} of the step. Change nothing.", None)
         )
-    elif not report.advised:
+    elif advised := report.advised:
+        gain = f"{advised.remedy} makes the step {words.times(advised.speedup or 1)} as fast"
         found.append(
-            (f"The lookups take {share} of the step, but no remedy clearly gained 5%. Change nothing.", None)
+            (f"The lookups take {share} of the step. Using {gain}{_agreement(advised)}.", advised.code)
         )
-    for place, outcome in enumerate(report.advised):
-        gain = f"{outcome.remedy} makes the step {words.times(outcome.speedup or 1)} as fast"
-        opening = "Faster still: using" if place else f"The lookups take {share} of the step. Using"
-        found.append((f"{opening} {gain}{_price(outcome)}.", outcome.code))
-    if not report.reproducible and not (report.advised and report.advised[0].reproducible):
-        steady = [o for o in report.outcomes if o.status == "ok" and o.reproducible and not o.changes]
+    else:
+        verdict = f"The lookups take {share} of the step, but no safe remedy clearly gained 5%."
+        found.append((f"{verdict} Change nothing.", None))
+    if not report.reproducible and not (report.advised and report.advised.reproducible):
+        steady = [outcome for outcome in report.outcomes if outcome.safe and outcome.reproducible]
         if best := max(steady, key=lambda outcome: outcome.speedup or 0, default=None):
             speed = words.times(best.speedup or 1)
             found.append(
@@ -56,9 +61,9 @@ def advice(report: Diagnosis) -> list[Advice]:
     return found
 
 
-def _price(outcome: Outcome) -> str:
-    if outcome.changes:
-        return f", but it changes the mathematics: {outcome.changes}"
+def _agreement(outcome: Outcome) -> str:
+    if outcome.more_exact:
+        return ", and is more exact than the step as written"
     if outcome.difference is None:
         return "; whether it reaches the same parameters could not be checked"
     return f", and reaches the same parameters {'bit for bit' if outcome.same_bits else 'to rounding'}"
@@ -66,7 +71,9 @@ def _price(outcome: Outcome) -> str:
 
 def repeatability(report: Diagnosis) -> str:
     if not (found := report.divergence):
-        return "The step repeats bit for bit from the same seed."
+        if report.parameters_only:
+            return "Two runs from the same seed reached the same parameters bit for bit."
+        return "The step repeats bit for bit from the same seed: gradients, parameters and optimizer state."
     if found.op:
         cause = (
             f"The first thing to differ is {found.op}, which is {'' if found.is_lookup else 'not '}a lookup."
@@ -75,8 +82,8 @@ def repeatability(report: Diagnosis) -> str:
         cause = "Two more runs, watched op by op, did not differ, so the cause is unknown."
     else:
         cause = (
-            "No op is to blame: the runs get other data or other random numbers. "
-            "Make the data in build(), or draw it from torch's seeded generator."
+            "No op is to blame: the runs get other data, random numbers or state. Make the data and any "
+            "GradScaler or scheduler in build(), and draw random numbers from torch's seeded generator."
         )
     return f"The step does not repeat bit for bit from the same seed. {cause}"
 
@@ -106,24 +113,29 @@ def remedies(report: Diagnosis) -> pd.DataFrame:
     def cells(outcome: Outcome) -> dict[str, str]:
         interval = f" ({outcome.speedup_low:.2f} to {outcome.speedup_high:.2f})" if outcome.pairs else ""
         return {
-            "Remedy": outcome.remedy + (" *" if outcome.changes else ""),
+            "Remedy": outcome.remedy,
             "Step": words.seconds(outcome.time_s or 0),
             "Speed-up": f"{outcome.speedup:.2f}×{interval}",
             "Peak": words.MISSING if outcome.peak_bytes is None else words.size(outcome.peak_bytes),
             "Repeats": {True: "yes", False: "no", None: words.MISSING}[outcome.reproducible],
         }
 
-    return pd.DataFrame([cells(outcome) for outcome in report.outcomes if outcome.status == "ok"])
+    return pd.DataFrame([cells(outcome) for outcome in report.outcomes if outcome.safe])
 
 
 def footnotes(report: Diagnosis) -> list[str]:
-    timed = [outcome for outcome in report.outcomes[1:] if outcome.status == "ok"]
+    timed = [outcome for outcome in report.outcomes[1:] if outcome.safe]
     lines = [_MACHINERY] if timed else []
-    lines += dict.fromkeys(f"* Changes the mathematics: {o.changes}." for o in timed if o.changes)
+    lines += [
+        f"More exact: {outcome.remedy} differs from the step as written, and agrees with that step when its "
+        "sums and updates use higher precision."
+        for outcome in timed
+        if outcome.more_exact
+    ]
     for outcome in (outcome for outcome in report.outcomes if outcome.status != "ok"):
-        fate = "Not tried" if outcome.status == "skipped" else f"Failed ({words.spaced(outcome.status)})"
+        fate = _FATES.get(outcome.status, f"Failed ({words.spaced(outcome.status)})")
         lines.append(f"{fate}: {outcome.remedy}, because {words.one_line(outcome.reason or '').rstrip('.')}.")
-    return [*lines, *report.notes]
+    return [*lines, *report.notes, *[_EARLIER_VERSION] * report.parameters_only]
 
 
 def title(report: Diagnosis) -> str:

@@ -15,21 +15,14 @@ from torch import nn
 import embedlab
 import suites
 from suites.cli import run
-from suites.diagnosis import remedies, turns
+from suites.diagnosis import remedies
 from suites.model.errors import UsageError
 from suites.results import diagnoses, diagnosis_text
 from suites.results.diagnoses import Outcome
+from tests.optional import require
 from tests.suite.helpers import ROOT
 
 OURS, STOCKS = "coalesced gradients with embedlab.optim", "torch's sparse gradients"
-
-
-@pytest.fixture(autouse=True)
-def brief(monkeypatch):
-    for name in ("SURVEY", "CONFIRMATION"):
-        monkeypatch.setattr(turns, name, turns.Effort(6, 0, 6, 0))
-    for name in ("_TURN_S", "_SETTLING_S"):
-        monkeypatch.setattr(turns, name, 1e-9)
 
 
 class Model(nn.Module):
@@ -45,10 +38,10 @@ class Model(nn.Module):
         return self.head(x).square().mean() + ((x @ words.weight.T).mean() if self.tied else 0)
 
 
-def builder(optimizer=torch.optim.Adagrad, tied=False, **settings):
+def builder(tied=False):
     def build():
         model = Model(tied)
-        return model, optimizer(model.parameters(), lr=0.01, **settings)
+        return model, torch.optim.Adagrad(model.parameters(), lr=0.01)
 
     return build
 
@@ -91,7 +84,7 @@ def test_every_remedy_is_measured_and_reaches_the_same_parameters(tmp_path):
 
 
 @pytest.mark.parametrize("part", diagnoses.PARTS)
-def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch):
+def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch, plant):
     def pause(*_):
         time.sleep(0.03)
 
@@ -116,25 +109,10 @@ def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch):
     if part == "forward":
         original = torch.embedding
         monkeypatch.setattr(torch, "embedding", lambda *args: (pause(), original(*args))[1])
-    monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: [])
+    plant()
     (site,) = suites.diagnose(build, step, out=None).sites.to_dict("records")
     assert site[f"{part}_s"] >= 0.03
     assert max(diagnoses.PARTS, key=lambda name: site[f"{name}_s"]) == part
-
-
-@pytest.mark.parametrize(
-    ("optimizer", "settings", "change"),
-    [
-        (torch.optim.AdamW, {}, "from AdamW to SparseAdam.*weight decay"),
-        (torch.optim.SGD, {"momentum": 0.9}, "lose their momentum"),
-        (torch.optim.Adagrad, {"fused": True}, None),
-    ],
-)
-def test_a_change_of_mathematics_is_said(optimizer, settings, change):
-    rows = rows_of(suites.diagnose(builder(optimizer, **settings), step, out=None)).loc[[STOCKS, OURS]]
-    assert list(rows.status) == ["ok", "ok"]
-    assert rows.changes.str.contains(change).all() if change else rows.changes.isna().all()
-    assert ((rows.difference > 0.02) == bool(change)).all()
 
 
 def test_a_tied_table_stays_dense_and_the_pasted_lines_run_on_their_own():
@@ -165,12 +143,12 @@ def test_updates_below_a_rounding_make_no_remedy_wrong():
     assert (row.status, row.same_bits) == ("ok", False)
 
 
-def test_a_remedy_that_fails_or_goes_astray_is_a_row(monkeypatch):
+def test_a_remedy_that_fails_or_goes_astray_is_a_row(plant):
     planted = [
         remedies.Remedy("breaks", ("model.head = None",), context=embedlab.enabled),
         remedies.Remedy("strays", ("optimizer.param_groups[0]['lr'] *= 1.1",)),
     ]
-    monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: planted)
+    plant(*planted)
     report = suites.diagnose(builder(), step, out=None)
     assert list(report.rows.status) == ["ok", "crashed", "wrong"]
     assert (report.best_speedup, report.code, embedlab.takeover.depth()) == (1, "", 0)
@@ -193,20 +171,20 @@ def noisy_gather(x: torch.Tensor) -> torch.Tensor:
         (lambda count=itertools.count(): torch.tensor([float(next(count))]), "No op is to blame"),  # noqa: B008
     ],
 )
-def test_the_first_thing_to_differ_is_named(noise, phrase, monkeypatch):
+def test_the_first_thing_to_differ_is_named(noise, phrase, plant):
     def step(model, optimizer):
         (model() * noise()).backward()
         optimizer.step()
 
-    monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: [])
+    plant()
     report = suites.diagnose(builder(), step, out=None)
     assert not report.reproducible
     assert phrase in diagnosis_text.repeatability(report)
 
 
-def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(monkeypatch, set_threads):
+def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(plant, set_threads):
     set_threads(1)  # on a busy machine, a lookup's second thread can wait for a long time
-    monkeypatch.setattr("suites.diagnosis.session.remedies", lambda *_: [])
+    plant()
     report = suites.diagnose(builder(), lambda *built: (step(*built), time.sleep(0.4)), out=None)
     assert "not the problem" in report.verdict
     assert (report.best_speedup, report.code) == (1, "")
@@ -223,12 +201,12 @@ def gain(name, speedup, low=None, **more):
     return Outcome(name, "ok", time_s=1, speedup=speedup, pairs=6, **fields)
 
 
-def test_the_advice_is_the_smallest_clear_gain_and_names_its_price():
+def test_the_advice_is_the_smallest_clear_gain_that_keeps_the_mathematics():
     small, level, unclear = gain("small", 2), gain("level", 2.04), gain("unclear", 3, low=0.9)
     other = gain("other", 4, changes="Adam becomes SparseAdam")
     report = report_of(0.8, small, level, unclear, replace(gain("wrong", 9), status="wrong"), other)
-    assert (report.advised, report.best_speedup, report.code) == ([small, other], 2, "small")
-    assert "changes the mathematics: Adam becomes SparseAdam" in report_of(0.8, unclear, other).verdict
+    assert (report.advised, report.best_speedup, report.code) == (small, 2, "small")
+    assert (report_of(0.8, unclear, other).code, report_of(0.8, unclear, other).best_speedup) == ("", 1)
     assert report_of(0.8, gain("slight", 1.04), unclear).verdict.endswith("Change nothing.")
     assert report_of(0.03, small).best_speedup == 1
 
@@ -302,7 +280,6 @@ def test_a_files_advice_is_confirmed_with_each_side_in_a_new_process(tmp_path, m
     ("text", "flags", "phrase"),
     [
         (None, [], "no such file"),
-        ("x = 1", [], "it has no build"),
         ("", ["--preset=smoke"], "takes no --preset"),
     ],
 )
@@ -316,7 +293,7 @@ def test_the_command_refuses_clearly(tmp_path, capsys, text, flags, phrase):
 @pytest.mark.parametrize("name", ["recommender", "graph_network", "distilgpt2"])
 def test_the_examples_take_a_step(name, tmp_path, monkeypatch):
     if name == "distilgpt2":  # a small model of that kind, so that nothing is downloaded
-        transformers = pytest.importorskip("transformers")
+        transformers = require("transformers")
         config = transformers.GPT2Config(n_embd=8, n_layer=1, n_head=1)
         transformers.GPT2Model(config).save_pretrained(tmp_path)
         monkeypatch.setenv("MODEL", str(tmp_path))
