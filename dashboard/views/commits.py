@@ -17,7 +17,7 @@ from dashboard.views import history
 from dashboard.views.common import Record, View, other_run, records, report_skipped
 from dashboard.views.run import source_of
 from suites.model.errors import ComparisonError
-from suites.results.comparisons import completed, read_comparison, summary, unsettled
+from suites.results.comparisons import read_comparison, summary, unsettled
 from suites.results.unpaired import compare_runs
 
 _MOST_LANES = 30
@@ -110,7 +110,7 @@ def show_stored(page: Canvas, catalog: Catalog, filters: Filters) -> None:
     name = page.choose("comparison", "Comparison", {name: name for name in paths})
     path = paths[name]
     try:
-        table = completed(read_comparison(path))
+        table = read_comparison(path)
     except ComparisonError as error:
         report_skipped(page, [str(error).replace(str(path), path.name)])
         return

@@ -116,9 +116,6 @@ class Suite(ABC):
 
 SUITES: dict[str, Suite] = {}
 IMPLEMENTATIONS: dict[str, dict[str, Implementation]] = {}  # by suite, then name
-# A plug-in written before these were built in may use their names. It then takes their place, once.
-_LATER_SUITES = {"index_select", "index_add", "scatter_add", "graph_network", "training_step"}
-_LATER_IMPLEMENTATIONS = {("embedding", "torch-indexing")}
 
 S = TypeVar("S", bound=type[Suite])
 F = TypeVar("F", bound=Callable[..., Any])
@@ -128,10 +125,7 @@ def suite(name: str) -> Callable[[S], S]:
     """Register a subclass of `Suite`."""
 
     def register(cls: S) -> S:
-        if name in SUITES and name in _LATER_SUITES:
-            _LATER_SUITES.remove(name)
-            IMPLEMENTATIONS[name].clear()
-        elif name in SUITES:
+        if name in SUITES:
             raise UsageError(f"there is already a suite named {name!r}")
         cls.name = name
         SUITES[name] = cls()
@@ -177,9 +171,7 @@ def implementation(
 
     def register(function: F) -> F:
         entries = IMPLEMENTATIONS.setdefault(suite, {})
-        if name in entries and (suite, name) in _LATER_IMPLEMENTATIONS:
-            _LATER_IMPLEMENTATIONS.remove((suite, name))
-        elif name in entries:
+        if name in entries:
             raise UsageError(f"{suite} already has an implementation named {name!r}")
         entries[name] = Implementation(name, suite, function, phases, when, context, setup, peer, *traits)
         return function

@@ -2,13 +2,13 @@
 
 import math
 import re
-from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError, Namespace
+from argparse import SUPPRESS, ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from suites.inputs import custom, replay, traces
 from suites.model.cases import DTYPE_BYTES, PRESETS
-from suites.model.config import DEFAULT_SEED, TRACE_FLAGS, Selection, as_flags
+from suites.model.config import DEFAULT_SEED, Selection
 
 
 def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
@@ -44,11 +44,11 @@ def parser(kind: type[Selection], **settings: Any) -> ArgumentParser:
     add("--zipf", type=_sweep(non_negative_float), metavar="S[,S]", help="skew (default: 0, uniform)")
     add("--workloads", metavar="FILE.toml", help="the shapes, traces, ops and options that this file names")
 
-    add_trace_arguments(parser)
+    _add_trace_arguments(parser)
     return parser
 
 
-def add_trace_arguments(parser: ArgumentParser) -> None:
+def _add_trace_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("your data", "Columns and tables go by name, or from 0.").add_argument
     formats = ".npy, .npz, .pt, .pt.gz, .bin, .mtx, Parquet, Arrow, JSON, JSON Lines, CSV or TSV"
     add("--trace", metavar="FILE", help=f"indices from {formats}")
@@ -61,16 +61,6 @@ def add_trace_arguments(parser: ArgumentParser) -> None:
     add("--bag-column", metavar="COLUMN", help="rows with the same value here form a bag")
     add("--weight-column", metavar="COLUMN", help="per-sample weights")
     add("--remap", action="store_true", help="pack sparse, negative or non-numeric ids into 0..N-1")
-
-
-def trace_source(args: Namespace) -> traces.Source | None:
-    """What those flags say, for a program with a parser of its own."""
-    given = {name: getattr(args, name) for name in TRACE_FLAGS if hasattr(args, name)}
-    if given.get("trace") is not None:
-        return traces.Source(**given)
-    if stray := as_flags(given):
-        raise traces.TraceError(f"{stray[0]} needs --trace FILE")
-    return None
 
 
 def parse(parser: ArgumentParser, argv: Sequence[str] | None) -> dict[str, Any]:

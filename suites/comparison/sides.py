@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import suites
 from suites import devices
 from suites.comparison import sources
 from suites.comparison.sources import Source
@@ -58,7 +57,7 @@ def set_up(config: CompareConfig, kernels: bool) -> Iterator[list[Side]]:
         repo = None if config.base is None else sources.repository()
         copies = _copies(config, repo, folder, pythons)
         # A copy in a folder of its own, so that another Python finds it without finding our torch beside it.
-        shutil.copytree(Path(suites.__file__).parent, folder / "harness/suites")
+        shutil.copytree(Path(__file__).parents[1], folder / "harness/suites")
         # A parent's bias must not become one side's: either both share it, or every worker has its own.
         kind = ForkServer if len(set(pythons)) == 1 else Spawner
         path = [str(folder / "harness")]

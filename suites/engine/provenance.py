@@ -16,7 +16,6 @@ from pathlib import Path
 import torch
 
 import embedlab
-import suites
 from embedlab import toolchain
 from suites.devices import Device, host
 from suites.model.errors import UsageError
@@ -31,7 +30,7 @@ def fingerprint(*parts: object) -> str:
 
 
 def software(plugins: Iterable[str]) -> Software:
-    packages = [Path(package.__path__[0]) for package in (suites, embedlab)]
+    packages = [Path(__file__).parents[1], Path(embedlab.__path__[0])]
     files = [path for folder in packages for path in sorted(folder.rglob("*")) if path.suffix in _SOURCES]
     files += [Path(plugin).expanduser() for plugin in plugins]
     code, compiler = fingerprint(torch.__version__, *(f.read_bytes() for f in files if f.is_file())), None
@@ -84,7 +83,7 @@ def commit(plugins: Iterable[str] = ()) -> Commit:
 
 def _our_commit() -> Commit:
     """Of this project's checkout, never of a repository that it merely runs or is installed in."""
-    root = Path(suites.__path__[0]).parent
+    root = Path(__file__).parents[2]
     if (root / ".git").exists():
         with suppress(UsageError, ValueError):
             return Commit(

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from suites.model.config import as_flags
-
 ALL_TABLES = "all"
 
 
@@ -33,10 +31,6 @@ class Source:
     @property
     def lines_are_bags(self) -> bool:
         return self.columns.get("index", "").endswith(":")
-
-    def argv(self) -> list[str]:
-        """The flags that give this source."""
-        return as_flags(vars(self))
 
 
 @dataclass(frozen=True, eq=False)

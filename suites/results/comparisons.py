@@ -148,14 +148,6 @@ def has_evidence(table: pd.DataFrame) -> bool:
     return bool(both.any() or table["gates"].map(len).any())
 
 
-def completed(table: pd.DataFrame) -> pd.DataFrame:
-    """With the columns that an older file lacks."""
-    lacking: dict[str, Any] = dict.fromkeys(_NOT_IN_OLD_FILES - set(table.columns))
-    if "accepted" in lacking:
-        lacking["accepted"] = [[]] * len(table)
-    return table.assign(**lacking)
-
-
 def unsettled(table: pd.DataFrame) -> pd.DataFrame:
     """The large changes that are still inconclusive, the slowest first."""
     limit, ratio = 1 + table["threshold"].clip(lower=LARGE), table["ratio"]
@@ -165,7 +157,6 @@ def unsettled(table: pd.DataFrame) -> pd.DataFrame:
 
 def summary(table: pd.DataFrame) -> str:
     """The outcome in plain text. A row counts as compared if it has a time verdict or failed a gate."""
-    table = completed(table)
     if not has_evidence(table):
         return f"No case ran on both sides: {_counted(table['verdict'])}."
     gated, one_sided = table["gates"].map(len) > 0, table["verdict"].isin(["new", "removed"])
@@ -220,4 +211,12 @@ def read_comparison(path: Path | str) -> pd.DataFrame:
         raise ComparisonError(f"{path} is not a stored comparison")
     if table["comparison_schema"].max() > VERSION:
         raise ComparisonError(f"{path} was written by a newer embedlab; upgrade to read it")
-    return table
+    return upgrade(table)
+
+
+def upgrade(table: pd.DataFrame) -> pd.DataFrame:
+    """With the columns that an older file lacks."""
+    lacking: dict[str, Any] = {name: None for name in SCHEMA.names if name not in table}
+    if "accepted" in lacking:
+        lacking["accepted"] = [[]] * len(table)
+    return table.assign(**lacking)

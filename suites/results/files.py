@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from suites.model.errors import UsageError
@@ -75,7 +74,7 @@ def read_table(path: Path | str, columns: Sequence[str] | None = None) -> pa.Tab
             if "schema_version" not in stored:
                 raise ForeignFile(path, "not an embedlab run: it has no schema_version column")
             wanted = list(dict.fromkeys(columns if columns is not None else [*COLUMNS, *stored]))
-            needed = released.NEEDED if (added := set(wanted) & set(released.ADDED)) else ()
+            needed = released.NEEDED if set(wanted) & set(released.ADDED) else ()
             present = [name for name in dict.fromkeys([*wanted, *REQUIRED, *needed]) if name in stored]
             table = file.read(present, use_threads=False)
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
@@ -85,10 +84,7 @@ def read_table(path: Path | str, columns: Sequence[str] | None = None) -> pa.Tab
     _check_is_run(path, table)
     try:
         found = {name: _column(table, name) for name in (*wanted, *REQUIRED, *needed)}
-        if added and found["origin"].null_count:
-            for name in added:
-                found[name] = pc.coalesce(found[name], released.column(pa.table(found), name))
-        return pa.table({name: found[name] for name in wanted}, metadata=table.schema.metadata)
+        return released.upgrade(pa.table(found, metadata=table.schema.metadata)).select(wanted)
     except pa.ArrowException as error:
         raise ForeignFile(path, f"not an embedlab run: a column has the wrong type ({error})") from error
 

@@ -41,8 +41,20 @@ def role(suite: str, impl: str) -> Role:
     return Role(impl, "study" if suite in _STUDIES else "op", origin, impl.endswith("-sparse"), order, code)
 
 
-def column(table: pa.Table, name: str) -> pa.Array:
-    """One of ADDED, from a table that has NEEDED."""
+def upgrade(table: pa.Table) -> pa.Table:
+    """Fill in those of ADDED that `table` has as columns. With any of them, it must have NEEDED.
+
+    Columns were added without a new schema version, so a row's age shows only in its lack of an origin.
+    """
+    added = [name for name in ADDED if name in table.column_names]
+    if added and table["origin"].null_count:
+        for name in added:
+            filled = pc.coalesce(table[name], _column(table, name))
+            table = table.set_column(table.column_names.index(name), name, filled)
+    return table
+
+
+def _column(table: pa.Table, name: str) -> pa.Array:
     if name in ROLES:
         pairs = zip(table["suite"].to_pylist(), table["impl"].to_pylist(), strict=True)
         return pa.array([getattr(role(suite, impl), name) for suite, impl in pairs], COLUMNS[name])

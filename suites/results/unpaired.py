@@ -7,8 +7,8 @@ import pandas as pd
 
 from suites.model.config import DEFAULT_PEAK_TOLERANCE, DEFAULT_THRESHOLD, Selection
 from suites.model.errors import ComparisonError
-from suites.model.measurement import MEASURED, Row, columns
-from suites.results import commands, files, released, steadiness
+from suites.model.measurement import MEASURED, Row
+from suites.results import commands, files, steadiness
 from suites.results.comparisons import Key, tabulate
 from suites.results.runs import cautions
 from suites.results.schema import COLUMNS
@@ -89,8 +89,6 @@ def _keyed(run: pd.DataFrame) -> dict[Key, Row]:
         row.update(embedlab_commit=row.get("commit"), subject=row.get("commit_subject"))
         if row.get("plugin_commit"):
             row.update(commit=row["plugin_commit"], subject=row["plugin_commit_subject"])
-        if not row.get("origin"):  # a released run that was read with plain pandas
-            row.update(columns(released.role(row["suite"], row["impl"])))
     return {(row["case"], row["impl"]): row for row in rows}
 
 

@@ -1,6 +1,7 @@
 import subprocess
 
 from suites import store
+from suites.results import released
 
 
 def row(case="embedding/small/backward", impl="embedlab", time=1e-3, **changes):
@@ -28,7 +29,7 @@ def row(case="embedding/small/backward", impl="embedlab", time=1e-3, **changes):
 
 
 def run(*rows):
-    return store.to_table(rows).to_pandas()
+    return released.upgrade(store.to_table(rows)).to_pandas()
 
 
 def git(repo, *arguments):

@@ -10,8 +10,8 @@ import pytest
 
 from suites import store
 from suites.compare import main
-from suites.comparison import list_comparisons, read_comparison
 from suites.results import unpaired
+from suites.results.comparisons import list_comparisons, read_comparison
 from tests.compare.helpers import row
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from suites.comparison import list_comparisons, read_comparison
+from suites.results.comparisons import list_comparisons, read_comparison
 from tests.compare.helpers import commit, git
 
 ROOT = Path(__file__).parents[2]

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from suites.comparison import list_comparisons, read_comparison
 from suites.engine import provenance
+from suites.results.comparisons import list_comparisons, read_comparison
 from tests.compare.helpers import commit, git
 
 ROOT = Path(__file__).parents[2]

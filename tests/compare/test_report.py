@@ -5,7 +5,7 @@ from markdown_it import MarkdownIt
 from rich.console import Console
 
 from suites.cli import verdicts as report
-from suites.comparison import compare_runs
+from suites.results.unpaired import compare_runs
 from tests.compare.helpers import row, run
 
 ODD = "gather/[red]a|b<img src=x>*c*`d`![e](f)"

@@ -10,7 +10,7 @@ import pytest
 
 from dashboard import report
 from suites import profiling
-from suites.comparison import list_comparisons, read_comparison
+from suites.results.comparisons import list_comparisons, read_comparison
 from tests.compare.helpers import commit, git
 from tests.cuda.jobs import BACKWARD, TINY, command, launch, run
 from tests.cuda.standin import NAME, OP_S

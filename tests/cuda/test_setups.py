@@ -11,12 +11,12 @@ from suites import devices
 from suites.catalog import registry
 from suites.catalog.ops import reference
 from suites.catalog.peers import fbgemm
-from suites.comparison import list_comparisons, read_comparison
 from suites.devices import host
 from suites.devices.cuda import Cuda
 from suites.engine import capacity
 from suites.model.cases import Case, Request, Workload
 from suites.model.errors import UsageError, cause_in
+from suites.results.comparisons import list_comparisons, read_comparison
 from tests.compare.helpers import commit, git
 from tests.cuda.jobs import BACKWARD, TINY, command, run
 from tests.cuda.standin.card import cuda_error
@@ -111,7 +111,7 @@ import suites, torch
 def hungry(inputs):
     indices, weight = inputs.args
     held = torch.empty(2**25, dtype=torch.uint8, device=weight.device)
-    return suites.problem.Call(lambda: (held, weight.index_select(0, indices))[1])
+    return suites.catalog.problem.Call(lambda: (held, weight.index_select(0, indices))[1])
 """
 
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 import pytest
 
 from suites import store
-from suites.comparison import compare_runs
 from suites.results.comparisons import summary, write_comparison
+from suites.results.unpaired import compare_runs
 from tests.dashboard.helpers import START, row, write
 from tests.dashboard.recorder import look, names, numbers, ratios, view_of
 

@@ -5,10 +5,10 @@ import pytest
 
 from dashboard import palette, report
 from suites import history, profiling, store
-from suites.comparison import compare_runs
 from suites.results import diagnoses, diagnosis_text, findings
 from suites.results.comparisons import write_comparison
 from suites.results.diagnoses import Outcome
+from suites.results.unpaired import compare_runs
 from tests.dashboard.helpers import BACKWARD, figures_in, markup_of, ops, row, shown, text_of, write
 from tests.dashboard.recorder import look, view_of
 

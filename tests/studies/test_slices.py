@@ -1,8 +1,5 @@
 """The suites of index_select, index_add and scatter_add, and the graph network."""
 
-import subprocess
-import sys
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,7 +9,7 @@ from suites.engine import trial
 from suites.inputs import seeded, workloads
 from suites.results import findings
 from tests.studies.helpers import tasks
-from tests.suite.helpers import ROOT, examine, plan
+from tests.suite.helpers import examine, plan
 
 OPS = "--suite=index_select,index_add,scatter_add"
 
@@ -88,23 +85,3 @@ def test_the_finding_sets_enable_against_stock_as_it_is():
     assert found.answer.startswith("Under embedlab.enable() the step is 4")
     assert dict(found.figures)["torch"].endswith("5 distinct results")
     assert findings.finding("graph_network", rows[1:]).answer.startswith("No finding")
-
-
-@pytest.mark.parametrize("twice", [False, True])
-def test_an_older_plugin_keeps_the_names_that_are_now_built_in(tmp_path, twice):
-    (tmp_path / "old.py").write_text(
-        "from suites.catalog import control, registry\n"
-        "registry.suite('index_add')(type('Mine', (control.Control,), {}))\n"
-        "registry.implementation('torch', 'index_add')(abs)\n"
-        + "registry.implementation('torch-indexing', 'embedding')(abs)\n"
-        * (1 + twice)
-    )
-    program = (
-        "import sys; from suites.catalog import plugins, registry; plugins.load(sys.argv[1:]);"
-        "known = registry.IMPLEMENTATIONS;"
-        "print(*known['index_add'], known['embedding']['torch-indexing'].origin)"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", program, tmp_path / "old.py"], cwd=ROOT, capture_output=True, text=True
-    )
-    assert "already has an implementation" in done.stderr if twice else done.stdout == "torch plugin\n"

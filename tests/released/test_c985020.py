@@ -11,10 +11,10 @@ import pytest
 from dashboard import report
 from suites import compare, profiling, run, store, traces
 from suites.catalog import registry
-from suites.comparison import compare_runs, list_comparisons, read_comparison, summary
 from suites.model.cases import Request
 from suites.model.measurement import columns
-from suites.results import released
+from suites.results import comparisons, released
+from suites.results.comparisons import list_comparisons, read_comparison, summary
 from tests.dashboard.helpers import text_of
 from tests.suite.helpers import examine, plan
 
@@ -71,10 +71,11 @@ def test_an_unfinished_run_says_why_it_cannot_go_on_and_is_kept(tmp_path, capsys
 
 def test_a_comparison_opens_and_runs_compare(tmp_path):
     (path,) = list_comparisons(FILES)
-    pd.testing.assert_frame_equal(read_comparison(path), pd.read_parquet(path))
+    stored, now = pd.read_parquet(path), read_comparison(path)
+    pd.testing.assert_frame_equal(now[stored.columns], stored)
+    assert set(now) == set(comparisons.SCHEMA.names)
     assert "2 inconclusive" in summary(read_comparison(path))
     assert compare.main([str(RUNS["run"])] * 2 + ["--out", str(tmp_path)]) == 0
-    assert not compare_runs(*[pd.read_parquet(RUNS["run"])] * 2).regression.any()
 
 
 def test_a_profile_opens():
