@@ -9,6 +9,7 @@ import torch
 from torch import nn, optim
 from torch.utils._python_dispatch import TorchDispatchMode
 
+import embedlab
 import suites
 from suites.diagnosis.remedies import Remedy
 from suites.diagnosis.subject import left_as_found
@@ -110,6 +111,20 @@ def test_every_passed_remedy_survives_an_overflow_and_a_restart(make_optimizer, 
             assert (move - expected[name]).norm() < 0.01 * expected[name].norm(), (code, name)
 
 
+def test_a_tables_own_options_are_not_spread_to_the_others():
+    def build():
+        tables = [embedlab.Embedding(50, 4, max_norm=1.0, inplace=inplace) for inplace in (False, True)]
+        model = nn.ModuleList(tables)
+        return model, optim.SGD(model.parameters(), lr=0.01)
+
+    def step(model, optimizer):
+        sum(table(torch.arange(5)).sum() for table in model).backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+    assert outcomes_of(build, step)[OURS].status == "ok"
+
+
 def hot_rows(dtype=torch.bfloat16, lr=5e-4, kind=optim.SGD, **options):
     def build():
         model = nn.Embedding(50, 8, **options).to(dtype)
@@ -139,6 +154,22 @@ def test_a_more_exact_sum_is_not_wrong(step, tmp_path):
     assert enabled.difference > 0.5 and "wrong" not in set(report.rows.status)
     assert "More exact: embedlab.enable()" in str(report)
     assert diagnoses.read(report.path).outcomes == report.outcomes
+
+
+def test_float32_state_for_a_float16_table_is_more_exact():
+    """The squares of these gradients underflow, and so does stock's eps."""
+    build = hot_rows(torch.float16, 0.05, optim.SparseAdam, sparse=True)
+    ours = outcomes_of(build, stepper(lambda model: model(torch.arange(9)).sum() * 2e-3))[OURS]
+    assert (ours.status, ours.more_exact) == ("ok", True)
+
+
+def test_float32_state_for_the_dense_parameters_too_is_more_exact():
+    def build():
+        model = nn.Sequential(nn.Embedding(50, 8), nn.Linear(8, 1)).half()
+        return model, optim.Adagrad(model.parameters(), lr=0.05, eps=1e-6)
+
+    ours = outcomes_of(build, stepper(lambda model: model(torch.arange(9)).sum() * 1e-5))[OURS]
+    assert (ours.status, ours.more_exact) == ("ok", True)
 
 
 def scaling_gradients(factor):
