@@ -33,7 +33,7 @@ def test_a_line_is_a_bag(save, header, separator, key):
         ("4 1\n7 1\n", "0:", [[4, 1], [7, 1]]),
         ("4,1,7", "0:", [[4, 1, 7]]),
         ("1: 4 1\n2: 7\n", "1:", [[4, 1], [7]]),
-        ("ann\nbo 4 1\ncy 7\n", "1:", [[], [4, 1], [7]]),
+        ("u1\nu2 4 1\nu3 7\n", "1:", [[], [4, 1], [7]]),
         (",0,1\n0,4,1\n1,7,1\n", "1:", [[4, 1], [7, 1]]),
     ],
 )
@@ -108,15 +108,13 @@ def test_advice_leads_to_the_right_reading(save, text, flags, ids, starts):
         ("X1\nY2\n7\n8\n9\n", None, 5, 0),
         ("X1,\nY2,\n7,\n8,\n9,\n", "0", 5, 0),
         ("item_id\nrye bread\nplum jam\n", None, 2, 0),
-        ("item,price\n,EUR\n4,2\n5,3\n", "item", 2, 1),
         ("ann,5\n\nbo,6\ncy,7\n", "1", 3, 0),
-        ("rye bread\nplum jam\ntea\noat cake\n", "0", 4, 0),
+        ("rye bread\nplum jam\ntea\noat cake\nrye bread\n", "0", 5, 0),
+        ("item\nA1\nB2\nC3\n101\n102\n103\n104\n105\n", None, 8, 0),
+        ("C1\nA2\nB3\n", None, 3, 0),
         ("who,what\nu1,X1\nu2,Y2\nu3,5\nu4,6\nu5,7\n", "1", 5, 0),
         ("who,what\nann,\nbo,5\ncy,6\n", "1", 2, 1),
-        ("ann,\nbo,5\ncy,6\n", "1", 2, 1),
         ("who,what\nu1,X1\nu2,Y2\n", "1", 2, 0),
-        ("user,item\nann,fig\nbo,plum\n", "1", 2, 0),
-        ("ann,fig\nbo,plum\n", "1", 2, 0),
         (",0\n0,5\n1,6\n", "1", 2, 0),
     ],
 )
@@ -154,8 +152,12 @@ def test_a_bad_id_in_a_bag_has_its_line(save):
     [
         ("sku\nfig\nplum\n5\n6\n7\n", {}, 2, 5, 3),
         ("user\nann\nbo\n", {}, 1, 3, 2),
-        ("Sales\nwho\nA1\nB2\n", {}, 1, 4, 2),
+        ("Sales\nwho\nA1\nB2\n", {}, 2, 3, 2),
         ("C1\n5\n6\nA7\n", {}, 1, 4, 3),
+        ("C1\n5\n5\n", {}, 1, 3, 2),
+        ("name\nrye bread\nplum jam\n", {}, 1, 3, 2),
+        ("ann\nbo 4 1\ncy 7\n", {"index_column": "1:"}, 1, 3, 3),
+        ("ann,\nbo,5\ncy,6\n", {"index_column": "0"}, 1, 3, 2),
         ("item,price\nname,EUR\nfig,2\nplum,3\n", {"index_column": "0"}, 2, 3, 2),
         ("item,price\nname,EUR\nfig,2\nplum,3\n", {"index_column": "item"}, 2, 3, 2),
         ("Sales,\nfig,2\nplum,3\n", {"index_column": "0"}, 1, 3, 2),
@@ -174,27 +176,22 @@ def test_a_padded_title_is_no_empty_bag(save):
     with pytest.raises(TraceError, match="if not, use --data-from 2"):
         read(path, index_column="1", bag_column="0")
     assert bags(read(path, index_column="1", bag_column="0", data_from=2)) == [[2], [3]]
-    assert bags(read(save("Sales,,\nx,2,7\ny,3,8\n"), index_column="1", bag_column="2")) == [[2], [3]]
+    assert bags(read(save("Sales,,\n1,2,7\n4,3,8\n"), index_column="1", bag_column="2")) == [[2], [3]]
 
 
-@pytest.mark.parametrize(
-    ("text", "column", "kept", "settled"),
-    [("who,what\nann,fig\nbo,plum\n", "1", 3, 2), ("C1\nA2\nB3\n", None, 3, 2), ("C1\n5\n6\n", None, 2, 3)],
-)
-def test_the_summary_names_a_first_row_that_nothing_decides(save, text, column, kept, settled):
-    trace = read(path := save(text), index_column=column, remap=True)
-    start = int(re.search(r"line 1 is taken as .* --data-from (\d+)", trace.summary())[1])
-    assert len(trace.indices) == kept
-    assert len(read(path, index_column=column, remap=True, data_from=start).indices) == settled
+def test_taking_counts_for_data_leads_back_to_the_right_line(save):
+    trace = following_advice(save("4\n0 1\n1 2\n2 0\n0 2\n"), "--index-column=1")
+    assert trace.indices.tolist() == [1, 2, 0, 2]
 
 
-def test_a_count_above_the_rows(save):
-    assert following_advice(save("4\n0 1\n1 2\n2 0\n0 2\n"), "--index-column=1").indices.tolist() == [
-        1,
-        2,
-        0,
-        2,
-    ]
+def test_a_name_may_hold_a_colon(save):
+    path = save("user:token\titems:token_seq\n" + lines("{}\t{}"), "shop.inter")
+    assert bags(read(path, index_column="items:token_seq", list_separator=" ")) == BAGS
+
+
+def test_minus_one_is_a_category(save):
+    path = save("click,C20\n0,-1\n1,907\n0,-1\n0,42\n")
+    assert read(path, index_column="C20", remap=True).indices.tolist() == [0, 2, 0, 1]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """What the arrays of a NumPy or torch file mean: indices, offsets, weights and tables."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -32,10 +35,9 @@ def _check_offsets(offsets: np.ndarray, lookups: int) -> None:
         raise TraceError(f"offset {offsets[-1]:,} is past the {lookups:,} indices; is the file truncated?")
 
 
-def _bag_offsets(arrays: Arrays, limit: int) -> np.ndarray | None:
-    """Read only as far as the first `limit` lookups reach."""
-    shape, lookups = arrays["indices"].shape, arrays["indices"].size
-    name = next((name for name in ("offsets", "lengths") if name in arrays), None)
+def _bag_offsets(arrays: Arrays, shape: tuple[int, ...], limit: int) -> np.ndarray | None:
+    """Those of indices of this shape, read only as far as the first `limit` lookups reach."""
+    lookups, name = math.prod(shape), next((name for name in ("offsets", "lengths") if name in arrays), None)
     if name is None:
         is_table = len(shape) == 2 and min(shape) > 1
         return np.arange(0, min(lookups, limit) + shape[1], shape[1]) if is_table else None
@@ -67,79 +69,67 @@ def _lookups(arrays: Arrays, offsets: np.ndarray | None, span: range, limit: int
     return raw
 
 
-def _one_table(arrays: Arrays, limit: int) -> Raw:
+def _one_table(stored: Arrays, prefix: str, limit: int) -> Raw:
+    """A recording names its arrays TABLE/indices and so on; a graph data set, adj_indices."""
+    arrays = {name.removeprefix(prefix): array for name, array in stored.items() if name.startswith(prefix)}
     if "indptr" in arrays:
-        arrays = {**arrays, **{new: arrays[old] for old, new in _CSR.items() if old in arrays}}
-    return _lookups(arrays, _bag_offsets(arrays, limit), range(arrays["indices"].size), limit)
+        arrays |= {new: arrays[old] for old, new in _CSR.items() if old in arrays}
+    ids = arrays["indices"]
+    return _lookups(arrays, _bag_offsets(arrays, ids.shape, limit), range(ids.size), limit)
 
 
-def _dlrm_table(arrays: Arrays, source: Source, limit: int) -> Raw:
+def _dlrm_table(arrays: Arrays, table: int, limit: int) -> Raw:
     """dlrm_datasets stores table after table; `lengths` is tables x batch."""
-    columns.refuse(source, "a dlrm_datasets file")
     tables, batch = arrays["lengths"].shape
-    if source.table is None and tables != 1:
-        raise TraceError(f"the file holds {tables} tables; choose one with --table 0 to {tables - 1}")
     if arrays["offsets"].size != tables * batch + 1:
         raise TraceError(f"{tables} tables of {batch} bags need {tables * batch + 1:,} offsets")
     check_bags(batch)
-
-    def read(table: int, limit: int) -> Raw:
-        offsets = _counts(arrays["offsets"], table * batch, (table + 1) * batch + 1, "offset")
-        _check_offsets(offsets, arrays["indices"].size)
-        return _lookups(arrays, offsets - offsets[0], range(offsets[0], offsets[-1]), limit)
-
-    if source.table == ALL_TABLES:
-        return _all_tables(read, tables, limit)
-    raw = read(table := columns.find("--table", source.table or "0", [""] * tables), limit)
-    raw.notes.append(f"table {table} of {tables}")
-    return raw
+    offsets = _counts(arrays["offsets"], table * batch, (table + 1) * batch + 1, "offset")
+    _check_offsets(offsets, arrays["indices"].size)
+    return _lookups(arrays, offsets - offsets[0], range(offsets[0], offsets[-1]), limit)
 
 
-def _prefixed_table(arrays: Arrays, prefixes: list[str], source: Source, limit: int) -> Raw:
-    """A recording names its arrays TABLE/indices and so on; a graph data set, adj_indices."""
-    columns.refuse(source, "a recording")
-    names, sizes = [p[:-1] for p in prefixes], [arrays[f"{p}indices"].size for p in prefixes]
-
-    def read(table: int, limit: int) -> Raw:
-        prefix = prefixes[table]
-        return _one_table(
-            {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}, limit
-        )
-
-    if source.table == ALL_TABLES and ALL_TABLES not in names:
-        return _all_tables(read, len(names), limit)
-    table = sizes.index(max(sizes)) if source.table is None else columns.find("--table", source.table, names)
-    raw = read(table, limit)
+def _choose_table(readers: Sequence[Callable[[int], Raw]], names: list[str], wanted: str, limit: int) -> Raw:
+    if wanted == ALL_TABLES and wanted not in names and names:  # they share the limit on a whole trace
+        first, *more = (read(min(limit, MAX_LOOKUPS // len(names) or 1)) for read in readers)
+        return replace(first, more=more)
+    raw = readers[table := columns.find("--table", wanted, names)](limit)
     raw.notes.append(f"table {table}; --table chooses among {columns.listing(names)}")
     return raw
 
 
-def _all_tables(read: Callable[[int, int], Raw], tables: int, limit: int) -> Raw:
-    """They share the limit on a whole trace."""
-    if not tables:
-        raise TraceError("it holds no lookups")
-    first, *more = (read(table, min(limit, MAX_LOOKUPS // tables or 1)) for table in range(tables))
-    first.more = more
-    return first
+def _column(arrays: Arrays, option: str, wanted: str, limit: int) -> tuple[np.ndarray, tuple[int, ...]]:
+    """The first cells and the shape of an array, or of ARRAY.PLACE: a field, a column, or a row of 2 x E."""
+    name, _, place = wanted.rpartition(".") if "." in wanted and wanted not in arrays else (wanted, "", "")
+    (only, first), *more = arrays.items()
+    if not more and (first.dtype.names or (len(first.shape) == 2 and name != only)):
+        name, place = only, wanted.removeprefix(f"{only}.")  # a lone array needs no name
+    array = list(arrays.values())[columns.find(option, name, list(arrays))]
+    if fields := array.dtype.names:
+        return array.flat[:limit][fields[columns.find(option, place, fields)]], (array.size,)
+    if not place:
+        return array.flat[:limit], array.shape
+    length, width = array.shape[0] if array.shape else 1, math.prod(array.shape[1:])
+    if length == 2 and columns.is_edges(array.shape):
+        start = width * columns.find(option, place, ["", ""])
+        return array.flat[start : start + min(limit, width)], (width,)
+    return array.flat[columns.find(option, place, [""] * width) : limit * width : width], (length,)
 
 
 def _by_columns(arrays: Arrays, source: Source, limit: int) -> Raw:
     """Columns are the arrays of a file with several, or else the one array's fields or columns."""
-    names, first = list(arrays), next(iter(arrays.values()))
-    if len(arrays) > 1 or (len(first.shape) != 2 and not first.dtype.names):
-        chosen = {role: arrays[names[i]] for role, i in columns.choose(source.columns, names).items()}
-        length = chosen["index"].size
-        if any(array.size != length for array in chosen.values()):
-            raise TraceError("the chosen arrays differ in length")
-        cells = {role: array.flat[:limit] for role, array in chosen.items()}
-    elif fields := first.dtype.names:
-        length, records = first.size, first.flat[:limit]
-        cells = {role: records[fields[i]] for role, i in columns.choose(source.columns, fields).items()}
-    else:
-        length, width = first.shape
-        positions = columns.choose(source.columns, [""] * width)
-        cells = {role: first.flat[i : limit * width : width] for role, i in positions.items()}
-    return Raw(cells["index"], None, cells.get("bag"), cells.get("weight"), cut_short=length > limit)
+    wanted, (first, *more) = source.columns, arrays.values()
+    if "index" not in wanted:
+        columns.choose({}, list(arrays) if more else first.dtype.names or [""] * math.prod(first.shape[1:]))
+    name = wanted.get("index", "0")
+    wanted["index"] = next(iter(arrays)) if name == "0:" else name.removesuffix(":")
+    found = {role: _column(arrays, f"--{role}-column", column, limit) for role, column in wanted.items()}
+    cells, shape = {role: cells for role, (cells, _) in found.items()}, found["index"][1]
+    columns.check_edges(source, shape, name)
+    if any(math.prod(other) != math.prod(shape) for _, other in found.values()):
+        raise TraceError("the chosen arrays differ in length")
+    offsets, cut_short = None if "bag" in cells else _bag_offsets({}, shape, limit), math.prod(shape) > limit
+    return Raw(cells["index"], offsets, cells.get("bag"), cells.get("weight"), cut_short=cut_short)
 
 
 def interpret(stored: Arrays, source: Source, limit: int) -> Raw:
@@ -149,14 +139,22 @@ def interpret(stored: Arrays, source: Source, limit: int) -> Raw:
     ends = ("/indices",) if source.columns else ("/indices", "_indptr", ".indptr")
     prefixes = [name[: 1 - len(end)] for name in stored for end in ends if name.endswith(end)]
     if prefixes := [prefix for prefix in prefixes if f"{prefix}indices" in stored]:
-        return _prefixed_table(stored, prefixes, source, limit)
-    arrays = {_ALIASES.get(name.lower(), name.lower()): array for name, array in stored.items()}
-    if len(stored) == 1:
-        arrays = {"indices": next(iter(stored.values()))}
+        columns.refuse(source, "a recording")
+        sizes = [stored[f"{prefix}indices"].size for prefix in prefixes]
+        readers, busiest = [partial(_one_table, stored, p) for p in prefixes], sizes.index(max(sizes))
+        return _choose_table(readers, [p[:-1] for p in prefixes], source.table or str(busiest), limit)
+    names = {_ALIASES.get(k.lower(), k.lower()) if len(stored) > 1 else "indices": k for k in stored}
+    arrays = {role: stored[name] for role, name in names.items()}
     if arrays.keys() >= set(POSITIONAL) and len(arrays["lengths"].shape) == 2:
-        return _dlrm_table(arrays, source, limit)
+        columns.refuse(source, "a dlrm_datasets file")
+        if (tables := arrays["lengths"].shape[0]) != 1 and source.table is None:
+            raise TraceError(f"the file holds {tables} tables; choose one with --table 0 to {tables - 1}")
+        readers = [partial(_dlrm_table, arrays, table) for table in range(tables)]
+        return _choose_table(readers, [""] * tables, source.table or "0", limit)
     if source.table not in ("0", ALL_TABLES):
         columns.refuse(source, "a file of one table", "table")
     if source.columns or "indices" not in arrays or arrays["indices"].dtype.names:
         return _by_columns(stored, source, limit)
-    return _one_table(arrays, limit)
+    if not arrays.keys() & {"offsets", "lengths", "indptr", "weights"}:
+        columns.check_edges(source, arrays["indices"].shape, names["indices"] * (len(stored) > 1))
+    return _one_table(arrays, "", limit)

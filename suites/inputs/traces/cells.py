@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable
+from functools import partial
 from typing import NoReturn
 
 import numpy as np
@@ -40,16 +41,14 @@ class Texts:
     def __init__(self, texts: pa.ChunkedArray, raw: Raw, role: str) -> None:
         odd = pa.array([], pa.string())
         if not pc.all(pc.ascii_is_decimal(texts)).as_py():
-            texts = pc.utf8_trim_whitespace(
-                _mend_non_ascii(texts, lambda t: unicodedata.normalize("NFKC", t))
-            )
+            texts = pc.utf8_trim_whitespace(_mend_non_ascii(texts, partial(unicodedata.normalize, "NFKC")))
             odd = where(texts, "-?[0-9]+", False).unique()
-        self.texts, self._raw, self._role = texts, raw, role
+        self.texts, self.raw, self._role = texts, raw, role
         self._missing, self.odd = where(odd, f"|{NO_VALUE}"), where(odd, f"|{NO_VALUE}", False)
         self.words = where(self.odd, f"{NUMBER}|{GROUPED}", False)
 
     def place(self, text: str) -> str:
-        return self._raw.place(pc.index(self.texts, text).as_py())
+        return self.raw.place(pc.index(self.texts, text).as_py())
 
     def refuse(self, text: str, problem: str) -> NoReturn:
         raise TraceError(f"{self.place(text)}: {self._role} {text[:60]!r} {problem}")
@@ -80,5 +79,5 @@ class Texts:
         folded = folded.take(order)
         if (twin := pc.index(pc.equal(folded[1:], folded[:-1]), True).as_py()) >= 0:
             one, other = (coded.dictionary[i].as_py()[:20] for i in sorted(order[twin : twin + 2]))
-            self._raw.notes.append(f"letter case tells {self._role} {one!r} from {other!r}")
+            self.raw.notes.append(f"letter case tells {self._role} {one!r} from {other!r}")
         return pa.array(np.argsort(order)).take(coded.indices)

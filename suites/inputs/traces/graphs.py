@@ -13,7 +13,7 @@ MAX_BYTES = 2**31
 _ENTRY_BYTES = 16  # a row, a column and a value
 
 
-def _rows_as_bags(matrix: Any, source: Source, limit: int, weighted: bool = True) -> Raw:
+def rows_as_bags(matrix: Any, source: Source, limit: int, weighted: bool = True) -> Raw:
     columns.refuse(source, "a sparse matrix", "table", "list_separator", "trace_dtype")
     matrix = matrix.reshape(-1, matrix.shape[-1])  # a sparse vector is one bag
     cut_short = matrix.nnz > limit
@@ -26,13 +26,6 @@ def _rows_as_bags(matrix: Any, source: Source, limit: int, weighted: bool = True
     return Raw(matrix.col[kept], offsets, weights=weights, rows=matrix.shape[1], cut_short=cut_short)
 
 
-def read_npz(path: Path, source: Source, limit: int, unpacked_bytes: int) -> Raw:
-    from scipy.sparse import load_npz  # slow to import
-
-    check_size(unpacked_bytes, MAX_BYTES, "a sparse matrix other than CSR")
-    return _rows_as_bags(load_npz(path).tocoo(), source, limit)
-
-
 def read_matrix_market(path: Path, source: Source, limit: int) -> Raw:
     from scipy.io import mminfo, mmread
 
@@ -43,4 +36,4 @@ def read_matrix_market(path: Path, source: Source, limit: int) -> Raw:
     if storage != "coordinate":
         raise TraceError("a dense Matrix Market array holds no indices; save it in coordinate format")
     check_size(entries * _ENTRY_BYTES * (1 if symmetry == "general" else 2), MAX_BYTES, "the matrix")
-    return _rows_as_bags(mmread(path), source, limit, weighted=field != "pattern")
+    return rows_as_bags(mmread(path), source, limit, weighted=field != "pattern")

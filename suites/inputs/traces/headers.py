@@ -1,23 +1,20 @@
 """Where a text table's data starts. Only evidence leaves a row out; with too little, the user is asked."""
 
 import re
-import shlex
 from collections import Counter
-from itertools import pairwise, takewhile, zip_longest
-from typing import NamedTuple, NoReturn
+from collections.abc import Callable
+from itertools import pairwise, permutations
+from typing import Literal, NamedTuple
 
 from suites.inputs.traces.cells import ERROR, NO_VALUE, NUMBER
-from suites.inputs.traces.columns import find
 from suites.inputs.traces.trace import TraceError
 from suites.model.traces import Source
 
 SAMPLED = 256  # cells of a row
+_MANY = 10  # with fewer rows than this, a first row often stands out by chance
 is_value = re.compile(rf"(?i)\s*({NUMBER}|{NO_VALUE}|{ERROR}|(0x)?[0-9a-f]{{8,}})\s*").fullmatch
 _is_list = re.compile(r"[\[(]?\s*\d+([\s,;|^]+\d+)*[\])]?").fullmatch
-_NOUNS = "user|item|token|word|tag|name|source|target|src|dst|sku|product|customer|query|category|genre|label"
-_is_noun = re.compile(rf"(?i)(\w+_)?({_NOUNS})s?").fullmatch
 _is_id = re.compile(r"(?i:(\w+[_ ])?ids?(:\w+)?)|[a-zA-Z][a-z]+I[dD]").fullmatch
-_SURE = 2  # signs that make a row the header; with one, it is in doubt
 
 
 class Row(NamedTuple):
@@ -27,12 +24,12 @@ class Row(NamedTuple):
 
 
 def kind(cell: str) -> str:
-    """v for a value, c for a code such as A1, w for words, and a space for an empty cell."""
+    """v for a value, c for a code such as A1, w for words, and nothing for a missing cell."""
+    if re.fullmatch(f"(?i)|{NO_VALUE}", cell):
+        return ""
     if is_value(cell) or _is_list(cell):
         return "v"
-    if re.search(r"\d", cell) and not re.search(r"\b[^\W\d]{3,}:? ", cell):
-        return "c"
-    return "w" if cell else " "
+    return "c" if re.search(r"\d", cell) and not re.search(r"\b[^\W\d]{3,}:? ", cell) else "w"
 
 
 def usual_width(table: list[Row]) -> int:
@@ -40,148 +37,116 @@ def usual_width(table: list[Row]) -> int:
     return Counter(len(row.cells) for row in reversed(table)).most_common(1)[0][0] if table else 0
 
 
-def naming(cells: list[str]) -> int:
-    """The signs that usual names give. A plain noun could also be an id."""
-    return sum(_SURE if _is_id(cell) else bool(_is_noun(cell)) for cell in cells[:SAMPLED])
+def _vote(cell: str, column: list[str], seen: set[str]) -> int:
+    """1 if `cell` is like the column under it, -1 if it is unlike, and 0 if nothing tells."""
+    own, kinds = kind(cell), "".join(map(kind, column))
+    if own in ("", "v"):
+        return int(own == "v" and ("v" in kinds[len(kinds) // 4 :] or not kinds))
+    if re.fullmatch("w{0,3}v+" if own == "c" else "w{0,3}(v|[cv]{2,})", kinds):  # past further headings
+        return -1
+    if own == "w":
+        return int(cell in seen and 2 * kinds.count("v") < len(kinds))
+    stems = {re.sub(r"\d", "", other) for other in column if kind(other) == "c"}
+    shapes = {(len(c), c.islower()) for c in column if kind(c) == "c" and (len(stems) > 1 or "cv" in kinds)}
+    return int(re.sub(r"\d", "", cell) in stems or (len(cell), cell.islower()) in shapes)
 
 
-class Opening:
+def _numbers(row: Row) -> list[int]:
+    """A row's first whole numbers, with -1 for anything else."""
+    parts = re.findall(r"[^\s,;|]+", " ".join(row.cells[:SAMPLED])[: 16 * SAMPLED])
+    return [int(part) if part.isdecimal() and len(part) < 20 else -1 for part in parts]
+
+
+class Opening(NamedTuple):
     """A table's first rows, which go by their place `i` in it."""
 
-    def __init__(self, table: list[Row], source: Source) -> None:
-        self.table, self.source, self.width = table, source, usual_width(table)
-        self.kinds = ["".join(map(kind, row.cells[:SAMPLED])) for row in table]
-        self.fits = [len(row.cells) == self.width or source.lines_are_bags for row in table]
-        fitting = (kinds if fits else "" for kinds, fits in zip(self.kinds, self.fits, strict=True))
-        self.columns = ["".join(column) for column in zip_longest(*fitting, fillvalue=" ")]
-        self.numeric = [
-            j for j, c in enumerate(self.columns) if 0 < 2 * c.count("v") >= len(c.replace(" ", ""))
-        ]
-        gaps = [below.line > row.after for row, below in pairwise(table)]
-        self.set_off = [gap and not all(gaps[i:]) for i, gap in enumerate(gaps)] + [False]
+    table: list[Row]
+    source: Source
+    width: int | None  # of a row of data, unless they differ
+    unseen: Callable[[], int]  # counts the file's lines after these rows
 
-    def _above_numbers(self, i: int, codes: bool = True) -> list[int]:
-        """The columns where row `i` has a word above numbers, or a code that no other follows."""
-        kinds = self.kinds[i].ljust(len(self.columns))
-        last = (j for j in self.numeric if codes and kinds[j] == "c" and "c" not in self.columns[j][i + 1 :])
-        return [j for j in self.numeric if kinds[j] == "w"] + list(last)
+    def _may_be_counts(self, i: int, lines: int) -> bool:
+        """Whether this many rows may give the size of what follows, as `nodes edges` does above a graph."""
+        own, below = ([*map(_numbers, rows)] for rows in (self.table[i : i + lines], self.table[i + lines :]))
+        counts = [number for numbers in own for number in numbers]
+        stacked = lines == 1 or (len(counts) == lines and any(row[1:] for row in below))  # a count a line
+        if len(below) < 2 or not stacked or not 0 < len(counts) <= 4 or min(counts) < 0 or not counts[0]:
+            return False
+        rows = len(below) + (self.unseen() if 2 * max(counts) >= len(below) else 0)
+        sizes = {rows, rows - len(below) + self.table[-1].after - self.table[i + lines - 1].after}
+        ids = {number for numbers in below for number in numbers[:2]} or {0}
+        leads = counts[0] in sizes and (not i or rows >= _MANY)
+        sizes |= set() if self.width else {sum(map(len, below)) // 2}  # METIS lists each edge twice
+        loose = rows > 99 or -1 in ids  # a match is no accident in a long table, or above names
+        both = any(loose or b >= max(ids) or b == len(ids) for a, b in permutations(counts, 2) if a in sizes)
+        # The file may be cut short, or too long to count. Its sizes would still stand out.
+        bounds = all(a >= b for numbers in below for a, b in zip(counts[:2], numbers, strict=False))
+        above = max(counts) > max(ids) if len(counts) > 1 else counts[0] > 2 * max(ids) and rows > 99
+        odd = len(own[0]) < min(widths := set(map(len, below))) or (widths == {1} and len(own[0]) > 1)
+        return leads or both or (rows >= _MANY and (odd or (bounds and above and 2 * max(counts) >= rows)))
 
-    def _recurs(self, i: int, j: int) -> bool:
-        """A header that is repeated whole, as in joined files, does not count."""
-        cells = self.table[i].cells
-        others = (row.cells for row in self.table[i + 1 :] if row.cells != cells or self.width == 1)
-        return any(other[j : j + 1] == [cells[j]] for other in others)
+    def _may_number_columns(self, i: int) -> bool:
+        """As 0,1,2 or years do. Data that starts so goes on with numbers close by, or repeats them."""
+        own, *below = map(_numbers, self.table[i:])
+        run = own[own[:1] == [-1] :]
+        if not (self.width and below and run) or run != list(range(max(run[0], 0), run[0] + len(run))):
+            return False
+        again = [any(numbers[j : j + 1] == [number] for numbers in below) for j, number in enumerate(own)]
+        steps = [abs(b - a) for rows in pairwise([own, *below[:2]]) for a, b in zip(*rows, strict=False)]
+        chance = run[0] and len(own) < 3 and (len(run) == 1 or again[0])
+        repeats = all(again) and (len(own) == 1 or steps[:1] == [0])
+        return not (chance or repeats) and (max(steps, default=0) > 9 or below[0].count(-1) > own.count(-1))
 
-    def _signs(self, i: int) -> int:
-        """How much speaks for row `i` as the header."""
-        cells, kinds, remap = self.table[i].cells, self.kinds[i], self.source.remap
-        if cells == ["", *map(str, range(self.width - 1))] and " " not in self.columns[0][i + 1 :]:
-            return _SURE  # as pandas numbers columns
-        if not self.fits[i] or "v" in kinds:
-            return 0
-        signs, above_numbers = 0, self._above_numbers(i)
-        for j, k in enumerate(kinds):
-            if k == " " or (remap and self._recurs(i, j)):
-                continue
-            below = self.columns[j][i + 1 :].lstrip("w ")
-            if j in above_numbers:  # only --remap lets names stand among numbers
-                signs += 1 if remap and "w" in below else _SURE
-            signs += naming([cells[j]]) + ("c" not in kinds and "c" in below and "w" not in below)
-        # C1 may name a column of numbers and codes, or be one of them.
-        return signs or int(any(column[i : i + 2] == "cv" for column in self.columns))
+    def _judge(self, i: int, headed: bool) -> Literal["data", "title", "header", "doubt"]:
+        cells, kinds = self.table[i].cells, [kind(cell) for cell in self.table[i].cells[:SAMPLED]]
+        below = [row.cells[:SAMPLED] for row in self.table[i + 1 :] if self.width in (None, len(row.cells))]
+        below = [row for row in below if row != cells or len(row) == 1 or "v" in kinds]  # as in joined files
+        seen = {cell for row in below for cell in row}
+        votes = [_vote(cells[j], [row[j] for row in below if row[j:]], seen) for j in range(len(kinds))]
+        unlike = [cell for cell, vote in zip(cells, votes, strict=False) if vote < 0]
+        worded = "w" in map(kind, unlike)
+        if self.width and (len(cells) < self.width or any(cells[self.width :])):
+            is_title = worded or ("v" not in kinds and not self.source.lines_are_bags)
+            return "title" if is_title and not headed else "doubt"
+        if headed:
+            return "doubt" if (unlike and "v" not in kinds) or self._may_be_counts(i, 1) else "data"
+        indexed = not cells[0] and all(row[0].isdecimal() for row in below)  # as pandas writes a table
+        if indexed and (cells[1:] == list(map(str, range(len(cells) - 1))) or set(kinds) == {"", "w"}):
+            return "header"
+        if "v" not in kinds and sum(votes) < sum(bool(_is_id(cell)) for cell in cells[:SAMPLED]):
+            # One code above numbers may be a mistyped number or, under --remap, a name.
+            lone = len(unlike) == 1 and not worded and (self.source.remap or unlike[0][0].isdecimal())
+            return "doubt" if lone else "header"
+        alike = 2 * sum(votes) >= len("".join(kinds)) or ("v", 1) in zip(kinds, votes, strict=True)
+        counted = self._may_be_counts(i, 1) or self._may_number_columns(i)
+        return "data" if alike and not (unlike or counted) else "doubt"
 
     def _may_be_title(self, i: int) -> bool:
-        kinds, cells = self.kinds[i], self.table[i].cells
-        if not kinds.strip("v ") or i + 1 == len(self.table):
-            return False
-        if not self.fits[i] or self.set_off[i] or "v" in kinds:
-            return not self.fits[i] or self.set_off[i]
-        if ": " in f"{cells[0]} ":
-            return True
-        if not naming(cells) and naming(self.table[i + 1].cells) and self._signs(i + 1) >= _SURE:
-            return True
-        if "".join(self.columns[1:]).strip():
-            return " " in kinds[1:-1] or not kinds[1:].strip()  # padded with separators
-        return len(cells[0].split()) > 2
+        """It is set off by a blank line, or is a label, a sentence or padded. The header may follow it."""
+        cells, last = self.table[i].cells, self.table[-1].cells
+        gaps = [below.line > row.after for row, below in pairwise(self.table[i:])]
+        sentence = cells[0].count(" ") > max(1, last[0].count(" ")) and not any(cells[1:])
+        padded = cells.count("") > last.count("") or self.width not in (None, len(cells))
+        return (any(gaps[:1]) and not all(gaps)) or ": " in f"{cells[0]} " or sentence or padded
 
-    def _ask(self, i: int, if_data: int, if_not: int, hint: str = "") -> NoReturn:
-        line, cells, _ = self.table[i]
-        lines = [row.line for row in self.table] + [self.table[-1].after]
+    def start(self, names: list[str], i: int) -> tuple[list[str], int]:
+        """The header's names and the first row of data. If the user named the header, row `i` follows it."""
+        headed, doubts, header = bool(names), list[Row](), list[Row]()
+        while i < len(self.table):
+            lines = next((lines for lines in (3, 2) if self._may_be_counts(i, lines)), 1)
+            if (verdict := self._judge(i, headed) if lines == 1 else "doubt") == "data":
+                break
+            if verdict == "header":
+                names, doubts, header = self.table[i].cells, [], [self.table[i]] * self.source.remap
+            doubts += self.table[i : i + lines] * (verdict == "doubt")
+            headed |= not self._may_be_title(i) and "v" not in map(kind, self.table[i].cells[:SAMPLED])
+            i += lines
+        if not doubts:
+            return names, i
+        starts = [doubts[0], self.table[min(i, len(self.table) - 1)], *doubts[1:4], *header]
+        (line, shown), *others = ((row.line, ", ".join(row.cells[:20])[:40]) for row in starts)
         raise TraceError(
-            f"line {line} ({', '.join(cells)[:40]!r}) may be data or a heading. If it is data, use "
-            f"--data-from {lines[if_data]}; if not, use --data-from {lines[if_not]}{hint}"
+            f"line {line} ({shown!r}) may be data or a heading, such as names, units or counts. "
+            f"If it is data, use --data-from {line}; if not, use "
+            + ", or ".join(f"--data-from {line} to start at {shown!r}" for line, shown in others)
         )
-
-    def _by_name(self, top: int) -> str:
-        name = dict(enumerate(self.table[top].cells)).get(self._chosen("index"), "")
-        flag = f"--index-column {shlex.quote(name)}"
-        return f". If line {self.table[top].line} alone is the header, {flag} says so too" * bool(name)
-
-    def _chosen(self, role: str) -> int:
-        column = ({"index": "0"} | self.source.columns).get(role, "")
-        return int(column) if column.isdecimal() else -1
-
-    def _past_titles(self, titles: int) -> int:
-        """Without a header under it, a title must be unlike the data."""
-        spaced = any(" " in row.cells[0] for row in self.table[titles:])
-        for i in range(titles):
-            cells, valued = self.table[i].cells, "v" in self.kinds[i]
-            phrase = bool(self.numeric) and " " in cells[0] and not spaced
-            no_bag = not dict(enumerate(cells)).get(self._chosen("bag"), "-")
-            if self._above_numbers(i) or (phrase and self.set_off[i]):
-                continue
-            if not valued and (phrase or no_bag or not self.fits[i]):
-                continue
-            counts = 0 in (self._chosen("index"), self._chosen("bag")) and not self._recurs(i, 0)
-            if phrase or not self.fits[i] or (self.numeric and counts and not valued):
-                self._ask(i, i, titles)
-            return i
-        return titles
-
-    def _past_headings(self, start: int) -> int:
-        """The first row that is neither units nor a further header, if such rows are no data."""
-        rest = range(start, len(self.table))
-        return next((i for i in rest if "c" in self.kinds[i] or not self._signs(i)), start)
-
-    def _adds_nothing(self, i: int, names: list[str]) -> bool:
-        source, cells = self.source, dict(enumerate(self.table[i].cells))
-        if source.bag_column or source.list_separator or source.lines_are_bags:
-            return False
-        return not cells.get(find("--index-column", source.columns.get("index", "0"), names))
-
-    def check_under_header(self, names: list[str], start: int, top: int | None = None) -> None:
-        """Row `start` may hold units. `top` is the header's row, unless the user named it."""
-        if start == len(self.table) or "v" in self.kinds[start]:
-            return
-        if not (odd := self._above_numbers(start, codes=top is not None)) or self._adds_nothing(start, names):
-            return
-        among_names = any("w" in self.columns[j][start + 1 :] for j in odd)
-        end = self._past_headings(start + 1)
-        if top is None:
-            if not among_names:
-                self._ask(start, start, end)
-            return
-        no_header = f". If line {self.table[top].line} is data too, use --data-from {self.table[top].line}"
-        hint = no_header * (not naming(self.table[top].cells)) + self._by_name(top) * among_names
-        self._ask(start, start, end, hint)
-
-    def start(self) -> tuple[list[str], int]:
-        """The header's names, if there is one, and the first row of data."""
-        titles = len(list(takewhile(self._may_be_title, range(len(self.table)))))
-        top = next((i for i in range(titles, -1, -1) if self._signs(i)), None)
-        if top is None or (top < titles and (self._signs(top) < _SURE or not self.table[top].cells[-1])):
-            return [], self._past_titles(titles)
-        if self._signs(top) < _SURE:
-            self._ask(top, top, self._past_headings(top + 1), self._by_name(top))
-        self.check_under_header(self.table[top].cells, top + 1, top)
-        return self.table[top].cells, top + 1
-
-    def notes(self, start: int, headed: bool) -> list[str]:
-        """Where ids are names, nothing may tell a heading from data."""
-        row, kinds = self.table[start], self.kinds[start]
-        if headed and self.source.remap and start and self.kinds[start - 1] == "c":
-            line = self.table[start - 1].line
-            return [f"line {line} is taken as the header; if it is data, use --data-from {line}"]
-        if "v" in kinds or " " in kinds.rstrip() or (headed and not self.numeric):
-            return []
-        return [f"line {row.line} is taken as data; if it is a heading, use --data-from {row.after}"]

@@ -3,21 +3,22 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from itertools import dropwhile
 from typing import NamedTuple
 
 from suites.inputs.traces.cells import NO_PAIRS, PAIR
 from suites.inputs.traces.columns import fold
-from suites.inputs.traces.headers import SAMPLED, Opening, Row, is_value, kind, naming, usual_width
+from suites.inputs.traces.headers import SAMPLED, Opening, Row, is_value, kind, usual_width
 from suites.inputs.traces.trace import TraceError
 from suites.model.traces import Source
 
 COMMENT = r"\s*([#%]+(\s|$)|%%|```|sep=.$)"  # but #tag and #N/A are cells
 # Ties go to the first: commas also mark decimals, and spaces pad any other separator.
 _SEPARATORS = ("\t", "::", ";", "|", ",", " ")
-_HEAD = 200  # lines
+HEAD = 200  # lines
 _is_comment = re.compile(COMMENT).match
 _is_libsvm = re.compile(rf"[-+\d.,]*( +qid:\d+)?( +(?!\d\d:[0-5]\d\b){PAIR})+\s*(#.*\s*)?").fullmatch
 
@@ -27,7 +28,7 @@ class Layout(NamedTuple):
     names: list[str]  # one per column; empty without a header
     first_line: int  # where the data starts, from 1
     ragged: str  # advice, if the lines look like bags
-    notes: list[str]
+    two_rows: list[list[str]]  # the data, if it is two long rows of numbers
 
 
 def rows(lines: Iterable[str], separator: str, first_line: int = 1) -> Iterator[Row]:
@@ -74,8 +75,7 @@ def _are_phrases(table: list[Row]) -> bool:
     """Words alone, in varying numbers or under one heading, are names with spaces in them."""
     width = usual_width(table)
     body = [row.cells for row in dropwhile(lambda row: len(row.cells) != width, table)][1:]
-    headed = bool(table) and len(table[0].cells) == 1 and naming(table[0].cells) > 0
-    uneven = headed or len(set(map(len, body))) > 1
+    uneven = bool(table) and (len(table[0].cells) == 1 or len(set(map(len, body))) > 1)
     return uneven and all(kind(c) == "w" for cells in body for c in cells[:SAMPLED])
 
 
@@ -83,7 +83,7 @@ def _advice_for_bags(data: list[list[str]]) -> str:
     """Lines of several lengths that hold one kind of thing."""
     sizes = {sum(map(bool, row)) for row in data if row[0]}
     others = len(data) - max(Counter(map(len, data)).values(), default=0)
-    kinds = {kind(cell) == "v" for row in data for cell in row[1:SAMPLED] if cell}
+    kinds = {kind(cell) == "v" for row in data for cell in row[1:SAMPLED] if kind(cell)}
     if len(sizes) < 2 or len(kinds) > 1 or not (others > 1 or 3 * others >= len(data)):
         return ""
     if len({row[0] for row in data}) == len(data):
@@ -102,34 +102,34 @@ def _named_header(head: list[str], separators: list[str], source: Source) -> tup
     return separators[0], None
 
 
-def detect(lines: list[str], source: Source) -> Layout:
+def detect(lines: list[str], source: Source, count_lines: Callable[[], int]) -> Layout:
     given, bags = source.data_from, source.lines_are_bags
-    head = lines[: _HEAD + (given or 0)]
+    head = lines[: HEAD + (given or 0)]
     if 2 * sum(bool(_is_libsvm(line)) for line in head) >= sum(line[0] not in "#\n" for line in head) > 0:
         raise TraceError(NO_PAIRS)
     tables = {separator: _split(head, separator, given or 1) for separator in _SEPARATORS}
-    if source.columns in ({}, {"index": "0"}) and _are_phrases(tables[" "]):
+    spaced = tables[" "] if source.columns or not given else _split(head, " ")  # with its heading
+    if source.columns in ({}, {"index": "0"}) and _are_phrases(spaced):
         del tables[" "]
     inner = None if '"' in "".join(head) else source.list_separator  # only quotes let it split lines too
     ranked = sorted(tables, key=lambda s: (s != inner, _fit(tables[s], bags)), reverse=True)
     separator, header = _named_header(head[: given - 1] if given else head, ranked, source)
-    if not (table := tables[separator]):
-        late = f"--data-from {given} is past the file's end, or past its first 2^20 characters"
-        raise TraceError(late if given else "the file holds no rows")
-    opening = Opening(table, source)
-    if given:
-        names, start = header.cells if header else [], 0
-    elif header:
-        names, start = header.cells, sum(row.line < header.after for row in table)
-        opening.check_under_header(names, start)
-    else:
-        names, start = opening.start()
-    if not (data := table[start:]):
+    if not (table := tables[separator]) and given:
+        raise TraceError(f"--data-from {given} is past the file's end, or past its first 2^20 characters")
+    names, start = (header.cells, sum(row.line < header.after for row in table)) if header else ([], 0)
+    if not given:
+        body = [row.cells for row in table[min(len(table) // 3, 20) :]]  # below any heading
+        ragged = _advice_for_bags(body) or (bags and (len(table) < 4 or len(set(map(len, body))) > 1))
+        unseen = cache(lambda: count_lines() - table[-1].after + 1 if len(lines) > len(head) else 0)
+        width = None if ragged else usual_width(table[max(start - 1, 0) :])
+        names, start = Opening(table, source, width, unseen).start(names, start)
+    if not (data := [row.cells for row in table[start:]]):
         raise TraceError("it holds no lookups")
-    notes = [] if given else opening.notes(start, bool(names))
-    names = list(names) or [""] * opening.width
-    if len(names) == 2 and not names[1] and not any(any(row.cells[1:]) for row in data):
+    two_rows = len(data) == 2 and len(data[0]) == len(data[1]) > 4 and {*source.columns.values()} <= {*"01"}
+    two_rows = two_rows and not any(names[1:]) and all(kind(cell) == "v" for cell in data[0][:SAMPLED])
+    names = list(names) or [""] * usual_width(table[start:])
+    if len(names) == 2 and not names[1] and not any(any(row[1:]) for row in data):
         names.pop()  # a separator at the end of every line makes no column
     # From the end of the heading, so that a row with broken quoting is refused rather than passed over.
-    first_line = given or (header.after if header else table[start - 1].after if start else data[0].line)
-    return Layout(separator, names, first_line, _advice_for_bags([row.cells for row in data]), notes)
+    first_line = given or (table[start - 1].after if start else header.after if header else table[0].line)
+    return Layout(separator, names, first_line, _advice_for_bags(data), data * two_rows)

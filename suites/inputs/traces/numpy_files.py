@@ -10,7 +10,7 @@ import numpy as np
 from numpy.lib import format as npy
 
 from suites.inputs.traces import arrays, graphs, replays
-from suites.inputs.traces.trace import Raw, TraceError
+from suites.inputs.traces.trace import Raw, TraceError, check_size
 from suites.model.traces import Source
 
 _WINDOW_BYTES = 2**12  # elements this close together share one read
@@ -58,11 +58,12 @@ def read_npz(path: Path, source: Source, limit: int) -> Raw:
     with zipfile.ZipFile(path) as archive, ExitStack() as streams:
         members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
         stored = {m.filename[:-4]: _Npy(streams.enter_context(archive.open(m)), m.file_size) for m in members}
-        if f"{replays.PREFIX}calls" in stored:
-            stored = {name: array for name, array in stored.items() if not name.startswith(replays.PREFIX)}
-            if not stored:
-                raise TraceError("this recording has no embedding table; race its calls with --replay")
+        if stored and not (stored := {k: v for k, v in stored.items() if not k.startswith(replays.PREFIX)}):
+            raise TraceError("this recording has no embedding table; race its calls with --replay")
         is_sparse = stored.keys() >= {"format", "shape", "data"} and not source.columns
         if is_sparse and stored["format"][:1].astype(str)[0] != "csr":  # only CSR's rows lie in order
-            return graphs.read_npz(path, source, limit, sum(member.file_size for member in members))
+            from scipy.sparse import load_npz  # slow to import
+
+            check_size(sum(m.file_size for m in members), graphs.MAX_BYTES, "a sparse matrix other than CSR")
+            return graphs.rows_as_bags(load_npz(path).tocoo(), source, limit)
         return arrays.interpret(stored, source, limit)

@@ -41,9 +41,8 @@ def _reader(path: Path, source: Source) -> Reader:
         raise TraceError(f"{suffix} is not read; unpack it, or save the ids as CSV, Parquet or .npy")
     if packed and (suffix in _BINARY or source.trace_dtype):
         raise TraceError("unpack it first; only .pt, JSON and text files are read packed")
-    if head.startswith((b"MMIDIDX", b"TNTIDX")) or (
-        suffix == ".npy" and not b"\x93NUMPY".startswith(head[:6])
-    ):
+    lacks_header = suffix == ".npy" and not b"\x93NUMPY".startswith(head[:6])
+    if lacks_header or head.startswith((b"MMIDIDX", b"TNTIDX")):
         return tokens.read
     if head.startswith(b"\x1f\x8b\x08") and not packed:
         raise TraceError("it is gzipped; unpack it, or add .gz to its name")
@@ -65,8 +64,7 @@ def _checked(raw: Raw, name: str, remap: bool, rows: int | None) -> Trace:
     if not (count := len(raw.ids)):
         raise TraceError("it holds no lookups")
     indices, bags, weights = values.numbers(raw, remap)
-    needed = int(indices.max()) + 1
-    if not needed:
+    if not (needed := int(indices.max()) + 1):
         raise TraceError("it holds no lookups: every id is empty")
     rows = rows or (None if remap else raw.rows) or needed
     if needed > rows:
@@ -95,8 +93,7 @@ def read(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = None) ->
 
 def read_tables(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = None) -> list[Trace]:
     """The same for the chosen table, or under `--table all` for each one that has lookups."""
-    path = Path(source.trace).expanduser()
-    pool = pa.default_memory_pool()
+    path, pool = Path(source.trace).expanduser(), pa.default_memory_pool()
     # Arrow's own pool keeps what it frees, which adds half to the peak.
     pa.set_memory_pool(pa.system_memory_pool())
     try:

@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -23,40 +24,17 @@ _ROW_OPS = ("embedding", "embedding_bag")
 _ALIKE = 1.25  # calls whose sizes lie within this factor of the first one's are of one kind
 
 
-@dataclass
-class _Table:
-    """One table's lookups, call after call."""
-
-    rows: int
-    dim: int
-    lookups: int = 0
-    indices: list[np.ndarray] = field(default_factory=list)
-    starts: list[np.ndarray] = field(default_factory=list)
-    weights: list[np.ndarray] = field(default_factory=list)
-    bagged: bool = False
-    weighted: bool = False
-
-    def add(self, batch: Lookups) -> None:
-        count = len(batch.indices)
-        self.bagged |= batch.offsets is not None
-        self.weighted |= batch.weights is not None
-        self.indices.append(batch.indices)
-        # Beside bags, a plain lookup is a bag of one, and no weight is a weight of one.
-        self.starts.append(self.lookups + (np.arange(count) if batch.offsets is None else batch.offsets))
-        self.weights.append(np.ones(count, np.float32) if batch.weights is None else batch.weights)
-        self.lookups += count
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        found = {
-            "indices": np.concatenate(self.indices),
-            "rows": np.array(self.rows),
-            "dim": np.array(self.dim),
-        }
-        if self.bagged:
-            found["offsets"] = np.append(np.concatenate(self.starts), self.lookups)
-        if self.weighted:
-            found["weights"] = np.concatenate(self.weights)
-        return found
+def _table_arrays(calls: list[Lookups]) -> dict[str, Any]:
+    """One table's lookups. Beside bags, a plain lookup is a bag of one, and no weight is a weight of one."""
+    (rows, dim), sizes = calls[0].table_shape, [len(call.indices) for call in calls]
+    found = {"indices": np.concatenate([call.indices for call in calls]), "rows": rows, "dim": dim}
+    if any(call.offsets is not None for call in calls):
+        starts = [np.arange(len(call.indices)) if call.offsets is None else call.offsets for call in calls]
+        found["offsets"] = np.concatenate([*map(np.add, starts, np.cumsum([0, *sizes])), [sum(sizes)]])
+    if any(call.weights is not None for call in calls):
+        weights = [np.ones(len(c.indices), np.float32) if c.weights is None else c.weights for c in calls]
+        found["weights"] = np.concatenate(weights)
+    return found
 
 
 @dataclass
@@ -82,14 +60,11 @@ def _batch(lookup: Lookup) -> Lookups:
     return Lookups(stored % shape[lookup.dim], None, None, shape, tuple(index.shape))  # x[-1] wraps
 
 
-def _name(dtype: torch.dtype) -> str:
-    return str(dtype).removeprefix("torch.")
-
-
 class _Recorder(TorchFunctionMode):
     def __init__(self, model: nn.Module | None) -> None:
         super().__init__()
-        self.tables: dict[tuple, _Table] = {}
+        self.tables: dict[tuple, list[Lookups]] = {}
+        self._traced = Counter[tuple]()  # lookups of each table
         self.kinds: dict[RecordedCall, list[_Kind]] = {}
         self.left_out = self._stored = 0
         self._names = {} if model is None else {module: name for name, module in model.named_modules()}
@@ -98,25 +73,25 @@ class _Recorder(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))  # first, so that a refused call is not recorded
         if lookup := watching.recognise(func, args, kwargs or {}):
             number = self._trace(lookup) if lookup.op in _ROW_OPS else None
-            if _name(lookup.table.dtype) in DTYPE_BYTES:
-                self._count(lookup, number)
+            if (dtype := str(lookup.table.dtype).removeprefix("torch.")) in DTYPE_BYTES:
+                self._count(lookup, number, dtype)
         return result
 
     def _trace(self, lookup: Lookup) -> int:
         """Returns the table's number."""
         key = (lookup.table.device, lookup.table.data_ptr(), lookup.table.shape)
-        table = self.tables.setdefault(key, _Table(*lookup.table.shape))
-        if table.lookups < MAX_LOOKUPS:
-            table.add(_batch(lookup))
+        if self._traced[key] < MAX_LOOKUPS:
+            self.tables.setdefault(key, []).append(_batch(lookup))
+            self._traced[key] += lookup.index.numel()
         return list(self.tables).index(key)
 
-    def _count(self, lookup: Lookup, table: int | None) -> None:
+    def _count(self, lookup: Lookup, table: int | None, dtype: str) -> None:
         call = RecordedCall(
             op=lookup.op,
             site=watching.site(lookup, self._names),
             table=table if isinstance(lookup.table, nn.Parameter) else None,
             dim=lookup.dim,
-            dtype=_name(lookup.table.dtype),
+            dtype=dtype,
             index_dtype="int32" if lookup.index.dtype == torch.int32 else "int64",
             options=tuple(sorted(lookup.options.items())),
             learns=lookup.learns,
@@ -127,9 +102,7 @@ class _Recorder(TorchFunctionMode):
         sizes, kinds = (lookup.table.numel(), lookup.index.numel()), self.kinds.setdefault(call, [])
         for kind in kinds:
             same_table = kind.batches[0].table_shape == lookup.table.shape or lookup.op not in _ROW_OPS
-            if same_table and all(
-                1 / _ALIKE <= a / b <= _ALIKE for a, b in zip(sizes, kind.sizes, strict=True)
-            ):
+            if same_table and all(1 / _ALIKE <= ratio <= _ALIKE for ratio in np.divide(sizes, kind.sizes)):
                 break
         else:
             if self._stored >= replays.MAX_INDICES:
@@ -142,12 +115,10 @@ class _Recorder(TorchFunctionMode):
             self._stored += kind.batches[-1].indices.size
 
     def arrays(self) -> dict[str, Any]:
-        tables = list(self.tables.values())
-        traces = {
-            name if len(tables) == 1 else f"table{number}-{table.rows}x{table.dim}/{name}": array
-            for number, table in enumerate(tables)
-            for name, array in table.arrays().items()
-        }
+        traces: dict[str, Any] = {}
+        for number, calls in enumerate(self.tables.values()):
+            prefix = "table{}-{}x{}/".format(number, *calls[0].table_shape) if len(self.tables) > 1 else ""
+            traces |= {prefix + name: array for name, array in _table_arrays(calls).items()}
         kinds = [(call, k.calls, k.batches) for call, kinds in self.kinds.items() for k in kinds]
         return traces | replays.to_arrays(kinds, self.left_out)
 

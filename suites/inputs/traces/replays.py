@@ -43,9 +43,8 @@ def to_arrays(kinds: Sequence[Kind], left_out: int) -> dict[str, Any]:
 
 def holds_calls(trace: str) -> bool:
     """Whatever is wrong with a file is for its reader to say."""
-    path = Path(trace).expanduser()
     with suppress(OSError, zipfile.BadZipFile):
-        if path.is_file():
+        if (path := Path(trace).expanduser()).is_file():
             with zipfile.ZipFile(path) as archive:
                 return f"{PREFIX}calls.npy" in archive.namelist()
     return False
@@ -53,8 +52,7 @@ def holds_calls(trace: str) -> bool:
 
 def read(trace: str) -> tuple[list[Kind], int]:
     """The kinds of call, and how many calls the recording had no room for."""
-    path = Path(trace).expanduser()
-    with explained(path), np.load(path) as stored:
+    with explained(path := Path(trace).expanduser()), np.load(path) as stored:
         header = json.loads(str(stored[f"{PREFIX}calls"]))
         try:
             if header["version"] > _VERSION:
@@ -66,12 +64,8 @@ def read(trace: str) -> tuple[list[Kind], int]:
 
 
 def _kind(stored: Any, prefix: str, call: dict[str, Any], calls: int, shapes: list[list[list[int]]]) -> Kind:
-    batches = [
-        Lookups(stored[f"{prefix}{n}/indices"], *(stored.get(f"{prefix}{n}/{name}") for name in _ARRAYS[1:]))
-        for n in range(len(shapes))
-    ]
-    batches = [
-        replace(batch, table_shape=tuple(table), index_shape=tuple(index))
-        for batch, (table, index) in zip(batches, shapes, strict=True)
-    ]
+    batches = []
+    for n, (table, index) in enumerate(shapes):
+        offsets, weights = (stored.get(f"{prefix}{n}/{name}") for name in _ARRAYS[1:])
+        batches.append(Lookups(stored[f"{prefix}{n}/indices"], offsets, weights, tuple(table), tuple(index)))
     return replace(RecordedCall(**call), options=tuple(map(tuple, call["options"]))), calls, batches

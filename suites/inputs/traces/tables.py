@@ -1,7 +1,7 @@
 """Rows of cells, each one lookup or a list of them: from Parquet and Arrow here, or from text and JSON."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +16,7 @@ from suites.model.traces import Source
 Batch = dict[str, pa.Array]  # the chosen columns by role, and "line" if the file has lines
 
 
-def _is_list(cells: pa.Array) -> bool:
+def _is_list(cells: pa.Array | pa.Field) -> bool:
     return isinstance(cells.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
@@ -67,17 +67,33 @@ def gather(batches: Iterable[Batch], source: Source, limit: int) -> Raw:
     lines = np.concatenate(parts.pop("line")) if "line" in parts else None
     found = {role: pa.chunked_array(chunks)[:limit] for role, chunks in parts.items()}
     offsets = np.append(0, np.cumsum(np.concatenate(sizes))) if sizes else None
-    return Raw(
-        found["index"], offsets, found.get("bag"), found.get("weight"), lines, cut_short=lookups > limit
-    )
+    return Raw(found["index"], offsets, found.get("bag"), found.get("weight"), lines, lookups > limit)
+
+
+def _routes(fields: Iterable[pa.Field]) -> Iterator[columns.Route]:
+    for field in fields:
+        yield (name := field.name,)
+        while _is_list(field):
+            field = field.type.value_field
+        yield from ((name, *route) for route in _routes(field.type if pa.types.is_struct(field.type) else ()))
+
+
+def _follow(cells: pa.Array, route: columns.Route) -> pa.Array:
+    """A field of structs. All that lies in one row's lists becomes one list."""
+    if not route or not _is_list(cells):
+        return _follow(pc.struct_field(cells, [route[0]]), route[1:]) if route else cells
+    items, ends = _follow(pc.list_flatten(cells), route), np.append(0, lengths(cells).cumsum())
+    if _is_list(items):
+        items, ends = pc.list_flatten(items), np.append(0, lengths(items).cumsum())[ends]
+    return pa.LargeListArray.from_arrays(ends, items)
 
 
 def read_parquet(path: Path, source: Source, limit: int) -> Raw:
     with pq.ParquetFile(path, buffer_size=2**20, pre_buffer=False) as file:
-        names = file.schema_arrow.names
-        chosen = {role: names[i] for role, i in columns.choose(source.columns, names).items()}
-        batches = file.iter_batches(1024, columns=list(set(chosen.values())))
-        return gather(({role: b[name] for role, name in chosen.items()} for b in batches), source, limit)
+        chosen = columns.choose_nested(source, _routes(file.schema_arrow))
+        stored = file.iter_batches(1024, columns=list({route[0] for route in chosen.values()}))
+        batches = (b.to_struct_array() for b in stored)
+        return gather(({role: _follow(b, r) for role, r in chosen.items()} for b in batches), source, limit)
 
 
 def read_arrow(path: Path, source: Source, limit: int) -> Raw:
@@ -85,7 +101,7 @@ def read_arrow(path: Path, source: Source, limit: int) -> Raw:
     with pa.memory_map(str(path)) as file:
         is_file = file.read_at(6, 0) == b"ARROW1"
         reader = pa.ipc.open_file(file) if is_file else pa.ipc.open_stream(file)
-        chosen = columns.choose(source.columns, reader.schema.names)
+        chosen = columns.choose_nested(source, _routes(reader.schema))
         stored = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
-        batches = (b.slice(start, 2**14) for b in stored for start in range(0, len(b), 2**14))
-        return gather(({role: b[i] for role, i in chosen.items()} for b in batches), source, limit)
+        batches = (b.slice(i, 2**14).to_struct_array() for b in stored for i in range(0, len(b), 2**14))
+        return gather(({role: _follow(b, r) for role, r in chosen.items()} for b in batches), source, limit)

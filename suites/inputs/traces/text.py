@@ -13,12 +13,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv as arrow_csv
 
-from suites.inputs.traces import columns, layout, tables
+from suites.inputs.traces import arrays, columns, layout, tables
+from suites.inputs.traces.layout import Layout
+from suites.inputs.traces.tables import Batch
 from suites.inputs.traces.trace import Raw, TraceError
 from suites.model.traces import Source
 
 CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-_BLOCK, _MAX_LINE = 2**20, 2**24  # characters
+_BLOCK, _MAX_LINE, _COUNTED = 2**20, 2**24, 2**25  # characters
 
 
 def opened(path: Path) -> TextIO:
@@ -46,12 +48,11 @@ def _no_data(lines: pa.Array, separator: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(lines, pattern))
 
 
-def _regular(block: str, line: int, found: layout.Layout, chosen: dict[str, int]) -> tables.Batch | None:
+def _regular(block: str, line: int, found: Layout, chosen: dict[str, int]) -> Batch | None:
     """The chosen columns, if each line is one whole row, as Arrow's fast reader needs."""
     separator, body = found.separator, block.removesuffix("\n")
-    if separator in (" ", "::") or body[body.rfind("\n") + 1 :].count('"') % 2:
-        return None
-    if '"' in body and f'{separator} "' in body:  # Arrow would keep such quotes
+    padded = '"' in body and f'{separator} "' in body  # Arrow would keep such quotes
+    if separator in (" ", "::") or padded or body[body.rfind("\n") + 1 :].count('"') % 2:
         return None
     names = list(map(str, range(len(found.names))))
     types = {str(position): pa.string() for position in chosen.values()}
@@ -82,15 +83,14 @@ def _rows(block: str, stream: TextIO, separator: str, line: int) -> tuple[pa.Arr
         if separator == " ":
             return pc.ascii_split_whitespace(pc.utf8_trim_whitespace(lines)), kept + line, after
         return pc.split_pattern(lines, separator), kept + line, after
-    starts, ends, cells = [], [0], []
+    starts, cells = [], []
     for row in layout.rows(chain(io.StringIO(block), stream), separator, line):
         starts.append(row.line)
-        cells += row.cells
-        ends.append(len(cells))
+        cells.append(row.cells)
         if row.after >= after:  # a quoted cell may run past the block
             after = row.after
             break
-    return pa.ListArray.from_arrays(ends, pa.array(cells, pa.string())), np.array(starts, int), after
+    return pa.array(cells, pa.list_(pa.string())), np.array(starts, int), after
 
 
 def _from_column(rows: pa.Array, first: int) -> pa.Array:
@@ -98,9 +98,7 @@ def _from_column(rows: pa.Array, first: int) -> pa.Array:
     return tables.keep_items(rows, np.arange(len(starts)) - starts >= first)
 
 
-def _bags(
-    block: str, stream: TextIO, found: layout.Layout, first: int, separator: str | None
-) -> Iterator[tables.Batch]:
+def _bags(block: str, stream: TextIO, found: Layout, first: int, separator: str | None) -> Iterator[Batch]:
     line = found.first_line
     while block := block or _block(stream, line):
         rows, numbers, line = _rows(block, stream, found.separator, line)
@@ -108,9 +106,7 @@ def _bags(
         yield {"index": pc.binary_join(bags, separator) if separator else bags, "line": pa.array(numbers)}
 
 
-def _batches(
-    opening: str, stream: TextIO, found: layout.Layout, chosen: dict[str, int]
-) -> Iterator[tables.Batch]:
+def _batches(opening: str, stream: TextIO, found: Layout, chosen: dict[str, int]) -> Iterator[Batch]:
     """A row may differ from the header by a separator at the end of the line, and nothing else."""
     line, width = found.first_line, len(found.names)
     least = width - (bool(found.names[0]) and not found.names[-1] and width - 1 not in chosen.values())
@@ -131,37 +127,33 @@ def _batches(
         yield cells | {"line": pa.array(numbers[:good], pa.uint32())}
         if good < len(rows):
             guess = "is the file truncated?" if sizes[good] < least else "is a separator unquoted?"
-            if numbers[good] == found.first_line:  # such as a count of the rows
-                guess += f" If the line is no data, use --data-from {found.first_line + 1}"
-            raise TraceError(
-                f"line {numbers[good]} has {sizes[good]} columns, not {width}; {found.ragged or guess}"
-            )
+            if (bad := numbers[good]) == found.first_line:
+                guess = f"if it is no data, use --data-from {bad + 1}; if it is a bag, use --index-column 0:"
+            raise TraceError(f"line {bad} has {sizes[good]} columns, not {width}; {found.ragged or guess}")
 
 
 def read(path: Path, source: Source, limit: int) -> Raw:
     csv.field_size_limit(_MAX_LINE)  # a quoted cell may hold a long list
     wanted, heading = source.columns.get("index", ""), ""
-    batches: Iterator[tables.Batch]
-    with opened(path) as stream:
-        lines = io.StringIO(_block(stream, 1)).readlines()
-        found = layout.detect(lines, source)
+    lines: list[str] = []
+    with opened(path) as stream, opened(path) as again:
+        for _ in range(3):  # a block may be one long line, and only a third tells a table from two rows
+            lines += io.StringIO(_block(stream, len(lines) + 1)) if len(lines) <= layout.HEAD else []
+        found = layout.detect(lines, source, lambda: again.read(_COUNTED).rstrip().count("\n") + 1)
         opening = "".join(lines[found.first_line - 1 :])
         if wanted.endswith(":") and wanted not in found.names:
             columns.refuse(source, "lines that are bags", "bag_column", "weight_column")
             name = wanted[:-1]
             first = int(name) if name.isdecimal() else columns.find("--index-column", name, found.names)
             batches = _bags(opening, stream, found, first, source.list_separator)
+        elif found.two_rows:
+            return arrays.interpret({"indices": np.array(found.two_rows)}, source, limit)
         elif found.ragged and not wanted:
             raise TraceError(f"its lines differ in length; {found.ragged}")
         else:
-            chosen = columns.choose(
-                source.columns, found.names, ". If each line is a bag, add a colon, as in 0:"
-            )
+            chosen = columns.choose(source.columns, found.names, ". If each line is a bag, give 0:")
             batches, heading = _batches(opening, stream, found, chosen), found.names[chosen["index"]]
         raw = tables.gather(batches, source, limit)
     first_row = found.first_line if raw.lines is None else raw.lines[0]
-    raw.notes += [
-        f"column {heading[:40]!r}, " * bool(heading) + f"data from line {first_row}",
-        *found.notes,
-    ]
+    raw.notes.append(f"column {heading[:40]!r}, " * bool(heading) + f"data from line {first_row}")
     return raw

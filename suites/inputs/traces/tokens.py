@@ -39,22 +39,16 @@ def _check_uint16(path: Path, head: bytes) -> None:
         likely = "uint32" if halves[1::2].any() else "int64"
         raise TraceError(f"the tokens look wider than uint16; give their type, as in --trace-dtype {likely}")
     if path.suffix.lower() == ".npy":
-        raise TraceError(
-            "it has no NumPy header; if it holds bare tokens, give their type with --trace-dtype"
-        )
+        raise TraceError("it has no NumPy header; for bare tokens, give their type with --trace-dtype")
 
 
 def read(path: Path, source: Source, limit: int) -> Raw:
-    columns.refuse(
-        source, "bare tokens", "table", "index_column", "bag_column", "weight_column", "list_separator"
-    )
+    columns.refuse(source, "bare tokens", *columns.FLAGS, "table", "list_separator")
     head = np.fromfile(path, np.uint8, _LLMC_HEADER).tobytes()
     if head[:6] in _TYPE_BYTE:
         raise TraceError(f"this is Megatron's index; give --trace the {path.stem}.bin beside it")
     if head.startswith((b"\x93NUMPY", b"PK\x03\x04", b"PAR1", b"ARROW1")):
-        raise TraceError(
-            "these are not bare tokens; name it for its format: .npy, .npz, .pt, .parquet or .arrow"
-        )
+        raise TraceError("these are not bare tokens; end its name in .npy, .npz, .pt, .parquet or .arrow")
     declared, start = _declared(path, head)
     if declared and source.trace_dtype not in (None, declared):
         raise TraceError(f"its header or index says that the tokens are {declared}; leave out --trace-dtype")
@@ -65,6 +59,5 @@ def read(path: Path, source: Source, limit: int) -> Raw:
     if rest:
         raise TraceError(f"truncated, or not {dtype.name}: its size is no multiple of {dtype.itemsize} bytes")
     note = f"{name} tokens" if name else "uint16 assumed; --trace-dtype gives another width"
-    return Raw(
-        np.fromfile(path, dtype, min(count, limit), offset=start), cut_short=count > limit, notes=[note]
-    )
+    ids = np.fromfile(path, dtype, min(count, limit), offset=start)
+    return Raw(ids, cut_short=count > limit, notes=[note])

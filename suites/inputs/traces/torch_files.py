@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from suites.inputs.traces import arrays
+from suites.inputs.traces import arrays, columns
 from suites.inputs.traces.trace import MAX_BYTES, Raw, TraceError, check_size
 from suites.model.traces import Source
 
@@ -38,9 +38,10 @@ def _load(path: Path) -> object:
         raise TraceError("truncated, or not tensors written by torch.save") from error
 
 
-def _named(content: object) -> dict[str, np.ndarray]:
+def _named(content: object, source: Source) -> dict[str, np.ndarray]:
     content = (content,) if isinstance(content, torch.Tensor) else content
     if isinstance(content, dict):
+        content = columns.dotted(content, source.index_column or "")
         return {str(k): _array(v) for k, v in content.items() if isinstance(v, torch.Tensor)}
     if isinstance(content, tuple | list) and 0 < len(content) <= 3 and all(map(torch.is_tensor, content)):
         names = list(arrays.POSITIONAL)
@@ -48,14 +49,12 @@ def _named(content: object) -> dict[str, np.ndarray]:
         if len(content) == 3 and content[2].is_floating_point() and content[2].shape == content[0].shape:
             names[2] = "weights"
         return dict(zip(names, map(_array, content), strict=False))
-    raise TraceError(
-        "expected a tensor, (indices, offsets), (indices, offsets, lengths) or a dict of tensors"
-    )
+    raise TraceError("expected a tensor, (indices, offsets[, weights or lengths]) or a dict of tensors")
 
 
 def read(path: Path, source: Source, limit: int) -> Raw:
     if path.suffix.lower() != ".gz":
-        return arrays.interpret(_named(_load(path)), source, limit)
+        return arrays.interpret(_named(_load(path), source), source, limit)
     # Unpacked to a temporary file, so that only the chosen table comes into memory.
     with gzip.open(path) as packed, tempfile.NamedTemporaryFile(suffix=".pt") as unpacked:
         _is_zip(packed.peek(4))

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TypeAlias
 from zipfile import BadZipFile
 
 import numpy as np
@@ -16,8 +15,6 @@ import pyarrow as pa
 MAX_BYTES = 16 * 2**30  # of a torch file that cannot be mapped; a streamed format has no limit
 MAX_LOOKUPS = 2**24  # and as many bags
 _DAMAGE = (EOFError, RuntimeError, ValueError, BadZipFile, zlib.error, struct.error, tokenize.TokenError)
-
-Cells: TypeAlias = np.ndarray | pa.ChunkedArray
 
 
 class TraceError(ValueError):
@@ -32,9 +29,7 @@ def explained(path: Path) -> Iterator[None]:
     except TraceError as error:
         raise TraceError(f"{path}: {error}") from error
     except MemoryError as error:
-        raise TraceError(
-            f"{path}: out of memory while reading it; lower --lookups, or save a part"
-        ) from error
+        raise TraceError(f"{path}: out of memory; lower --lookups, or save a part") from error
     except (*_DAMAGE, pa.ArrowException, OSError) as error:
         cause = getattr(error, "strerror", None) or f"truncated or damaged ({' '.join(str(error).split())})"
         raise TraceError(f"{path}: {cause}") from error
@@ -47,23 +42,21 @@ def check_size(size: int, limit: int, what: str) -> None:
 
 def check_bags(count: int) -> None:
     if count > MAX_LOOKUPS:
-        raise TraceError(
-            f"the lookups to read span over {MAX_LOOKUPS:,} bags; save it without the empty ones"
-        )
+        raise TraceError(f"the lookups span over {MAX_LOOKUPS:,} bags; save them without the empty ones")
 
 
 @dataclass
 class Raw:
     """What a reader found: numbers of any dtype, or text, one entry per lookup."""
 
-    ids: Cells
+    ids: np.ndarray | pa.ChunkedArray
     offsets: np.ndarray | None = None
-    bag_labels: Cells | None = None
-    weights: Cells | None = None
+    bag_labels: np.ndarray | pa.ChunkedArray | None = None
+    weights: np.ndarray | pa.ChunkedArray | None = None
     lines: np.ndarray | None = None  # of each bag if there are offsets, else of each lookup
+    cut_short: bool = False
     rows: int | None = None
     dim: int | None = None
-    cut_short: bool = False
     notes: list[str] = field(default_factory=list)
     more: list["Raw"] = field(default_factory=list)  # the file's other tables, under --table all
 

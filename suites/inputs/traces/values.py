@@ -12,21 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from suites.inputs.traces.cells import GROUPED, NO_PAIRS, NUMBER, PAIR, Texts, replace, where
-from suites.inputs.traces.trace import Cells, Raw, TraceError
+from suites.inputs.traces.trace import Raw, TraceError
 
 _LIST = r"[a-z_]*\d+([\s,;|^]+[a-z_]*\d+)+[,;|]?|\[\s*(\d+|\d+[ ,].*|'.*)?\]"
 
 
-def _arrow(cells: Cells, role: str) -> pa.ChunkedArray:
-    """As integers, floats or text."""
+def _take(raw: Raw, name: str, role: str) -> pa.ChunkedArray:
+    """A column as integers, floats or text. It leaves `raw`, so that its text is freed once it is parsed."""
+    pa.default_memory_pool().release_unused()
+    cells = vars(raw).pop(name)
     if isinstance(cells, np.ndarray):
         if cells.dtype.kind not in "biufSUM":
             raise TraceError(f"the {role}s are {cells.dtype}, not real numbers or text")
         cells = pa.chunked_array([cells.astype(cells.dtype.newbyteorder("="), copy=False)])
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
+    cells = cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
     if pa.types.is_nested(cells.type) or (role == "id" and cells.type == pa.bool_()):
-        raise TraceError(f"the {role}s are {cells.type}; they must be numbers or text, or lists of those")
+        raise TraceError(f"the {role}s are {cells.type}; give numbers, text or COLUMN.FIELD")
     if pa.types.is_floating(cells.type) or (role == "weight" and cells.type == pa.bool_()):
         cells = cells.cast(pa.float64())  # beside nulls, NaN is one more
         return pc.if_else(pc.is_nan(cells), None, cells) if cells.null_count else cells
@@ -65,16 +66,13 @@ def _ids_from_numerals(column: Texts, remap: bool) -> pa.ChunkedArray:
     return column.ranks(digits)
 
 
-def _ids_from_names(column: Texts, raw: Raw, remap: bool) -> pa.Array:
-    first, bagged = column.words[0].as_py(), raw.offsets is not None
-    pairs = rf"({PAIR}\s+)+{PAIR}|" + (
-        r"\d+:\d*\.\d+" if remap and not bagged else PAIR
-    )  # 3:17 may be a name
-    column.refuse_any(where(column.words, pairs), f"is not an id: {NO_PAIRS}")
-    column.refuse_any(
-        where(column.words, r"\{'.*" + r"|\[.*\]" * bagged), "is nested; ids must be single values"
-    )
+def _ids_from_names(column: Texts, remap: bool) -> pa.Array:
+    first, bagged = column.words[0].as_py(), column.raw.offsets is not None
+    pair = r"\d+:\d*\.\d+" if remap and not bagged else PAIR  # 3:17 may be a name
+    column.refuse_any(where(column.words, rf"({PAIR}\s+)+{PAIR}|{pair}"), f"is not an id: {NO_PAIRS}")
+    column.refuse_any(where(column.words, r"\[?\{'.*"), "is nested; name a field, as in COLUMN.FIELD")
     if bagged:
+        column.refuse_any(where(column.words, r"\[.*\]"), "is nested; ids must be single values")
         column.refuse_any(where(column.words, r"\.\.\."), "stands for ids that were not saved")
     if lists := where(column.words, _LIST)[:99].to_pylist():
         column.refuse(text := max(lists, key=len), "is not one id" + _list_advice(text))
@@ -82,7 +80,7 @@ def _ids_from_names(column: Texts, raw: Raw, remap: bool) -> pa.Array:
     if not remap:
         also = "".join(map(_list_advice, where(column.words, ".*[|;^, ].*")[:1].to_pylist()))
         column.refuse(first, f"is not a number{also}; if the ids are hashes or names, add --remap")
-    raw.notes.append(f"ids taken as text, since {column.place(first)} has {first[:20]!r}")
+    column.raw.notes.append(f"ids taken as text, since {column.place(first)} has {first[:20]!r}")
     return column.ranks(names)
 
 
@@ -102,9 +100,7 @@ def check_whole(values: np.ndarray, place: Callable[[int], str], role: str, sign
 def _ids(cells: pa.ChunkedArray, raw: Raw, remap: bool) -> np.ndarray:
     if cells.type == pa.string():
         column = Texts(cells, raw, "id")
-        cells = (
-            _ids_from_names(column, raw, remap) if len(column.words) else _ids_from_numerals(column, remap)
-        )
+        cells = (_ids_from_names if len(column.words) else _ids_from_numerals)(column, remap)
     if not remap or pa.types.is_floating(cells.type):
         check_whole(values := np.asarray(cells.fill_null(0)), raw.place, "id", signed=remap)
     if remap:
@@ -140,12 +136,6 @@ def _weights(cells: pa.ChunkedArray, raw: Raw) -> np.ndarray:
     column.refuse_any(where(column.odd, NUMBER, False), "is not a plain number")
     plain = pc.replace_substring(pc.replace_substring(column.present(), ",", "."), "\u2212", "-")
     return np.array(plain.cast(pa.float64()).cast(pa.float32()))
-
-
-def _take(raw: Raw, name: str, role: str) -> pa.ChunkedArray:
-    """Moves a column out of `raw`, so that its text is freed as soon as it is parsed."""
-    pa.default_memory_pool().release_unused()
-    return _arrow(vars(raw).pop(name), role)
 
 
 def numbers(raw: Raw, remap: bool) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
