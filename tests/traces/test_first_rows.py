@@ -91,6 +91,11 @@ def test_numbers_as_a_header(save, header):
     assert starts(save(f"{header}\n" + joined(PAIRS, ",")), index_column="1") == [1, 2]
 
 
+def test_zero_above_one_column(save):
+    assert starts(save("0\n38\n0\n12\n")) == [1, 2]
+    assert read(save("0\n37\n74\n11\n")).indices.tolist() == [0, 37, 74, 11]
+
+
 @pytest.mark.parametrize("header", ["user,item", "who,what", "kunde,ware", "ann,fig"])
 def test_no_word_makes_a_header_above_names(save, header):
     path = save(f"{header}\nbo,plum\ncy,kiwi\n")

@@ -100,9 +100,10 @@ def _choose_table(readers: Sequence[Callable[[int], Raw]], names: list[str], wan
 
 def _column(arrays: Arrays, option: str, wanted: str, limit: int) -> tuple[np.ndarray, tuple[int, ...]]:
     """The first cells and the shape of an array, or of ARRAY.PLACE: a field, a column, or a row of 2 x E."""
-    name, _, place = wanted.rpartition(".") if "." in wanted and wanted not in arrays else (wanted, "", "")
+    is_whole = "." not in wanted or columns.fold(wanted) in map(columns.fold, arrays)
+    name, _, place = (wanted, "", "") if is_whole else wanted.rpartition(".")
     (only, first), *more = arrays.items()
-    if not more and (first.dtype.names or (len(first.shape) == 2 and name != only)):
+    if not more and (first.dtype.names or (len(first.shape) == 2 and name.casefold() != only.casefold())):
         name, place = only, wanted.removeprefix(f"{only}.")  # a lone array needs no name
     array = list(arrays.values())[columns.find(option, name, list(arrays))]
     if fields := array.dtype.names:

@@ -86,16 +86,15 @@ class Opening(NamedTuple):
         return leads or both or (rows >= _MANY and (odd or (bounds and above and 2 * max(counts) >= rows)))
 
     def _may_number_columns(self, i: int) -> bool:
-        """As 0,1,2 or years do. Data that starts so goes on with numbers close by, or repeats them."""
+        """As 0,1,2 or years do. Data that starts so goes on in small steps, or in even ones."""
         own, *below = map(_numbers, self.table[i:])
         run = own[own[:1] == [-1] :]
         if not (self.width and below and run) or run != list(range(max(run[0], 0), run[0] + len(run))):
             return False
-        again = [any(numbers[j : j + 1] == [number] for numbers in below) for j, number in enumerate(own)]
         steps = [abs(b - a) for rows in pairwise([own, *below[:2]]) for a, b in zip(*rows, strict=False)]
-        chance = run[0] and len(own) < 3 and (len(run) == 1 or again[0])
-        repeats = all(again) and (len(own) == 1 or steps[:1] == [0])
-        return not (chance or repeats) and (max(steps, default=0) > 9 or below[0].count(-1) > own.count(-1))
+        goes_on = max(steps, default=0) < 10 or steps[: len(own)] == steps[len(own) :]
+        chance = run[0] and len(own) < 3 and (len(run) == 1 or own[:1] in [row[:1] for row in below])
+        return not chance and (not goes_on or below[0].count(-1) > own.count(-1))
 
     def _judge(self, i: int, headed: bool) -> Literal["data", "title", "header", "doubt"]:
         cells, kinds = self.table[i].cells, [kind(cell) for cell in self.table[i].cells[:SAMPLED]]
@@ -109,7 +108,7 @@ class Opening(NamedTuple):
             is_title = worded or ("v" not in kinds and not self.source.lines_are_bags)
             return "title" if is_title and not headed else "doubt"
         if headed:
-            return "doubt" if (unlike and "v" not in kinds) or self._may_be_counts(i, 1) else "data"
+            return "doubt" if unlike and "v" not in kinds else "data"
         indexed = not cells[0] and all(row[0].isdecimal() for row in below)  # as pandas writes a table
         if indexed and (cells[1:] == list(map(str, range(len(cells) - 1))) or set(kinds) == {"", "w"}):
             return "header"
@@ -118,8 +117,7 @@ class Opening(NamedTuple):
             lone = len(unlike) == 1 and not worded and (self.source.remap or unlike[0][0].isdecimal())
             return "doubt" if lone else "header"
         alike = 2 * sum(votes) >= len("".join(kinds)) or ("v", 1) in zip(kinds, votes, strict=True)
-        counted = self._may_be_counts(i, 1) or self._may_number_columns(i)
-        return "data" if alike and not (unlike or counted) else "doubt"
+        return "data" if alike and not (unlike or self._may_number_columns(i)) else "doubt"
 
     def _may_be_title(self, i: int) -> bool:
         """It is set off by a blank line, or is a label, a sentence or padded. The header may follow it."""
@@ -133,8 +131,9 @@ class Opening(NamedTuple):
         """The header's names and the first row of data. If the user named the header, row `i` follows it."""
         headed, doubts, header = bool(names), list[Row](), list[Row]()
         while i < len(self.table):
-            lines = next((lines for lines in (3, 2) if self._may_be_counts(i, lines)), 1)
-            if (verdict := self._judge(i, headed) if lines == 1 else "doubt") == "data":
+            counted = next((lines for lines in (3, 2, 1) if self._may_be_counts(i, lines)), 0)
+            verdict, lines = "doubt" if counted else self._judge(i, headed), counted or 1
+            if verdict == "data" or (verdict == "doubt" and i + 1 == len(self.table)):
                 break
             if verdict == "header":
                 names, doubts, header = self.table[i].cells, [], [self.table[i]] * self.source.remap
@@ -143,7 +142,7 @@ class Opening(NamedTuple):
             i += lines
         if not doubts:
             return names, i
-        starts = [doubts[0], self.table[min(i, len(self.table) - 1)], *doubts[1:4], *header]
+        starts = [doubts[0], self.table[min(i, len(self.table) - 1)], *doubts[1:][-3:], *header]
         (line, shown), *others = ((row.line, ", ".join(row.cells[:20])[:40]) for row in starts)
         raise TraceError(
             f"line {line} ({shown!r}) may be data or a heading, such as names, units or counts. "

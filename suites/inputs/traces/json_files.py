@@ -97,7 +97,8 @@ def _records(document: dict, source: Source) -> tuple[Iterable, Chosen]:
 
 def _gather(records: Iterator[tuple[int, Any]], source: Source, limit: int, chosen: Chosen) -> Raw:
     first = list(islice(records, _BLOCK))
-    if columns.is_edges(shape := _shape(rows := [row for _, row in first])) and len(rows) == 2:
+    shape = _shape(rows := [row for _, row in first])
+    if columns.is_edges(shape) and len(rows) == 2 and not source.lines_are_bags:
         return arrays.interpret({"indices": np.array(rows)}, source, limit)
     columns.check_edges(source, shape)
     return tables.gather(_batches(chain(first, records), source, chosen), source, limit)
