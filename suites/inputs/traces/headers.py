@@ -88,12 +88,12 @@ class Opening(NamedTuple):
     def _may_number_columns(self, i: int) -> bool:
         """As 0,1,2 or years do. Data that starts so goes on in small steps, or in even ones."""
         own, *below = map(_numbers, self.table[i:])
-        run = own[own[:1] == [-1] :]
+        run, firsts = own[own[:1] == [-1] :], [row[:1] for row in below]
         if not (self.width and below and run) or run != list(range(max(run[0], 0), run[0] + len(run))):
             return False
-        steps = [abs(b - a) for rows in pairwise([own, *below[:2]]) for a, b in zip(*rows, strict=False)]
-        goes_on = max(steps, default=0) < 10 or steps[: len(own)] == steps[len(own) :]
-        chance = run[0] and len(own) < 3 and (len(run) == 1 or own[:1] in [row[:1] for row in below])
+        steps = [b - a for rows in pairwise([own, *below[:2]]) for a, b in zip(*rows, strict=False)]
+        goes_on = max(map(abs, steps), default=0) < 10 or steps[: len(own)] == steps[len(own) :]
+        chance = run[0] and len(own) < 3 and (len(run) == 1 or (own[0] < 1000 and own[:1] in firsts))
         return not chance and (not goes_on or below[0].count(-1) > own.count(-1))
 
     def _judge(self, i: int, headed: bool) -> Literal["data", "title", "header", "doubt"]:
