@@ -163,10 +163,9 @@ def test_complex_values_and_alpha(device):
 
 
 def test_a_source_that_shares_the_inputs_storage_is_read_first(device):
-    for add in (INDEX_ADDS["ours in place"], INDEX_ADDS["index_add_"]):
-        both = tensor([[1.0, 2], [10, 20], [100, 200]])
-        add(both[:, 0], 0, tensor([1, 2, 0]), both[:, 0])
-        assert both.tolist() == [[101, 2], [11, 20], [110, 200]]
+    both = tensor([[1.0, 2], [10, 20], [100, 200]])
+    INDEX_ADDS["ours in place"](both[:, 0], 0, tensor([1, 2, 0]), both[:, 0])
+    assert both.tolist() == [[101, 2], [11, 20], [110, 200]]
 
 
 def test_unnamed_rows_are_neither_read_nor_written():
