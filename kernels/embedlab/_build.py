@@ -9,12 +9,13 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 import torch
-from filelock import FileLock
+from filelock import FileLock, Timeout
 
 from embedlab import _ninja, _sources, toolchain
 from embedlab._cached_files import checksum_file, is_whole, keep
@@ -69,7 +70,7 @@ def build(library: Library) -> Path:
             (target.parent / "objects").mkdir(parents=True, exist_ok=True)
             # The OS drops this lock with its holder, and all that is cached appears by a rename, so a
             # killed build neither blocks the next one nor leaves it half a file.
-            with FileLock(target.parent / f"{recipe}.lock"):
+            with _turn(FileLock(target.parent / f"{recipe}.lock"), library):
                 for leftover in target.parent.glob(f"{recipe}.work-*"):
                     shutil.rmtree(leftover, ignore_errors=True)
                 with tempfile.TemporaryDirectory(prefix=f"{recipe}.work-", dir=target.parent) as work:
@@ -79,6 +80,14 @@ def build(library: Library) -> Path:
                 f"cannot build in {target.parent} ({error}). Set EMBEDLAB_CACHE to a writable folder."
             ) from error
     return target
+
+
+def _turn(lock: FileLock, library: Library) -> AbstractContextManager[object]:
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        _say(f"waiting for another process that is building {library.description} ...")
+        return lock.acquire()
 
 
 def torch_extension_tools() -> ModuleType:

@@ -4,6 +4,7 @@ import os
 import shlex
 import signal
 import sys
+import threading
 
 import pytest
 import torch
@@ -102,3 +103,25 @@ def test_a_file_reaches_the_disk_before_it_has_its_name(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, target.exists())))
     _cached_files.keep(draft, target)
     assert (target.stat().st_ino, False) in synced and _cached_files.is_whole(target)
+
+
+def test_a_build_that_waits_for_another_says_so(tmp_path, monkeypatch):
+    write_source(tmp_path)
+    monkeypatch.setenv("EMBEDLAB_CACHE", str(tmp_path / "cache"))
+    library = _build.Library("answer", "a test library", [tmp_path / "source/answer.cpp"])
+    waiting, rivals, compile = threading.Event(), [], _build._build
+
+    def compile_once_a_rival_waits(*arguments):
+        if not rivals:
+            rivals.append(threading.Thread(target=_build.build, args=[library]))
+            rivals[0].start()
+            assert waiting.wait(60)
+        compile(*arguments)
+
+    said = []
+    monkeypatch.setattr(_build, "_say", lambda text: (said.append(text), waiting.set()))
+    monkeypatch.setattr(_build, "_build", compile_once_a_rival_waits)
+    _build.build(library)
+    rivals[0].join()
+    assert said[0] == "waiting for another process that is building a test library ..."
+    assert sum(text.startswith("building") for text in said) == 1
