@@ -5,10 +5,8 @@ A 16-bit parameter's state is float32: in 16 bits a squared gradient underflows,
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import torch
@@ -59,9 +57,7 @@ class _RowWise(torch.optim.Optimizer):
                 for table in group["params"]
                 if self._has_kernel(group, table)
             }
-        with self._shown_to_stock(ours):
-            if any(table.grad is not None for group in self.param_groups for table in group["params"]):
-                self._stock_step()
+        self._step_the_rest(ours)
         for table, (group, rows, sums) in ours.items():
             coefficients = self._advance(group, table)
             arrays = [table, *(self.state[table][name] for name in self._STATE)]
@@ -76,7 +72,7 @@ class _RowWise(torch.optim.Optimizer):
             """Keeps a 16-bit parameter's state from stock, which would cast it to the parameter's dtype."""
             states = dict(given["state"])
             for key, param in self._checked_keys(given):
-                if param.dtype in _16_BITS:
+                if param.dtype in _16_BITS and param not in kept:  # a group may list it twice
                     states[key] = dict(states[key])
                     kept[param] = {name: states[key].pop(name) for name in self._STATE}
             return {**given, "state": states}
@@ -140,36 +136,41 @@ class _RowWise(torch.optim.Optimizer):
         dtypes_fit = grad.dtype == table.dtype and all(x.dtype == _state_dtype(table) for x in arrays[1:])
         return dtypes_fit and all(map(_is_plain, arrays))
 
-    @contextmanager
-    def _shown_to_stock(self, ours: Container[Tensor]) -> Iterator[None]:
-        """Hides `ours` from the groups. A 16-bit parameter with state gives way to a float32 copy."""
-        whole = [group["params"] for group in self.param_groups]
-        rest = [[param for param in params if param not in ours] for params in whole]
-        copies: dict[Tensor, Tensor] = {}
-        try:
-            with torch.set_grad_enabled(self.defaults.get("differentiable", False)):
-                for param in itertools.chain(*rest) if self._STATE else ():
-                    if param.dtype in _16_BITS and param.grad is not None:
-                        copy = copies[param] = param.float()
-                        copy.grad = param.grad.float()
-                        self.state[copy] = self.state[param]
-                for group, params in zip(self.param_groups, rest, strict=True):
-                    group["params"] = [copies.get(param, param) for param in params]
-                yield
-                for param, copy in copies.items():
-                    param.copy_(copy)
-        finally:
-            for copy in copies.values():
-                self.state.pop(copy, None)
-            for group, params in zip(self.param_groups, whole, strict=True):
-                group["params"] = params
+    def _step_the_rest(self, ours: Container[Tensor]) -> None:
+        """Stock's step for all but `ours`. It gets a float32 copy of a 16-bit parameter that has state."""
 
-    def _stock_step(self) -> None:
+        def needs_copy(param: Tensor) -> bool:
+            return bool(self._STATE) and param.dtype in _16_BITS
+
+        rest = [
+            (group, [param for param in group["params"] if param not in ours and param.grad is not None])
+            for group in self.param_groups
+        ]
+        plain = [{**group, "params": [p for p in params if not needs_copy(p)]} for group, params in rest]
+        if any(group["params"] for group in plain):
+            self._stock_step(plain)
+        # One at a time, since two parameters may share their memory.
+        for group, param in ((group, p) for group, params in rest for p in params if needs_copy(p)):
+            with torch.set_grad_enabled(self.defaults.get("differentiable", False)):
+                copy = param.float()
+                copy.grad = param.grad.float()
+                self.state[copy] = self.state[param]
+                try:
+                    self._stock_step([{**group, "params": [copy]}])
+                finally:
+                    del self.state[copy]
+                param.copy_(copy)
+
+    def _stock_step(self, groups: list[Group]) -> None:
         step = super().step.__func__  # type: ignore[attr-defined]
         # torch wraps stock's `step` to run the hooks, which ours has done. Dynamo may wrap that again.
         while getattr(step, "hooked", False):
             step = step.__wrapped__
-        step(self)
+        whole, self.param_groups = self.param_groups, groups
+        try:
+            step(self)
+        finally:
+            self.param_groups = whole
 
 
 class SGD(_RowWise, torch.optim.SGD):

@@ -118,6 +118,21 @@ def test_16_bit_state_of_stock_or_an_earlier_release_is_widened(name, way):
         assert_same_bits(state[key], want)
 
 
+@pytest.mark.filterwarnings("ignore:optimizer contains a parameter group with duplicate")
+@pytest.mark.parametrize("twin", [lambda param: param, lambda param: nn.Parameter(param.data)])
+def test_16_bit_parameters_that_share_memory_get_both_updates(twin):
+    found = []
+    for package in (torch.optim, embedlab.optim):
+        params = [param := nn.Parameter(torch.ones(2, dtype=BF16)), twin(param)]
+        optimizer = package.Adagrad(params, lr=0.25)
+        for each in params:
+            each.grad = torch.ones_like(each)
+        optimizer.step()
+        optimizer.load_state_dict(optimizer.state_dict())
+        found.append((param, len(optimizer.state)))
+    torch.testing.assert_close(*found)
+
+
 def test_adagrads_initial_value_is_not_rounded_to_16_bits():
     table = nn.Parameter(values(3, 2, dtype=BF16))
     optimizer = embedlab.optim.Adagrad([table], initial_accumulator_value=0.1)
