@@ -23,9 +23,11 @@ def _is_forked_child() -> bool:
     return bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
 
 
-# Imported only after a fork, we came too late. The kernels then start threads of their own.
-OPENMP_WORKS = not _is_forked_child()
-
-_pause = getattr(ctypes.CDLL(torch._C.__file__), "omp_pause_resource_all", None)  # None without OpenMP
-if _pause and OPENMP_WORKS:
-    os.register_at_fork(before=functools.partial(_pause, _OMP_PAUSE_SOFT))
+_torch = ctypes.CDLL(torch._C.__file__)  # its symbols include those of its OpenMP, if it has one
+# For a process that imported embedlab only after its fork, too late for the cure below. With this our calls
+# keep torch's loops on one thread, and the kernels start threads of their own.
+LIMIT_OPENMP = None
+if _is_forked_child():
+    LIMIT_OPENMP = getattr(_torch, "omp_set_num_threads", None)
+elif pause := getattr(_torch, "omp_pause_resource_all", None):
+    os.register_at_fork(before=functools.partial(pause, _OMP_PAUSE_SOFT))

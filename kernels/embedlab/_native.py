@@ -95,7 +95,7 @@ def bindings() -> ctypes.CDLL:
     path = _built(bindings_library())
     with registering:
         handle = open_library(path)
-        handle.embedlab_set_up(_load_on_demand, ctypes.c_bool(_forks.OPENMP_WORKS))
+        handle.embedlab_set_up(_load_on_demand, _forks.LIMIT_OPENMP)
         vars(torch.ops.embedlab).pop("__getattr__", None)
         # Both register rules for ops that exist only now.
         importlib.import_module("embedlab._fake")

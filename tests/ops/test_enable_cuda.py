@@ -47,6 +47,12 @@ def test_the_backward_of_a_last_dim_subscript_takes_little_scratch(device):
 
 
 @emulated
+def test_planes_may_lie_further_apart_than_32_bits_reach(device):
+    terms = torch.empty(2**31 + 40, dtype=BF16).as_strided((2, 40), (2**31, 1)).fill_(1)
+    assert embedlab.index_add(torch.zeros(2, 2, dtype=BF16), 1, torch.arange(40) % 2, terms).eq(20).all()
+
+
+@emulated
 def test_a_call_past_a_limit_goes_to_stock_and_is_counted(device):
     far_apart = torch.empty(2**31 + 2, dtype=BF16).as_strided((2, 2), (2**31, 1)).fill_(1)
     target, index = torch.zeros(2, 2, dtype=BF16), tensor([[1, 0], [1, 1]])
@@ -68,7 +74,14 @@ def test_a_bags_forward_adds_one_launch_and_only_for_a_backward(device, mode, tr
         F.embedding_bag(index, weight, offsets, mode=mode)
     assert launches() == ["pool_max" if mode == "max" else "pool", *["describe_bags"] * trains]
     called = {event.name for event in profile.events() if event.name.startswith("aten::")}
-    only_on_a_cpu = {"aten::clone", "aten::empty_strided", "aten::copy_", "aten::clamp_min_", "aten::to"}
+    only_on_a_cpu = {
+        "aten::clone",
+        "aten::empty_strided",
+        "aten::copy_",
+        "aten::clamp_min_",
+        "aten::to",
+        "aten::_to_copy",
+    }
     assert all("embedding_bag" in name for name in called - only_on_a_cpu), called
 
 

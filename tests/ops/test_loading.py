@@ -45,8 +45,8 @@ def look_up():
     import embedlab
     with embedlab.enabled():
         total = torch.nn.functional.embedding(ids, table).numpy().sum()
-    if sys.argv[1] == "early":  # its copy of `base` is one of stock's parallel loops
-        total += embedlab.index_add(base, 0, ids, table[ids]).numpy().sum()
+    # This copies `base` with one of stock's parallel loops.
+    total += embedlab.index_add(base, 0, ids, embedlab.embedding(ids, table)).numpy().sum()
     return total, torch.get_num_threads()
 
 def in_a_child(depth):

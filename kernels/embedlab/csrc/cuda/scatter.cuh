@@ -156,7 +156,10 @@ inline void scatter_planes(Host& host, const Cube& grad, const Picks& picks, voi
 // Overwrites `out`, or else adds into `into`.
 inline void scatter(Host& host, const Cube& grad, const Picks& picks, void* out, const Addend& into = {}) {
   const bool shared = shares_index(picks) && picks.outer * picks.count > kChunk && picks.rows > 0;
-  if (shared && picks.outer * picks.count > kMaxCount) return scatter_planes(host, grad, picks, out, into);
+  // The other routes number the terms of all planes in 32 bits.
+  const int64_t span =
+      picks.outer * std::max(picks.count, grad.outer_stride) + picks.count * grad.along_stride;
+  if (shared && span > kMaxCount) return scatter_planes(host, grad, picks, out, into);
   const Transpose problem = transpose_of(grad, picks);
   const Sink sink{into, Divisor<uint64_t>(picks_rows(picks) ? 1 : picks.inner)};
   const auto sum_sorted = [&] {

@@ -13,6 +13,7 @@
 #include <atomic>
 #include <optional>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #ifdef __linux__
@@ -27,8 +28,9 @@ std::atomic<const Backend*> backends[2];  // for the CPU and for CUDA
 // Builds and installs a device's Backend. If it cannot, it writes why.
 void (*load_backend)(bool cuda, char* failure, int64_t capacity) = nullptr;
 
-// False where a fork may have left OpenMP waiting for threads that are gone. See _forks.py.
-bool openmp_works = true;
+// OpenMP's omp_set_num_threads, given only where a ForkGuard is needed.
+void (*limit_openmp)(int) = nullptr;
+thread_local int threads_outside_guard = 0;  // 0 while there is no guard
 
 const Backend* backend_for(c10::Device device) {
   if (!backends[device.is_cuda()]) {
@@ -54,6 +56,17 @@ void ask_for_huge_pages([[maybe_unused]] const Tensor& fresh) {
 }
 
 }  // namespace
+
+ForkGuard::ForkGuard() {
+  if (!limit_openmp || threads_outside_guard) return;
+  outermost_ = true;
+  threads_outside_guard = at::get_num_threads();
+  limit_openmp(1);
+}
+
+ForkGuard::~ForkGuard() {
+  if (outermost_) limit_openmp(std::exchange(threads_outside_guard, 0));
+}
 
 Call::Call(const Tensor& on, Op op, int64_t gather_dim)
     : device_(on.device()),
@@ -104,10 +117,13 @@ Coalesced Call::coalesced_output(int64_t count) {
   return {static_cast<int64_t*>(coalesced_keys.data_ptr()), coalesced_values.data_ptr()};
 }
 
-int Call::threads() { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+int Call::threads() {
+  if (at::in_parallel_region()) return 1;
+  return limit_openmp ? threads_outside_guard : at::get_num_threads();
+}
 
 void Call::run_workers(int workers, void (*body)(int, void*), void* state) {
-  if (!openmp_works) {
+  if (limit_openmp) {
     std::vector<std::jthread> others;
     for (int worker = 1; worker < workers; ++worker) others.emplace_back(body, worker, state);
     return body(0, state);
@@ -195,7 +211,7 @@ EMBEDLAB_EXPORT void embedlab_install_backend(bool cuda, embedlab_backend_getter
   embedlab::backends[cuda] = get();
 }
 
-EMBEDLAB_EXPORT void embedlab_set_up(decltype(embedlab::load_backend) load, bool openmp_works) {
+EMBEDLAB_EXPORT void embedlab_set_up(decltype(embedlab::load_backend) load, void (*limit_openmp)(int)) {
   embedlab::load_backend = load;
-  embedlab::openmp_works = openmp_works;
+  embedlab::limit_openmp = limit_openmp;
 }

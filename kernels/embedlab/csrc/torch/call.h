@@ -24,6 +24,18 @@ inline at::IntArrayRef at_least_1d(at::IntArrayRef shape) {
   return shape.empty() ? at::IntArrayRef(one) : shape;
 }
 
+// Where a fork may have left OpenMP waiting for threads that are gone (see _forks.py), this keeps torch's own
+// loops on the calling thread while it lives. Elsewhere it does nothing.
+class ForkGuard {
+ public:
+  ForkGuard();
+  ~ForkGuard();
+  ForkGuard(const ForkGuard&) = delete;
+
+ private:
+  bool outermost_ = false;
+};
+
 class Call final : public Host {
  public:
   // Each op words a bad index as its stock counterpart does.
@@ -49,6 +61,7 @@ class Call final : public Host {
   [[noreturn]] void bad_offset(int64_t position, int64_t value) override;
 
  private:
+  ForkGuard fork_guard_;
   c10::Device device_;
   c10::DeviceGuard guard_;
   const Backend* backend_;

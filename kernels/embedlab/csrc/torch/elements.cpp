@@ -228,6 +228,7 @@ Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor
 namespace {
 
 Tensor gather(const Tensor& source, int64_t dim, const Tensor& index, int64_t flags) {
+  const ForkGuard fork_guard;
   return gather_any_layout(source, dim, index, flags).contiguous();
 }
 

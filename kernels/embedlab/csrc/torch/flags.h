@@ -21,7 +21,7 @@ enum Flag : int64_t {
   kSubscript = 1 << 12,   // the same, worded as x[index] words it
   kAccumulate = 1 << 13,  // a gradient that only joins a dense `.grad` may come as its touched rows
   kSources = 1 << 14,     // interleave also returns where each entry was before
-  kStockBags = 1 << 15,   // offsets are read, and an argmax is typed, as in stock's kernel for the device
+  kStockBags = 1 << 15,  // the call is stock's bag: on a GPU, its offsets and argmax are as in stock's kernel
 };
 
 }  // namespace embedlab

@@ -76,7 +76,9 @@ std::tuple<Tensor, Tensor> pool_max(const Tensor& table, const Tensor& indices, 
   Lookups lookups(call, indices, offsets, source.rows, padding, flags | kBags);
   lookups.set_clip(clip, table.scalar_type());
   const bool wanted = flags & kArgmax;
-  const bool wide = flags & kStockBags ? lookups.entries.indices.wide : source.rows > INT32_MAX;
+  // On a GPU stock's dtype spares a launch. On a CPU only int32 is vectorised.
+  const bool wide =
+      source.rows > INT32_MAX || (flags & kStockBags && !table.is_cpu() && lookups.entries.indices.wide);
   Tensor out = call.empty({lookups.bags.count, source.cols}, table.scalar_type());
   Tensor argmax = call.empty({wanted ? lookups.bags.count : 0, source.cols}, wide ? at::kLong : at::kInt);
   call->pool_max(call, source, lookups.entries, lookups.bags, out.data_ptr(),

@@ -202,7 +202,9 @@ Outcome index_add(Arguments args) {
       (alpha.isComplex() && !self.is_complex()))
     return Reason::unusual;
   const auto ours = [&] {
-    if (alpha.isComplex() && self.scalar_type() != at::kComplexDouble) alpha.toComplexFloat();  // or raises
+    // These raise, as stock does, if alpha overflows the dtype.
+    if (self.scalar_type() == at::kComplexFloat) alpha.toComplexFloat();
+    if (self.scalar_type() == at::kComplexHalf) alpha.toComplexHalf();
     if (alpha.isComplex()) return add(InPlace, self, source.mul(alpha), dim, positions, 1, kSlices);
     return add(InPlace, self, source, dim, positions, alpha.toDouble(), kSlices);
   };

@@ -129,6 +129,7 @@ Outcome embedding_bag(Arguments args) {
   if (mode == kMaxMode) {
     std::tie(out, winners) = primitive::pool_max(weight, indices, offsets, {}, padding, flags | kArgmax);
     if (weight.is_cpu()) winners.clamp_min_(0);
+    winners = winners.to(offsets.scalar_type());
   } else {
     out = primitive::pool(weight, weights, indices, offsets, {}, padding, flags);
     winners = nothing();

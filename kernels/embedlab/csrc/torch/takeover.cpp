@@ -70,6 +70,7 @@ Outcome attempt(const Op& op, Arguments args) {
       check_storage(args[k].toTensor(), op.handle.schema().arguments()[k].name().c_str());
   }
   const at::AutoDispatchBelowADInplaceOrView guard;
+  const ForkGuard fork_guard;
   // The kernels check their limits and take their scratch before they change anything.
   try {
     return op.handler(args);
