@@ -7,35 +7,22 @@ Runs need `--peers` for the best-peer lines to mean what they say.
 """
 
 import argparse
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from scipy.stats import gmean
 
 from suites import results
-from suites.results import ranking
-
-
-@dataclass(frozen=True)
-class Target:
-    name: str
-    cases: str  # a DataFrame.query over `races`
-    against: str  # one of its columns
-    goal: float
-    summary: Callable[[pd.Series], float] = gmean
-    ours: str = "ours"  # the column that `against` is divided by
-
+from suites.gpu_check import goals
+from suites.results import targets
+from suites.results.targets import ADDS, BAG_STEPS, Target
 
 PLAIN = "sparse == '' and not clips and mode != 'max'"
 BAGS = f"suite == 'embedding_bag' and {PLAIN} and not padded"
 EMBEDDING = f"suite == 'embedding' and {PLAIN}"
 GRAPH = "workload == 'graph'"
 ROW_SUMS = "suite == 'index_select' and phase == 'backward'"
-ADDS = "suite in ('index_add', 'scatter_add') and phase == 'forward'"
-BAG_STEPS = "suite == 'training_step' and calls == 1"
 BAG_FORWARD = f"{BAGS} and phase == 'forward'"
 LARGE = "floor_bytes > 64e6 and is_op"
 FLOOR_SHARES = [
@@ -83,27 +70,7 @@ TARGETS = {
             "scratch_bytes",
         ),
     ],
-    "cuda": [
-        Target(
-            "backward, over stock's deterministic", "sparse == '' and phase == 'backward'", "deterministic", 2
-        ),
-        Target(
-            "skewed backward, over the best atomic",
-            "sparse == '' and phase == 'backward' and hottest_share > 0.01",
-            "atomic",
-            1,
-        ),
-        Target("bag forward", "suite == 'embedding_bag' and phase == 'forward'", "stock", 1.5),
-        Target(
-            "embedding and gather forward: worst",
-            "suite in ('embedding', 'gather') and phase == 'forward'",
-            "stock",
-            0.95,
-            min,
-        ),
-        Target("over 256 MB, share of copy bandwidth: worst", "floor_bytes > 256e6", "copy", 0.8, min),
-        Target("a training step, over FBGEMM's fused one", BAG_STEPS, "fused", 1.5),
-    ],
+    "cuda": goals.TARGETS,
 }
 
 
@@ -150,73 +117,13 @@ def scaled_seconds(ours: pd.DataFrame) -> pd.Series:
 
 
 def races(rows: pd.DataFrame) -> pd.DataFrame:
-    """One row for each case: our seconds, and those of whatever we are measured against.
-
-    An `inexact` row is never the best peer, but its time stands where a target names its implementation.
-    """
-    judged = (rows.suite_kind == "op") | rows.suite.isin(["graph_network", "training_step"])
-    # A step without accumulation is judged with sparse gradients, and one with it with dense ones.
-    other_kind = (rows.suite == "training_step") & (rows.sparse_gradient.eq(True) != (rows.calls == 1))
-    rows = rows[judged & rows.status.isin(results.MEASURED) & ~(other_kind & (rows.origin != "peer"))]
-    rows = ranking.like_for_like(ranking.enrich(rows))
-    ours = ranking.sorted_kernels(rows).set_index("case")
-    duels = ranking.duels(rows).set_index("case")
-
-    def fastest(chosen: pd.Series) -> pd.Series:
-        return rows[chosen].groupby("case").time_median_s.min()
-
-    stock = (rows.impl == results.BASELINE) | (rows.sparse_gradient & (rows.origin == "stock"))
-    return ours.assign(
-        ours=ours.time_median_s,
-        # The run's quickest backward is nearly all autograd's own time, which every backward pays.
-        ideal=ours.floor_s + rows.time_median_s[rows.phase == "backward"].min(),
-        stock=fastest(stock),
-        peer=duels.time_median_s_rival,
-        peer_name=duels.impl_rival,
-        deterministic=fastest(rows.impl == "torch-deterministic"),
-        fused=fastest(rows.impl == "fbgemm"),
-        indexing=fastest(rows.impl == "torch-indexing"),
-        is_op=ours.suite_kind == "op",
-        atomic=fastest(stock | (rows.sum_order == "atomic")),
-        copy=ours.floor_bytes.astype(float) / ours.copy_bytes_per_s,
-        floor_bytes=ours.floor_bytes.astype(float),
-        scaled=scaled_seconds(ours),
-        allowed_bytes=[
-            allowed_scratch(row) for row in ours.fillna({"mode": "", "layout": ""}).to_dict("records")
-        ],
-        scratch_bytes=(ours.peak_bytes - ours.output_bytes).astype(float).clip(lower=1),
-        sparse=ours["sparse"].fillna("").mask((ours.suite == "training_step") & (ours.calls == 1), "applied"),
-        mode=ours["mode"].fillna(""),
-        layout=ours.layout.fillna(""),
-        padded=ours.padding_idx.notna(),
-        clips=ours.max_norm.notna(),
+    """With the columns that only a CPU's targets read."""
+    table = targets.races(rows)
+    return table.assign(
+        scaled=scaled_seconds(table),
+        allowed_bytes=[allowed_scratch(row) for row in table.to_dict("records")],
+        scratch_bytes=(table.peak_bytes - table.output_bytes).astype(float).clip(lower=1),
     )
-
-
-def ratios(table: pd.DataFrame, target: Target) -> pd.Series:
-    chosen = table.query(target.cases)
-    return (chosen[target.against] / chosen[target.ours]).dropna()
-
-
-def report(runs: dict[str, pd.DataFrame], targets: list[Target]) -> Iterator[str]:
-    yield f"| Target | Goal | {' | '.join(runs)} |"
-    yield "|---" * (2 + len(runs)) + "|"
-    for target in targets:
-        cells = []
-        for table in runs.values():
-            found = ratios(table, target)
-            value = target.summary(found) if len(found) else float("nan")
-            text = f"{value:.2f}" if value >= target.goal else f"**{value:.2f}**"
-            count = f"{(found >= target.goal).sum()} of {len(found)}" if target.summary is min else len(found)
-            cells.append(f"{text} ({count})" if len(found) else "")
-        yield f"| {target.name} | {target.goal:g} | {' | '.join(cells)} |"
-    yield "\n| Cases below a goal that holds for each | Against | Ratio |\n|---|---|---|"
-    for target in (t for t in targets if t.summary is min):
-        for table in runs.values():
-            found = ratios(table, target)
-            for case, ratio in found[found < target.goal].sort_values().items():
-                rival = table.peer_name[str(case)] if target.against == "peer" else target.against
-                yield f"| `{case}` | {rival} | {ratio:.2f} |"
 
 
 def main() -> None:
@@ -232,8 +139,8 @@ def main() -> None:
     if not tables:
         parser.error("the folder holds no run")
     for (device, surveyed), runs in tables.items():
-        targets = SURVEY if surveyed and device == "cpu" else TARGETS[device]
-        print("\n".join(report(runs, targets)), end="\n\n")
+        listed = SURVEY if surveyed and device == "cpu" else TARGETS[device]
+        print("\n".join(targets.report(runs, listed)), end="\n\n")
 
 
 if __name__ == "__main__":

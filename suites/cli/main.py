@@ -13,6 +13,7 @@ _COMMANDS = {
     "history": ("suites.cli.history", "find the commits at which stored runs changed"),
     "dashboard": ("dashboard.__main__", "browse stored results"),
     "doctor": ("suites.cli.doctor", "say what this machine lacks"),
+    "gpu-check": ("suites.cli.gpu_check", "check and time the CUDA kernels on this GPU"),
 }
 _STOPS = (signal.SIGINT, signal.SIGTERM)  # a cancelled job cleans up too
 

@@ -113,7 +113,3 @@ def training_steps(preset: str, device_type: str) -> list[tuple[Workload, str]]:
     single = replace(single, name=f"{single.name}{suffix}", lookups=single.lookups * scale)
     listed = [(one_hot, "sgd"), (multi_hot, "adagrad"), (single, "adagrad"), (single, "sgd"), (TOKENS, "sgd")]
     return listed + ([(one_hot, "adagrad"), (multi_hot, "sgd")] if preset == "full" else [])
-
-
-def recsys_ragged(device_type: str) -> Workload:
-    return ragged(recsys(device_type))

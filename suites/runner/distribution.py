@@ -17,8 +17,12 @@ def distribute(
     teams: Sequence[DeviceWorkers],
     started: Callable[[Task], object],
     finished: Callable[[Task, str, dict[str, Measurement]], object],
+    seconds: float | None = None,
 ) -> None:
-    """Measure every task. The callbacks never overlap. However this ends, no worker is left."""
+    """Measure every task, or raise TimeoutError after `seconds`.
+
+    The callbacks never overlap. However this ends, no worker is left.
+    """
     waiting, turn = deque(tasks), Lock()
 
     def work(workers: DeviceWorkers) -> None:
@@ -35,7 +39,8 @@ def distribute(
 
     with ThreadPoolExecutor(len(teams)) as threads:
         try:
-            for outcome in as_completed([threads.submit(work, workers) for workers in teams[: len(tasks)]]):
+            running = [threads.submit(work, workers) for workers in teams[: len(tasks)]]
+            for outcome in as_completed(running, seconds):
                 outcome.result()
         finally:
             for workers in teams:

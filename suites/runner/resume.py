@@ -19,6 +19,10 @@ _WHAT = {
 }
 
 
+class Changed(UsageError):
+    """A run cannot go on, because its earlier rows would not be comparable with the rest."""
+
+
 def notes(config: RunConfig) -> dict[str, Any]:
     """What a later --resume needs in order to repeat these flags."""
     kept = {name: value for name, value in config.unusual().items() if name not in ("out", "resume")}
@@ -75,4 +79,4 @@ def restore(config: RunConfig, given: Mapping[str, Any], journal: Journal) -> Ru
 def check_unchanged(journal: Journal, fingerprints: dict[str, str]) -> None:
     for key, change in _WHAT.items():
         if journal.notes["fingerprints"][key] != fingerprints[key]:
-            raise UsageError(f"cannot resume {journal.path}: {change}. Start a new run without --resume.")
+            raise Changed(f"cannot resume {journal.path}: {change}. Start a new run without --resume.")

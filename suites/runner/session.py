@@ -35,9 +35,17 @@ def plan(config: RunConfig, say: Say) -> tuple[list[Device], list[Task]]:
 
 
 def run(
-    config: RunConfig, journal: Journal | None, say: Say, progress: Callable[[int, int, str], object]
+    config: RunConfig,
+    journal: Journal | None,
+    say: Say,
+    progress: Callable[[int, int, str], object],
+    first: Sequence[str] = (),
+    seconds: float | None = None,
 ) -> Path | None:
-    """Measure whatever `journal` lacks, or start a run. None if this shard has no cases."""
+    """Measure whatever `journal` lacks, or start a run. None if this shard has no cases.
+
+    The cases whose ids are in `first` run first, in that order. After `seconds` it raises TimeoutError.
+    """
     chosen, tasks = plan(config, say)
     if not tasks:
         return None
@@ -52,9 +60,9 @@ def run(
     }
     if journal:
         resume.check_unchanged(journal, fingerprints)
-        (first,) = journal.table.slice(0, 1).to_pylist()
-        run_id, started = first["run_id"], first["started_at"]
-        commit = Commit(*(first[column.name] for column in fields(Commit)))
+        (stored,) = journal.table.slice(0, 1).to_pylist()
+        run_id, started = stored["run_id"], stored["started_at"]
+        commit = Commit(*(stored[column.name] for column in fields(Commit)))
         say(f"Resuming {journal.path}: {len(journal.done)} of {len(tasks)} cases are done.")
     else:
         _refuse_if_nothing_fits(tasks, chosen)
@@ -85,11 +93,14 @@ def run(
 
     done, profiles = journal.done, (Path(config.out).resolve(), run_id) if config.profile else None
     numbers, waiting = count(len(done) + 1), [task for task in tasks if task.case.id not in done]
+    waiting.sort(key=lambda task: first.index(task.case.id) if task.case.id in first else len(first))
     settings = (threads, heap, config.preset, config.plugin, kernels, config.timeout)
     teams = [DeviceWorkers(Settings(name, *settings), len(chosen), profiles) for name in machines]
     with journal.claim():
         try:
-            distribute(waiting, teams, lambda t: progress(next(numbers), len(tasks), t.case.id), finished)
+            distribute(
+                waiting, teams, lambda t: progress(next(numbers), len(tasks), t.case.id), finished, seconds
+            )
         except KeyboardInterrupt:
             save()
             raise KeyboardInterrupt(journal.outlook()) from None

@@ -1,7 +1,9 @@
 """Builds the CUDA kernel source for the CPU, where it runs on fibers (emulation/scheduler.cpp)."""
 
+from contextlib import contextmanager
 from pathlib import Path
 
+from embedlab import _native
 from embedlab._build import CSRC, Library, build
 
 EMULATION = Path(__file__).resolve().parent / "emulation"
@@ -23,3 +25,14 @@ def library(name, flags, link_flags=(), kernels=CSRC / "cuda"):
 def library_path() -> Path:
     """A library that exports `embedlab_cuda_backend` for CPU tensors. A device assert is a RuntimeError."""
     return build(library("emulated", ["-O1"]))
+
+
+@contextmanager
+def serving():
+    """Within it, our ops run the emulated kernels on CPU tensors."""
+    _native.load("cpu")
+    _native.install_backend("cpu", library_path(), "embedlab_cuda_backend")
+    try:
+        yield
+    finally:
+        _native.install_backend("cpu", build(_native.cpu_library()), "embedlab_cpu_backend")

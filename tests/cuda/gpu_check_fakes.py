@@ -1,4 +1,4 @@
-"""Stands in for each program that scripts/gpu-check starts: `gpu_check_fakes.py PROGRAM ARGUMENT...`.
+"""Stands in for each program that gpu-check starts: `gpu_check_fakes.py PROGRAM ARGUMENT...`.
 
 $FAULTS names what goes wrong, and each call is noted in $CALLS.
 """
@@ -9,7 +9,7 @@ import time
 from functools import partial
 from pathlib import Path
 
-from tests.cuda.gpu_check.ledger import Ledger
+from suites.gpu_check.ledger import Ledger, Wrong
 
 FAULTS = os.environ["FAULTS"].split()
 CASES = ("first", "second", "third")
@@ -28,6 +28,8 @@ def go(moment):
                 time.sleep(600)
             if kind == "crash":
                 os._exit(139)
+            if kind == "wrong":
+                raise Wrong("planted")
             if kind == "raise":
                 raise RuntimeError("CUDA error: planted")
 
@@ -50,48 +52,15 @@ def tool():
     return status
 
 
-def suite():
-    import pyarrow as pa
-    import pyarrow.parquet as pq
-
-    from suites import store
-    from tests.cuda.gpu_check.timings import GOAL_CASES, STEP_CASES
-
-    if "--list" in arguments:
-        groups = [STEP_CASES] if "fbgemm" in " ".join(arguments) else GOAL_CASES
-        print("\n".join(f"{case}  torch,embedlab" for group in groups for case in group))
-        return 0
-    out, run_id, rows = Path(after("--out")[0]), store.new_run_id(), []
-    kernels = {"name": ["copy", "aten::empty"], "kind": ["kernel", "op"], "launches": [1, 1]}
-    (out / "profile").mkdir()
-    pq.write_table(pa.table(kernels | {"self_time_s": [1.0, 1.0]}), out / "profile/kernels.parquet")
-    for case in after("-k"):
-        go(case)
-        row = {"run_id": run_id, "suite": case.partition("/")[0], "case": case, "impl": "embedlab"}
-        row |= {"status": "wrong" if "wrong" in FAULTS else "ok", "device_name": os.environ["GPU"]}
-        rows.append(row | {"profile_path": "profile" if "--profile" in arguments else None})
-        store.write(out / f"{run_id}.parquet", rows)
-    return 0
-
-
-def sweep():
-    table = Path(arguments[-1])
-    with table.open("a", buffering=1) as file:
-        for case in CASES[len(table.read_text().split()) :]:
-            print(case, file=file)
-            go(case)
-
-
 def python():
-    (module,) = after("-m")
-    if module == "pytest" and "TESTS" in os.environ:
+    if "pytest" in arguments and "TESTS" in os.environ:
         options = [word for word in arguments if not word.startswith("tests/")]
         os.execv(sys.executable, [sys.executable, *options, os.environ["TESTS"]])
-    if module == "pytest":
-        return Ledger.inherited().run_each({case: partial(go, f"test-{case}") for case in CASES})
-    return {"suites.run": suite, "tests.cuda.sweep": sweep}.get(module, lambda: go(arguments[-1]))()
+    if "build" in arguments:
+        return go("build")
+    return Ledger.inherited().run_each({case: partial(go, case) for case in CASES})
 
 
 with Path(os.environ["CALLS"]).open("a") as calls:
-    print(program, *arguments, os.environ.get("TORCH_CUDA_ARCH_LIST", ""), file=calls)
+    print(program, *arguments, file=calls)
 sys.exit(python() if program == "python" else tool())

@@ -1,6 +1,5 @@
-"""scripts/gpu-check without a GPU: gpu_check_fakes.py stands in for every program that it starts."""
+"""gpu-check's steps and exit codes. gpu_check_fakes.py stands in for every program that it starts."""
 
-import csv
 import os
 import re
 import shutil
@@ -8,17 +7,22 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
-from suites import store
-from tests.cuda.gpu_check import fingerprint
-from tests.cuda.gpu_check.timings import GOAL_CASES, STEP_CASES
-from tests.suite.helpers import is_gone, wait_for
+from suites.cli import gpu_check
+from suites.gpu_check import op_tests, session, tables, tuning
+from suites.gpu_check.job import Verdict
+from tests.suite.helpers import ROOT, is_gone
 
-SCRIPT = fingerprint.ROOT / "scripts/gpu-check"
-ALL_CASES = sorted(case for group in GOAL_CASES for case in group)
+DEVICES = """
+import pytest
+
+@pytest.fixture(params=["cpu", "cuda"], autouse=True)
+def device(): pass
+"""
 TESTS_WITH_FAULTS = """
 import os, sys, types
 
@@ -37,118 +41,133 @@ def test_cuda_between(): synchronize()
 def test_cuda_crash(): os._exit(139)
 def test_cuda_plain_failure(): assert 1 == 2, "the reason"
 def test_cuda_after(): synchronize()
-def test_cuda_emulated(): assert False
 """
 
 
 class Machine:
-    def __init__(self, home):
-        self.home, self.out, self.script = home, home / "the results", SCRIPT
+    def __init__(self, home, monkeypatch, capsys):
+        self.home, self.out, self.monkeypatch, self.capsys = home, home / "the results", monkeypatch, capsys
+        self.gpu = SimpleNamespace(model="Made-up 1", memory_bytes=10**9)
         (home / "bin").mkdir()
-        for name in ("bash", "dirname"):
-            (home / "bin" / name).symlink_to(shutil.which(name))
         fakes = Path(__file__).with_name("gpu_check_fakes.py")
         for name in ("python", "compute-sanitizer", "ncu"):
-            real = f'[ "$1" = -P ] && exec "{sys.executable}" "$@"'
-            (home / "bin" / name).write_text(
-                f'#!/bin/sh\n{real}\nexec "{sys.executable}" -P "{fakes}" {name} "$@"'
-            )
+            (home / "bin" / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" -P "{fakes}" {name} "$@"')
             (home / "bin" / name).chmod(0o755)
+        monkeypatch.setattr(sys, "executable", str(home / "bin/python"))
+        monkeypatch.setattr(session, "find_gpu", lambda: self.gpu)
+        for name in ("goals", "training"):  # which test_gpu_check_timings.py tests
+            monkeypatch.setitem(session.STEPS, name, session.Step(lambda job: Verdict.OK, 1))
 
-    def start(self, *steps, faults="", **variables):
+    def check(self, *steps, faults="", **variables):
+        """The exit status, and the verdicts after that of a good build."""
         (self.home / "calls").write_text("")
-        environment = os.environ | {"PYTHON": "bin/python", "PATH": self.home / "bin", "CUDA_HOME": self.home}
-        environment |= {"CALLS": self.home / "calls", "FAULTS": faults, "GPU": "Made-up 1"} | variables
-        return subprocess.Popen(
-            [self.script, self.out.name, *steps],
-            cwd=self.home,
-            env={name: str(value) for name, value in environment.items()},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-
-    def check(self, *steps, **settings):
-        """The exit status, and the verdicts after those of a good machine and build."""
-        process = self.start(*steps, **settings)
-        self.output = process.communicate(timeout=300)[0]
+        variables |= {"PATH": self.home / "bin", "CUDA_HOME": self.home, "PYTHONPATH": ROOT}
+        with self.monkeypatch.context() as patch:
+            for name, value in (variables | {"CALLS": self.home / "calls", "FAULTS": faults}).items():
+                patch.setenv(name, str(value))
+            status = gpu_check.main([str(self.out), *steps])
+        self.output = "".join(self.capsys.readouterr())
         verdicts = re.findall(r"^(\w+) +(\w+) +\d+ s$", self.output, re.MULTILINE)
-        prepared = [("machine", "ok"), ("build", "ok")]
-        return process.returncode, dict(pair for pair in verdicts if pair not in prepared)
+        return status, dict(pair for pair in verdicts if pair != ("build", "ok"))
 
     def calls(self, text=""):
         return [line for line in (self.home / "calls").read_text().splitlines() if text in line]
-
-    def cases(self):
-        return sorted(store.read_folder(self.out)[0]["case"])
-
-    def table(self, name):
-        with (self.out / name).open() as file:
-            return list(csv.DictReader(file))
 
     def move(self):
         self.out = Path(shutil.move(self.out, self.home / "carried"))
 
 
 @pytest.fixture
-def machine(tmp_path):
-    return Machine(tmp_path)
+def machine(tmp_path, monkeypatch, capsys):
+    return Machine(tmp_path, monkeypatch, capsys)
 
 
 @pytest.mark.parametrize(
-    ("steps", "variables", "phrase"),
+    ("python", "phrase"), [("no-such-python", "Set PYTHON"), (sys.executable, "there is no GPU to check")]
+)
+def test_the_script_exits_2_without_python_or_a_gpu(tmp_path, python, phrase):
+    (tmp_path / "suites.py").write_text("raise SystemExit('another project')")
+    variables = os.environ | {"PYTHON": python, "CUDA_VISIBLE_DEVICES": "", "PYTHONPATH": ""}
+    command = [ROOT / "scripts/gpu-check", "out"]
+    done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True)
+    assert (done.returncode, phrase in done.stderr, (tmp_path / "out").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("argv", "seconds", "phrase"),
     [
-        (["fast"], {}, "choose from build, digests"),
-        ([], {"GPU_CHECK_SECONDS": "0"}, "whole number"),
-        ([], {"PYTHON": "no-such-python"}, "Set PYTHON"),
-        ([], {"PYTHON": sys.executable, "CUDA_VISIBLE_DEVICES": ""}, "sees no GPU"),
+        (["out", "fast"], "", "choose from build, digests"),
+        (["sweep"], "", "OUT_DIR comes first"),
+        (["out"], "0", "GPU_CHECK_SECONDS: expected a whole number"),
     ],
 )
-def test_it_cannot_run(machine, steps, variables, phrase):
-    assert machine.check(*steps, **variables)[0] == 2
-    assert phrase in machine.output
+def test_bad_usage_exits_2(monkeypatch, capsys, argv, seconds, phrase):
+    monkeypatch.setenv("GPU_CHECK_SECONDS", seconds)
+    with pytest.raises(SystemExit, match="2"):
+        gpu_check.main(argv)
+    assert phrase in capsys.readouterr().err
 
 
-def test_out_dir_is_needed_and_must_be_writable(machine):
-    assert subprocess.run([SCRIPT], env=os.environ | {"PYTHON": sys.executable}).returncode == 2
+def test_a_missing_nvcc_exits_2_and_only_this_gpu_is_built_for(tmp_path, monkeypatch, capsys):
+    def library():
+        raise tuning.embedlab.BuildError(f"no nvcc for {os.environ.get('TORCH_CUDA_ARCH_LIST', 'this GPU')}")
+
+    monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.5 12.0+PTX")
+    monkeypatch.setattr(session.cuda, "count", lambda: (1, ""))
+    monkeypatch.setattr(tuning, "library", library)
+    assert gpu_check.main([str(tmp_path)]) == 2
+    assert capsys.readouterr().err == "error: no nvcc for this GPU\n"
+
+
+def test_out_dir_must_be_writable(machine):
     machine.out.touch()
     assert machine.check() == (2, {})
-    assert "another OUT_DIR" in machine.output
+    assert "OUT_DIR: cannot write" in machine.output
 
 
 def test_the_default_steps(machine):
-    status, verdicts = machine.check(TORCH_CUDA_ARCH_LIST="7.5 12.0+PTX")
-    assert list(verdicts.items()) == [
-        (name, "ok") for name in ("digests", "memcheck", "goals", "training", "tests")
-    ]
-    assert status == 0
-    assert not machine.calls("12.0+PTX")
-    assert "kns=cub" in machine.calls("small_run")[0]
-    assert machine.calls(f"benchmarks.targets {machine.out}")
-    goals, steps = map(store.read, store.list_files(machine.out))
-    assert (sorted(set(goals["case"])), goals["run_id"].nunique()) == (ALL_CASES, 1)
-    assert set(steps["case"]) == set(STEP_CASES)
-    kernels = sorted((row["case"], row["kernel"]) for row in machine.table("kernels.csv"))
-    assert kernels == [(case, "copy") for case in sorted([*ALL_CASES, *STEP_CASES])]
+    status, verdicts = machine.check()
+    steps = ("digests", "memcheck", "goals", "training", "tests", "ops")
+    assert (status, list(verdicts.items())) == (0, [(name, "ok") for name in steps])
+    assert "kns=cub" in machine.calls("worker sanitized")[0]
     assert (machine.out / "gpu-check.log").read_text() == machine.output
 
 
+def test_outside_a_checkout_the_op_tests_are_no_default_and_say_why(machine, monkeypatch):
+    (machine.home / "tests/ops").mkdir(parents=True)  # another project's, in site-packages
+    monkeypatch.setattr(op_tests, "ROOT", machine.home)
+    assert "ops" not in session.default_steps()
+    assert machine.check("ops") == (2, {"ops": "unavailable"})
+    assert "only in a checkout" in machine.output
+
+
+def test_an_installed_package_named_tests_does_not_hide_the_checkouts(tmp_path):
+    (tmp_path / "tests").mkdir()
+    (tmp_path / "tests/__init__.py").touch()
+    program = f"import sys; sys.path[:0] = {[str(ROOT), str(tmp_path)]}; import tests.cuda.standin"
+    subprocess.run([sys.executable, "-P", "-c", program], check=True)
+
+
 def test_the_other_steps(machine):
-    steps = ["sweep", "ncu", "racecheck", "synccheck", "benchmark"]
+    steps = ["sweep", "ncu", "racecheck", "synccheck"]
     assert machine.check(*steps) == (0, dict.fromkeys(steps, "ok"))
-    assert machine.calls("prepare build-sweep")
-    counters = [(row["Case"], row["Kernel Name"], row["Metric Value"]) for row in machine.table("ncu.csv")]
+    assert machine.calls("worker build 4 12")
+    rows = tables.read(machine.out / "ncu.csv")
+    counters = [(row["Case"], row["Kernel Name"], row["Metric Value"]) for row in rows]
     assert counters == [(case, "copy<a, b>", "1,024") for case in ("first", "second", "third")]
 
 
 def test_a_failed_build_stops_it(machine):
     assert machine.check(faults="raise:build") == (1, {"build": "FAILED"})
-    assert len(machine.calls()) == 2
+    assert len(machine.calls()) == 1
 
 
-def test_a_hang_leaves_time_for_later_steps_and_is_tried_last_next_time(machine):
-    outcome = machine.check("tests", "synccheck", faults="hang:test-first", GPU_CHECK_SECONDS=10)
-    assert outcome == (1, {"tests": "unfinished", "synccheck": "ok"})
+def test_a_hang_leaves_time_for_later_steps_and_is_tried_last_next_time(machine, monkeypatch):
+    monkeypatch.setitem(
+        session.STEPS, "goals", session.Step(lambda job: Verdict.OK if job.left() else None, 3)
+    )
+    outcome = machine.check("tests", "goals", faults="hang:first", GPU_CHECK_SECONDS=8)
+    assert outcome == (1, {"tests": "unfinished", "goals": "ok"})
     log = (machine.out / "gpu-check.log").read_text()
     machine.move()
     assert machine.check("tests") == (0, {"tests": "ok"})
@@ -156,52 +175,20 @@ def test_a_hang_leaves_time_for_later_steps_and_is_tried_last_next_time(machine)
     assert (machine.out / "gpu-check.log").read_text() == log + machine.output
 
 
-def test_a_slow_op_starves_no_other(machine):
-    outcome = machine.check("goals", faults="hang:gather/square-skewed", GPU_CHECK_SECONDS=25)
-    assert outcome == (1, {"goals": "unfinished"})
-    assert machine.cases() == sorted(set(ALL_CASES) - set(GOAL_CASES[0][3:]))
-    assert machine.calls("benchmarks.targets")
-
-
-def test_an_interrupted_benchmark_goes_on_elsewhere(machine):
-    process = machine.start("benchmark", faults="hang:embedding/", TMPDIR=machine.home)
-
-    def reached_the_hang():
-        runs = machine.home.glob("tmp*/[0-9]*.parquet")
-        return any(store.read_table(run).num_rows == len(GOAL_CASES[0] + GOAL_CASES[1]) for run in runs)
-
-    wait_for(reached_the_hang, process)
-    (child,) = psutil.Process(process.pid).children()
-    process.send_signal(signal.SIGTERM)
-    process.communicate(timeout=60)
-    assert (process.returncode, is_gone(child)) == (130, True)
-
-    machine.move()
-    assert machine.check("benchmark", GPU="Made-up 2") == (0, {"benchmark": "ok"})
-    assert not machine.calls("-k gather")
-    assert machine.cases() == ALL_CASES
-    assert len(store.list_files(machine.out)) == 2  # one for each model
-
-
-def test_results_of_other_code_do_not_count(machine):
-    copy = machine.home / "copy"
-    for folder in ("scripts", "suites", "tests/cuda"):
-        shutil.copytree(fingerprint.ROOT / folder, copy / folder)
-    (copy / "kernels").mkdir()
-    machine.script = copy / "scripts/gpu-check"
-    for faults in ("wrong raise:test-first", ""):  # a failure is not forgotten
-        assert machine.check("digests", "benchmark", faults=faults) == (
-            1,
-            {"digests": "FAILED", "benchmark": "FAILED"},
-        )
-    (copy / "kernels/mended.cu").write_text("// mended")
-    assert machine.check("digests", "benchmark") == (0, {"digests": "ok", "benchmark": "ok"})
-    assert machine.cases() == sorted(ALL_CASES * 2)
+def test_a_failure_stands_until_the_code_or_the_gpu_changes(machine, monkeypatch):
+    for faults in ("wrong:first", ""):
+        assert machine.check("digests", faults=faults) == (1, {"digests": "FAILED"})
+        assert len(machine.calls("digests")) == 1  # a wrong result needs no new process
+    machine.gpu.model = "Made-up 2"
+    assert machine.check("digests") == (0, {"digests": "ok"})
+    machine.gpu.model = "Made-up 1"
+    monkeypatch.setattr(session.provenance, "fingerprint", lambda *parts: "mended")
+    assert machine.check("digests") == (0, {"digests": "ok"})
 
 
 def test_pytest_goes_on_in_a_new_process_after_a_device_fault(machine):
-    (tests := machine.home / "test_planted.py").write_text(TESTS_WITH_FAULTS)
-    assert machine.check("tests", TESTS=tests, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1) == (1, {"tests": "FAILED"})
+    (tests := machine.home / "test_planted.py").write_text(DEVICES + TESTS_WITH_FAULTS)
+    assert machine.check("ops", TESTS=tests, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1) == (1, {"ops": "FAILED"})
     failed = re.findall(r"^failed: .*test_cuda_(\w+)", machine.output, re.MULTILINE)
     assert failed == ["fault", "crash", "plain_failure"]
     assert "3 passed, 3 failed" in machine.output
@@ -213,14 +200,14 @@ def test_pytest_goes_on_in_a_new_process_after_a_device_fault(machine):
     ("text", "verdict"),
     [
         ("def test_cuda(): pass", "ok"),
-        ("import pytest\ndef test_cuda(): pytest.skip()", "FAILED"),
+        ("def test_cuda(): pytest.skip()", "FAILED"),
         ("import a_missing_package", "FAILED"),
     ],
 )
 def test_tests_pass_only_if_some_ran_and_a_second_call_agrees(machine, text, verdict):
-    (tests := machine.home / "test_planted.py").write_text(text)
+    (tests := machine.home / "test_planted.py").write_text(DEVICES + text)
     for _ in range(2):
-        assert machine.check("tests", TESTS=tests, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)[1] == {"tests": verdict}
+        assert machine.check("ops", TESTS=tests, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1)[1] == {"ops": verdict}
         assert ("a_missing_package" in machine.output) == ("a_missing_package" in text)
 
 
@@ -228,8 +215,7 @@ def test_tests_pass_only_if_some_ran_and_a_second_call_agrees(machine, text, ver
 def test_cases_go_on_in_a_new_process_after_a_device_fault(machine, fault):
     steps = ["memcheck", "ncu", "sweep"]
     assert machine.check(*steps, faults=f"{fault}:second") == (1, dict.fromkeys(steps, "FAILED"))
-    assert machine.output.count("2 passed, 1 failed\nfailed: second") == 2
-    assert "third" in (machine.out / "sweep.csv").read_text()
+    assert machine.output.count("2 passed, 1 failed\nfailed: second") == 3
 
 
 def test_a_race_fails_even_if_time_runs_out_and_is_remembered(machine):
@@ -238,12 +224,19 @@ def test_a_race_fails_even_if_time_runs_out_and_is_remembered(machine):
     assert machine.check("racecheck") == failed
 
 
-def test_cases_whose_report_was_never_read_run_again(machine):
-    process = machine.start("racecheck", faults="race hang:second")
-    progress = machine.out / "progress.jsonl"
-    wait_for(lambda: progress.exists() and '"second", "started"' in progress.read_text(), process)
-    process.send_signal(signal.SIGINT)
-    process.communicate(timeout=60)
+def test_an_interrupt_ends_the_tool_and_cases_whose_report_was_never_read_run_again(machine, monkeypatch):
+    children = []
+
+    def say(text):
+        if text.endswith("second") and not children:
+            children.extend(child for child in psutil.Process().children() if child not in before)
+            signal.default_int_handler(signal.SIGINT, None)
+
+    before = psutil.Process().children()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(gpu_check.terminal, "say", say)
+        machine.check("racecheck", faults="race hang:second")
+    assert children and all(map(is_gone, children))
     machine.check("racecheck")
     assert "third\nfirst\nsecond\n" in machine.output
 

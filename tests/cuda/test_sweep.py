@@ -1,7 +1,6 @@
-"""The tuning knobs and their sweep, as far as they run without a GPU."""
+"""The tuning knobs and their sweep, on the emulated kernels."""
 
 import re
-from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from itertools import count
 
@@ -9,132 +8,89 @@ import pytest
 import torch
 
 from embedlab._build import CSRC
-from tests.cuda import backends, sweep
+from suites import devices
+from suites.gpu_check import sweep, tables, tuning
+from suites.gpu_check.job import Job, Verdict
+from suites.gpu_check.ledger import Wrong
+from suites.model.errors import Skipped
+from tests.cuda import emulator
+
+pytestmark = pytest.mark.usefixtures("emulated_knobs")
+CASES = sweep.cases(80 * 10**9)
 
 
 @pytest.fixture
-def out(tmp_path):
+def table(tmp_path):
     return tmp_path / "sweep.csv"
 
 
 @pytest.fixture
-def few_knobs(monkeypatch):
-    """Two settings of each of the two backwards, and one of the forward."""
-    monkeypatch.setattr(sweep, "KNOBS", {"window": (8, 32), "prefetch": (0,)})
+def work(table, monkeypatch):
+    """The sweep's own cases, shrunk, with the CPU as its GPU."""
+    cpu = devices.get("cpu")
+    shrunk = [replace(case, workload=replace(case.workload, rows=9, dim=3, lookups=72)) for case in CASES]
+    monkeypatch.setattr(sweep, "cases", lambda size: shrunk)
+    monkeypatch.setattr(sweep, "_TURNS", 1)
+    monkeypatch.setattr(tuning, "BATCHES", ())
+    monkeypatch.setattr(cpu, "open", lambda: None)
+    monkeypatch.setattr(devices, "get", lambda name: cpu)
+    with emulator.serving():
+        yield sweep.work(table, "code")
 
 
-def rehearse(out):
-    return sweep.main([str(out), "--emulated"])
-
-
-def settings(out):
-    return [(row["case"], row["knob"], row["value"]) for row in sweep.read_rows(out)]
-
-
-def test_it_covers_every_knob_and_keeps_the_bits(out):
-    assert rehearse(out) == 0
-    rows = sweep.read_rows(out)
+def test_every_case_runs_and_every_knob_keeps_the_bits(work, table):
+    for run in work.values():
+        run()
+    rows = tables.read(table)
+    assert len({row["case"] for row in rows}) == len(CASES)
     knobs = set(re.findall(r'\{"(\w+)", &tuning', (CSRC / "cuda/tuning.h").read_text()))
     assert {row["knob"] for row in rows} == knobs
-    assert {(row["gpu"], row["same_bits"]) for row in rows} == {("emulated", "True")}
-    assert len({row["default_seconds"] for row in rows}) > len(rows) / 2  # each has its own
+    assert {row["same_bits"] for row in rows} == {"True"}
 
 
-def test_every_gpu_case_runs_when_shrunk():
-    cases = sweep.gpu_cases()
-    assert len({case.id for case in cases}) == len(cases)
-    names = {"gpt2", "llm", "narrow", "token-type", "recsys-large", "square", "logits"}
-    assert names <= {case.workload.name for case in cases}
-    for case in cases:
-        work = sweep.work_of(replace(case, workload=replace(case.workload, rows=9, dim=3, lookups=70)), "cpu")
-        assert sweep.fingerprint(work) == sweep.fingerprint(work)
-
-
-def test_other_builds_come_last_and_a_case_that_does_not_fit_is_left_out(monkeypatch, capsys):
-    def measure(target, kernels, case, chosen):
-        if case.workload.name == "llm":
-            raise torch.OutOfMemoryError
-        return [(case.workload.name, *setting) for setting in chosen]
-
-    monkeypatch.setattr(backends, "using", nullcontext)
-    monkeypatch.setattr(sweep, "measure", measure)
-    rows = list(sweep.sweep("cuda", set()))
-    assert rows[0][:2] == ("gpt2", "window")
-    batches = [knob == "batch" for _, knob, _ in rows]
-    assert batches == sorted(batches)
-    assert {value for _, knob, value in rows if knob == "batch"} == set(sweep.BATCHES)
-    assert "embedding/llm/backward/float32/int64 does not fit" in capsys.readouterr().out
-
-
-def test_a_fingerprint_sees_a_sign_of_zero_and_a_swap():
-    tensors = [[0.0, 1.0, 2.0], [-0.0, 1.0, 2.0], [0.0, 2.0, 1.0]]
-    assert len({tuple(sweep.fingerprint(torch.tensor(values).clone)) for values in tensors}) == 3
-
-
-@pytest.mark.usefixtures("few_knobs")
-def test_changed_bits_fail_this_run_and_the_next(out, monkeypatch, capsys):
+def test_changed_bits_fail_and_are_recorded(work, table, monkeypatch):
     calls = count()
-    monkeypatch.setattr(sweep, "work_of", lambda *_: lambda: torch.tensor([float(next(calls))]))
-    for _ in range(2):
-        assert rehearse(out) == 1
-        assert "window=8 changed the bits" in capsys.readouterr().out
+    monkeypatch.setattr(sweep.Trial, "result", lambda self: (torch.tensor([float(next(calls))]),))
+    with pytest.raises(Wrong, match="the bits changed with window=8"):
+        work[CASES[0].id]()
+    assert {row["same_bits"] for row in tables.read(table)} == {"False"}
 
 
-@pytest.mark.usefixtures("few_knobs")
-def test_it_goes_on_from_another_machines_file(out, capsys):
-    rehearse(out)
-    everything = settings(out)
-    lines = out.read_text().replace("emulated", "Other GPU").splitlines(keepends=True)
-    kept = "".join(lines[:2])
-    out.write_text(kept + lines[2][:-3])  # cut within its last field
+def test_a_case_that_does_not_fit_is_skipped(work, monkeypatch):
+    def too_large(*_):
+        raise torch.OutOfMemoryError
 
-    assert rehearse(out) == 0
-    assert out.read_text().startswith(kept)
-    assert settings(out) == everything
-    assert [row["gpu"] for row in sweep.read_rows(out)] == ["Other GPU"] + ["emulated"] * 4
-    assert "Other GPU: window=8" in capsys.readouterr().out
+    monkeypatch.setattr(sweep, "make_batches", too_large)
+    with pytest.raises(Skipped, match="does not fit"):
+        work[CASES[0].id]()
 
 
-@pytest.mark.usefixtures("few_knobs")
-def test_each_row_is_written_before_the_next_is_measured(out, monkeypatch, capsys):
-    tuned = backends.Kernels.tuned
-
-    @contextmanager
-    def interrupted(kernels, knob, value):
-        if value == 32:
-            assert len(settings(out)) == 1
-            raise KeyboardInterrupt
-        with tuned(kernels, knob, value):
-            yield
-
-    monkeypatch.setattr(backends.Kernels, "tuned", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        rehearse(out)
-    assert "window=8" in capsys.readouterr().out
+def test_the_summary_counts_only_this_code_on_this_gpu(table, monkeypatch):
+    gpu, lines = devices.get("cpu"), []
+    old = {"gpu": gpu.model, "knob": "window", "value": 8, "seconds": 1, "default_seconds": 100}
+    tables.append(table, [old])  # as a release without the column `code` wrote it
+    tables.append(table, [old | {"code": "new", "gpu": "another"}, old | {"code": "earlier"}])
+    tables.append(table, [old | {"code": "new", "default_seconds": seconds} for seconds in (1, 4)])
+    monkeypatch.setattr(sweep, "work_through", lambda *_: Verdict.OK)
+    sweep.run(Job("sweep", gpu, "new", table.parent, 0, lines.append))
+    assert [" ".join(line.split()) for line in lines] == [
+        "window=8 2.00x the default's speed (1.00 to 4.00 in 2 cases)"
+    ]
 
 
-@pytest.mark.parametrize("text", ["", "gpu,ca"])
-def test_a_file_cut_within_its_header_starts_anew(out, text):
-    out.write_text(text)
-    sweep.prepare_file(out)
-    assert out.read_text() == ",".join(sweep.COLUMNS) + "\n"
-
-
-def test_another_kind_of_file_is_left_alone(out, capsys):
-    out.write_text("name,age\nAda,36")
-    with pytest.raises(SystemExit, match="2"):
-        rehearse(out)
-    assert "Name another file" in capsys.readouterr().err
-    assert out.read_text() == "name,age\nAda,36"
+def test_another_batch_is_another_build_that_serves_only_for_a_while(monkeypatch):
+    installed = []
+    monkeypatch.setattr(tuning._build_cuda, "library", lambda: emulator.library("cuda", []))
+    monkeypatch.setattr(tuning, "_path", lambda batch=None: tuning.library(batch).nvcc_flags)
+    monkeypatch.setattr(tuning._native, "install_backend", lambda _, flags, symbol: installed.append(flags))
+    with tuning.tuned("batch", 4):
+        assert installed == [["-DEMBEDLAB_BATCH=4"]]
+    assert installed[1:] == [()]
 
 
 @pytest.mark.parametrize(
     ("name", "value"), [("threads", 48), ("threads", 512), ("window", -1), ("prefetch", 2), ("speed", 1)]
 )
 def test_tuning_refuses_what_the_kernels_cannot_take(name, value):
-    with (
-        backends.using("emulated") as kernels,
-        pytest.raises(ValueError, match=name),
-        kernels.tuned(name, value),
-    ):
+    with pytest.raises(ValueError, match=name), tuning.tuned(name, value):
         pass

@@ -139,7 +139,22 @@ def test_the_console_command_is_not_shadowed_by_the_users_files(python, tmp_path
     for name in ("dashboard", "suites"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the user\\'s own file')")
     command = python.with_name("embedlab")
-    for name in ("run", "compare", "history", "dashboard", "doctor"):
+    for name in ("run", "compare", "history", "dashboard", "doctor", "gpu-check"):
         assert call(command, name, "--help", cwd=tmp_path).startswith(f"usage: embedlab {name}")
     case = ["--preset=smoke", "--device=cpu", "-k", "gather/small/layout=rows/forward", "--impl=torch"]
     assert "Next:    embedlab dashboard results" in call(command, "run", *case, cwd=tmp_path)
+
+
+def test_gpu_check_exits_2_without_a_gpu_and_builds_nothing(python, tmp_path):
+    (foreign := tmp_path / "packages/tests").mkdir(parents=True)
+    (foreign / "__init__.py").write_text("raise SystemExit('another project')")
+    variables = {
+        "CUDA_VISIBLE_DEVICES": "",
+        "EMBEDLAB_CACHE": tmp_path / "cache",
+        "PYTHONPATH": foreign.parent,
+    }
+    command = [python.with_name("embedlab"), "gpu-check"]
+    done = subprocess.run(command, cwd=tmp_path, env=ENVIRONMENT | variables, capture_output=True, text=True)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert done.stderr.startswith("error: there is no GPU to check, because torch ")
+    assert [path.name for path in tmp_path.iterdir()] == ["packages"]

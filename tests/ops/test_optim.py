@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import embedlab
-from tests.cuda import backends
+from tests.cuda import emulator
 from tests.ops.oracles import BF16, F16, F32, F64, assert_same_bits, ordered_scatter, skewed, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
@@ -310,7 +310,7 @@ def test_a_hundred_steps_give_the_same_table_everywhere(set_threads, name, dtype
     for threads in (1, 2, 5):
         set_threads(threads)
         found.append(hundred_steps(name, dtype))
-    with backends.using("emulated"):
+    with emulator.serving():
         found.append(hundred_steps(name, dtype))
     assert found[0].isfinite().all()
     assert not torch.equal(found[0], values(*found[0].shape).to(dtype))

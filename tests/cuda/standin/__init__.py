@@ -25,6 +25,7 @@ class Machine:
     strangers: int = 0  # other processes on each GPU
     allocator: str = "native"
     start_error: str = ""  # a CUDA error that making a context raises
+    host_kernels: bool = False  # whether our ops may run on host tensors too, as gpu-check's comparisons do
 
     def environment(self, folder):
         """The variables that put a process and its children on this machine. They share `folder`."""

@@ -8,4 +8,5 @@ import tempfile
 from tests.cuda.standin import Machine
 
 with tempfile.TemporaryDirectory() as folder:
-    sys.exit(subprocess.call(sys.argv[1:], env=os.environ | Machine(memory_bytes=2**32).environment(folder)))
+    machine = Machine(memory_bytes=2**32, host_kernels=True)
+    sys.exit(subprocess.call(sys.argv[1:], env=os.environ | machine.environment(folder)))

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 
 def _torch(_):
-    for part in ("runtime", "tensors", "profiler"):
+    for part in ("runtime", "streams", "tensors", "profiler"):
         import_module(f"tests.cuda.standin.{part}").install()
 
 
@@ -15,16 +15,7 @@ def _nvml(module):
 
 
 def _native(module):
-    """The bindings see CPU tensors, so the emulated kernels take the CPU's place there."""
-    install_backend = module.install_backend
-
-    def install(device_type, library, symbol):
-        assert device_type == "cuda", "a CUDA job called our ops on host tensors"
-        install_backend("cpu", library, symbol)
-        module._loaded.remove("cpu")
-        module._loaded.add("cuda")
-
-    module.install_backend = install
+    import_module("tests.cuda.standin.backends").install(module)
 
 
 def _build_cuda(module):

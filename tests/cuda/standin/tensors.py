@@ -1,5 +1,6 @@
 """A torch function mode that marks CPU storages as lying on a GPU, and holds them to a GPU's rules."""
 
+import sys
 import time
 import weakref
 
@@ -7,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from tests.cuda.standin import BYTES_PER_S, OP_S, STAGING_S, runtime
+from tests.cuda.standin import BYTES_PER_S, OP_S, STAGING_S, backends, runtime
 from tests.cuda.standin.card import cuda_error
 
 launches = []  # of (name, seconds), for the profiler
@@ -122,7 +123,8 @@ class Gpus(TorchFunctionMode):
             device = _named(kwargs["device"])
             kwargs["device"] = _HOST if device.type == "cuda" else device
         if device.type != "cuda":
-            return function(*args, **kwargs)
+            with backends.on_host():
+                return function(*args, **kwargs)
         return _run(function, name, args, kwargs, device)
 
 
@@ -135,6 +137,7 @@ def _run(function, name, args, kwargs, device):
     except (IndexError, RuntimeError) as error:
         if not any(phrase in str(error) for phrase in _BAD_INDEX):
             raise
+        print(error, file=sys.stderr)  # as a GPU prints the assertion that failed
         card.broken = True
         raise cuda_error("device-side assert triggered") from None
     if (fresh := _mark(result, device)) or (name.endswith("_") and not name.startswith("__")):

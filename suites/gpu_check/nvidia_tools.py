@@ -7,10 +7,9 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tests.cuda.gpu_check import fingerprint
-from tests.cuda.gpu_check.checks import work_through
-from tests.cuda.gpu_check.job import PYTHON, Ended, Job, Verdict
-from tests.cuda.gpu_check.ledger import Ledger
+from suites.gpu_check import tables
+from suites.gpu_check.job import Ended, Job, Verdict, python, worker
+from suites.gpu_check.ledger import Ledger, work_through
 
 _TRIAL = "import torch; print('sum', int(torch.ones(3, device='cuda').sum()))"
 _REFUSAL = re.compile(r"^(==ERROR==|=+ Error:|==WARNING== No kernels were profiled)", re.MULTILINE)
@@ -21,17 +20,8 @@ _COLUMNS = ("ID", "Kernel Name", "Section Name", "Metric Name", "Metric Unit", "
 
 def sanitize(job: Job) -> Verdict:
     """Runs the compute-sanitizer tool that the job is named for."""
-    options = [
-        "--tool",
-        job.name,
-        "--error-exitcode",
-        "1",
-        "--print-limit",
-        "20",
-        "--report-api-errors",
-        "no",
-    ]
-    options += ["--kernel-name", "kns=embedlab", "--kernel-name", "kns=cub"]
+    options = ["--tool", job.name, "--error-exitcode", "1", "--print-limit", "20"]
+    options += ["--report-api-errors", "no", "--kernel-name", "kns=embedlab", "--kernel-name", "kns=cub"]
     tool = _usable(job, "compute-sanitizer", options)
     if isinstance(tool, Verdict):
         return tool
@@ -43,7 +33,7 @@ def sanitize(job: Job) -> Verdict:
 
     # Without torch's caching, each tensor has its true bounds.
     variables = {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    return work_through(job, [*tool, PYTHON, "-m", "tests.cuda.small_run"], variables, review)
+    return work_through(job, [*tool, *worker("sanitized")], variables, review)
 
 
 def ncu(job: Job) -> Verdict:
@@ -57,24 +47,20 @@ def ncu(job: Job) -> Verdict:
         def review(ledger: Ledger, ended: Ended, ran: list[str]) -> None:
             lines = report.read_text(errors="replace").splitlines() if report.exists() else []
             report.unlink(missing_ok=True)
-            job.say("".join(f"{line}\n" for line in lines if not line.startswith(('"', "==PROF=="))), end="")
+            for line in (line for line in lines if not line.startswith(('"', "==PROF=="))):
+                job.say(line)
             rows = list(csv.DictReader(line for line in lines if line.startswith('"')))
             if ended.status != 0 or not rows:
                 ledger.record(ran, "interrupted" if ended.status is None else "failed")
             elif ran:
-                _append(job.out / "ncu.csv", ran[0], rows)
+                about = {"Code": job.code, "Case": ran[0]}
+                metrics = [
+                    {name: row.get(name) for name in _COLUMNS} for row in rows if row.get("Metric Name")
+                ]
+                tables.append(job.out / "ncu.csv", [about | metric for metric in metrics])
 
         command = [*tool, "--profile-from-start", "off", "--csv", "--log-file", report]
-        return work_through(job, [*command, PYTHON, "-m", "tests.cuda.large_run"], review=review)
-
-
-def _append(path: Path, case: str, rows: list[dict[str, str]]) -> None:
-    code = fingerprint.of("kernels")
-    with path.open("a", newline="") as file:
-        writer = csv.writer(file)
-        if not file.tell():
-            writer.writerow(["Code", "Case", *_COLUMNS])
-        writer.writerows([code, case, *map(row.get, _COLUMNS)] for row in rows if row.get("Metric Name"))
+        return work_through(job, [*command, *worker("profiled")], review=review)
 
 
 def _usable(job: Job, name: str, options: list[str]) -> list[str] | Verdict:
@@ -86,7 +72,7 @@ def _usable(job: Job, name: str, options: list[str]) -> list[str] | Verdict:
             f"{name} is missing, so nothing was checked. Put it on PATH, or set CUDA_HOME to its toolkit."
         )
         return Verdict.UNAVAILABLE
-    trial = job.run([program, *options, PYTHON, "-c", _TRIAL], echo=False)
+    trial = job.run([program, *options, *python("-c", _TRIAL)], echo=False)
     if trial.status is None:
         return Verdict.UNFINISHED
     if trial.status or "sum 3" not in trial.output or _REFUSAL.search(trial.output):

@@ -1,19 +1,19 @@
-"""A pytest plug-in: runs the tests that the ledger has left, and stops once the GPU is unusable."""
+"""A pytest plug-in: runs the GPU tests that the ledger has left, and stops once the GPU is unusable."""
 
 import sys
 from collections.abc import Generator
 
 import pytest
 
-from tests.cuda.gpu_check.ledger import Ledger, State
+from suites.gpu_check.ledger import Ledger, State
 
 _ledger = Ledger.inherited()
 _outcomes: set[str] = set()  # of the current test's set-up, call and teardown
 
 
-@pytest.hookimpl(trylast=True)  # after -k
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    by_id = {item.nodeid: item for item in items}
+    parametrised = [item for item in items if hasattr(item, "callspec")]
+    by_id = {item.nodeid: item for item in parametrised if item.callspec.params.get("device") == "cuda"}
     items[:] = [by_id[name] for name in _ledger.plan(by_id)]
 
 

@@ -1,4 +1,4 @@
-"""Runs a step's processes against its deadline, and copies what they print to the log."""
+"""Runs a step's processes against its deadline, and passes on what they print."""
 
 import enum
 import os
@@ -13,8 +13,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-PYTHON = os.environ.get("PYTHON") or sys.executable
-GRACE_S = 10  # between the interrupt, which lets a process save its work, and the kill
+from suites.devices import Device
+from suites.model.config import Say
+
+_GRACE_S = 10  # between the interrupt, which lets a tool write its report, and the kill
 
 
 class Verdict(enum.StrEnum):
@@ -34,33 +36,40 @@ class Ended:
         return {0: Verdict.OK, None: Verdict.UNFINISHED}.get(self.status, Verdict.FAILED)
 
 
+def python(*arguments: object) -> list[object]:
+    """This interpreter's command. It looks for no module in the current folder."""
+    return [sys.executable, "-P", "-u", *arguments]
+
+
+def worker(*arguments: object) -> list[object]:
+    return python("-m", "suites.gpu_check.worker", *arguments)
+
+
 @dataclass(frozen=True)
 class Job:
     name: str
+    gpu: Device
+    code: str  # names the source and torch, so that a later call goes on only with results of its own
     out: Path
     deadline: float  # on time.monotonic()
+    say: Say
 
-    def share(self, fraction: float, name: str = "") -> "Job":
-        """A job with that much of the time that is left."""
-        now = time.monotonic()
-        return Job(name or self.name, self.out, now + (self.deadline - now) * fraction)
-
-    def say(self, text: str, end: str = "\n") -> None:
-        with (self.out / "gpu-check.log").open("a", encoding="utf-8") as log:
-            log.write(text + end)
-        print(text, end=end, flush=True)
-
-    def python(self, module: str, *arguments: object) -> Ended:
-        return self.run([PYTHON, "-m", module, *arguments])
+    def left(self) -> float:
+        """Seconds until the deadline."""
+        return max(0.0, self.deadline - time.monotonic())
 
     def run(
-        self, command: Sequence[object], variables: Mapping[str, str] | None = None, echo: bool = True
+        self,
+        command: Sequence[object],
+        variables: Mapping[str, str] | None = None,
+        echo: bool = True,
+        folder: Path | None = None,
     ) -> Ended:
-        if time.monotonic() >= self.deadline:
+        if not self.left():
             return Ended(None, "")
         words = list(map(str, command))
         self.say(f"$ {shlex.join(words)[:400]}")
-        output, status = "", None
+        output, said, status = "", 0, None
         # A file, since a pipe would stay open for as long as any stray grandchild lives.
         with (
             tempfile.NamedTemporaryFile() as sink,
@@ -68,26 +77,26 @@ class Job:
         ):
             process = subprocess.Popen(
                 words,
+                cwd=folder,
                 env={**os.environ, **(variables or {})},
                 stdin=subprocess.DEVNULL,
                 stdout=sink,
                 stderr=sink,
                 start_new_session=True,
             )
-
-            def relay() -> str:
-                if (text := source.read()) and echo:
-                    self.say(text, end="")
-                return text
-
             try:
-                while status is None and time.monotonic() < self.deadline:
+                while status is None and self.left():
                     with suppress(subprocess.TimeoutExpired):
                         status = process.wait(0.2)
-                    output += relay()
+                    output += source.read()
+                    if echo and (end := output.rfind("\n", said)) >= 0:  # whole lines only
+                        self.say(output[said:end])
+                        said = end + 1
             finally:
                 _stop(process)
-                output += relay()
+                output += source.read()
+                if echo and output[said:]:
+                    self.say(output[said:].removesuffix("\n"))
         return Ended(status, output)
 
 
@@ -96,7 +105,7 @@ def _stop(process: subprocess.Popen[bytes]) -> None:
         if process.poll() is None:
             os.killpg(process.pid, signal.SIGINT)
             with suppress(subprocess.TimeoutExpired):
-                process.wait(GRACE_S)
+                process.wait(_GRACE_S)
     finally:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)

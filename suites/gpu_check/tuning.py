@@ -1,0 +1,53 @@
+"""Builds the CUDA kernels, and sets the choices in csrc/cuda/tuning.h."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import embedlab
+from embedlab import _build, _build_cuda, _native
+
+BATCHES = (4, 12)  # other values of EMBEDLAB_BATCH, each a build of its own
+
+
+def library(batch: int | None = None) -> _build.Library:
+    usual = _build_cuda.library()
+    return replace(usual, nvcc_flags=[*usual.nvcc_flags, f"-DEMBEDLAB_BATCH={batch}"]) if batch else usual
+
+
+def build_all(batches: Sequence[int]) -> None:
+    """Side by side, since a GPU's host has many cores and the time is limited."""
+    libraries = [library(), _native.bindings_library(), _native.cpu_library(), *map(library, batches)]
+    _build.torch_extension_tools()  # threads must not race to import it
+    with ThreadPoolExecutor(len(libraries)) as pool:
+        list(pool.map(_build.build, libraries))
+    embedlab.load("cuda")
+
+
+@cache
+def _path(batch: int | None = None) -> Path:
+    return _build.build(library(batch))
+
+
+@contextmanager
+def tuned(knob: str, value: int) -> Iterator[None]:
+    """Within it, the CUDA kernels run with this value of a knob in tuning.h, or of "batch"."""
+    if knob == "batch":
+        _native.install_backend("cuda", _path(value), "embedlab_cuda_backend")
+        try:
+            yield
+        finally:
+            _native.install_backend("cuda", _path(), "embedlab_cuda_backend")
+        return
+    tune = _native.open_library(_path()).embedlab_cuda_tune
+    tune.argtypes, tune.restype = (ctypes.c_char_p, ctypes.c_int64), ctypes.c_int64
+    if (previous := tune(knob.encode(), value)) < 0:
+        raise ValueError(f"tuning.h does not allow {knob}={value}")
+    try:
+        yield
+    finally:
+        tune(knob.encode(), previous)

@@ -1,1 +1,0 @@
-"""What scripts/gpu-check runs. It starts every GPU job as a process, and never imports torch itself."""
