@@ -74,8 +74,8 @@ def hot_row(device_type: str, device_bytes: int | None = None) -> Workload:
     if device_type == "cpu":
         return load
     if device_bytes and device_bytes < _LARGE_GPU_BYTES:
-        return replace(load, name="hot-row-medium", rows=400_000, lookups=2_000_000)
-    return replace(load, name="hot-row-large", rows=1_600_000, lookups=8_000_000)
+        return replace(load, name="hot-row-medium", rows=250_000, lookups=2_000_000)
+    return replace(load, name="hot-row-large", rows=1_000_000, lookups=8_000_000)
 
 
 def moe_combine(device_type: str) -> Workload:

@@ -230,6 +230,16 @@ def test_the_reference_fetches_a_table_in_blocks(monkeypatch):
     ]
 
 
+def test_the_reference_sums_rows_in_blocks(monkeypatch):
+    terms = torch.arange(1.0, 67).view(22, 3) * (-1) ** torch.arange(22)[:, None]
+    given = np.arange(30) % 4 * 2, 8, np.arange(30) / 4 - 3, terms, np.arange(30) * 7 % 22
+    whole = reference.summed_rows(*given)
+    monkeypatch.setattr(reference, "_BLOCK_TERMS", 15)
+    blocks = reference.summed_rows(*given)
+    for name in ("value", "magnitude", "terms"):
+        assert getattr(blocks, name).tolist() == getattr(whole, name).tolist()
+
+
 WATCH = """
 import torch
 from suites.catalog import registry

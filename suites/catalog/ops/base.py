@@ -10,6 +10,7 @@ from torch import Tensor
 
 from suites.catalog.edges.shapes import EDGES
 from suites.catalog.edges.suite import Edges
+from suites.catalog.ops import reference
 from suites.catalog.problem import Inputs
 from suites.catalog.registry import Suite
 from suites.inputs import seeded, workloads
@@ -86,7 +87,13 @@ class OpSuite(Suite):
 
     def host_footprint(self, case: Case) -> int:
         """The float64 reference: its values and their magnitudes."""
-        return self.lookups(case) * (16 * self.width(case) + 32)
+        load, whole = case.workload, self.lookups(case) * (16 * self.width(case) + 32)
+        in_blocks = reference.summed_rows_bytes(load.lookups, load.rows * load.dim)
+        return min(whole, in_blocks) if self.sums_rows(case) else whole
+
+    def sums_rows(self, case: Case) -> bool:
+        """Whether its reference is `reference.summed_rows`, which never holds all of the terms."""
+        return False
 
 
 class Operands:

@@ -88,6 +88,9 @@ class Embedding(base.OpSuite):
             return [Expected(reference.take(table, indices))]
         return [reference.row_sums(inputs, table, indices, places, len(indices), weights)]
 
+    def sums_rows(self, case: Case) -> bool:
+        return case.phase in BACKWARD + STEP
+
     def traffic(self, inputs: Inputs) -> tuple[int, int]:
         indices, table = inputs.args
         row = table[0].nbytes

@@ -11,6 +11,7 @@ from torch import Tensor
 from suites.catalog.problem import Expected, Inputs
 
 _BLOCK_BYTES = 2**28
+_BLOCK_TERMS = 2**27  # elements that `summed_rows` fetches at a time
 
 
 def host(tensor: Tensor | None) -> np.ndarray:
@@ -49,11 +50,36 @@ def weighted_sums(
     return Expected(apply(weights, matrix), apply(abs(weights), abs(matrix)), terms)
 
 
+def summed_rows(
+    targets: np.ndarray, count: int, weights: np.ndarray, tensor: Tensor | None, sources: np.ndarray
+) -> Expected:
+    """`weighted_sums` of a tensor's rows. A large one is fetched in blocks, to spare the host's memory."""
+    assert tensor is not None
+    if tensor.numel() <= _BLOCK_TERMS:
+        return weighted_sums(targets, count, weights, host(tensor), sources)
+    value, magnitude = (torch.zeros(count, tensor.size(1), dtype=torch.float64) for _ in range(2))
+    step = max(1, _BLOCK_TERMS // tensor.size(1))
+    for start in range(0, len(tensor), step):
+        inside = (start <= sources) & (sources < start + step)
+        rows, places = np.unique(targets[inside], return_inverse=True)
+        block = host(tensor[start : start + step])
+        sums = weighted_sums(places, len(rows), weights[inside], block, sources[inside] - start)
+        value.numpy()[rows] += sums.value.numpy()
+        magnitude.numpy()[rows] += np.asarray(sums.magnitude)
+        del block, sums  # before the next ones are made
+    return Expected(value, magnitude, torch.from_numpy(np.bincount(targets, minlength=count)[:, None] + 2))
+
+
+def summed_rows_bytes(lookups: int, table_elements: int) -> int:
+    """About what a reference through `summed_rows` takes: some float64 tables, a block and the indices."""
+    return 32 * table_elements + 20 * _BLOCK_TERMS + 64 * lookups
+
+
 def added_to(table: Tensor, sums: Expected) -> Expected:
     """`sums`, with one entry for each of the table's elements, added into its values."""
     assert sums.magnitude is not None
     old = torch.from_numpy(host(table)).view(sums.value.shape)
-    return Expected(old + sums.value, old.abs() + sums.magnitude, sums.terms, shape=tuple(table.shape))
+    return Expected(old + sums.value, old.abs().add_(sums.magnitude), sums.terms, shape=tuple(table.shape))
 
 
 def row_sums(
@@ -84,7 +110,7 @@ def after_clipping(sums: Expected, width: int) -> Expected:
 def row_gradient(inputs: Inputs, indices: np.ndarray, bags: np.ndarray, weights: np.ndarray) -> Expected:
     """A lookup's transpose: table row `indices[i]` receives `weights[i] * upstream[bags[i]]`."""
     rows, targets = np.unique(indices, return_inverse=True)
-    sums = weighted_sums(targets, len(rows), weights, host(inputs.upstream), bags)
+    sums = summed_rows(targets, len(rows), weights, inputs.upstream, bags)
     return replace(sums, rows=torch.from_numpy(rows), shape=tuple(inputs.wrt[0].shape))
 
 

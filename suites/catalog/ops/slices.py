@@ -79,6 +79,9 @@ class AddSuite(SliceSuite):
             args = shared.table, 0, self.shaped(shared.index(rows), source), source
             yield Inputs(case, args, wrt=(source,), upstream=upstream, columns=seeded.skew_columns(rows))
 
+    def sums_rows(self, case: Case) -> bool:
+        return case.phase in self.summing and case.options.get("layout") != "top-k"
+
     def shaped(self, rows: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
         """The op's index for these rows."""
         return rows
@@ -88,8 +91,8 @@ class AddSuite(SliceSuite):
         rows = reference.host(index.view(len(index), -1)[:, 0])
         if inputs.upstream is not None:
             return [Expected(reference.take(inputs.upstream, rows))]
-        terms = np.ones(len(rows)), reference.host(source), np.arange(len(rows))
-        return [reference.added_to(table, reference.weighted_sums(rows, len(table), *terms))]
+        terms = np.ones(len(rows)), source, np.arange(len(rows))
+        return [reference.added_to(table, reference.summed_rows(rows, len(table), *terms))]
 
     def traffic(self, inputs: Inputs) -> tuple[int, int]:
         table, _, index, source = inputs.args
