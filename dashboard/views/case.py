@@ -23,7 +23,7 @@ from dashboard.views.common import (
     samples_of,
     unranked,
 )
-from suites.results import BASELINE, FAILURES, ranking
+from suites.results import BASELINE, FAILURES, edges, ranking
 
 _COLUMNS = (
     *("impl", "status", "time_median_s", "speedup", "floor_share"),
@@ -127,6 +127,9 @@ def _measure(row: Record) -> dict[str, Any]:
 
 def _outcome(rows: pd.DataFrame) -> str:
     best = ranking.pick(rows, "time_median_s")
+    if edges.is_edges_run(rows):
+        right = list(rows.loc[rows["ok"], "impl"])
+        return f"This edge case is not timed. It is right in {words.listing(right or ['no implementation'])}."
     if best is None:
         return "No implementation finished this case correctly without being ruled out."
     row = records(rows[rows["impl"] == best.impl])[0]

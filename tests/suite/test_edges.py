@@ -130,7 +130,8 @@ def test_a_run_times_nothing_and_stocks_faults_do_not_fail_it(tmp_path, capsys):
     assert set(rows.status[rows.origin == "ours"]) == {"ok"}
     assert f"Checked {rows.case.nunique()} edge cases" in capsys.readouterr().out
     assert report.main([str(runs), "--out", str(tmp_path / "report.html")]) == 0
-    assert "edge cases, without timing" in (tmp_path / "report.html").read_text()
+    page = (tmp_path / "report.html").read_text()
+    assert "edge cases, without timing" in page and "No implementation finished" not in page
 
 
 def test_the_edges_take_no_other_shape():
