@@ -27,7 +27,7 @@ def _races(page: Canvas, view: View) -> None:
         page.answer("These cases time sparse gradients before they are summed, so they make no race.")
         return
     if not winners:
-        page.answer("No implementation finished a race correctly without being ruled out.")
+        page.answer("No race has a time that counts: its rows are untimed, not ok or ruled out.")
         return
     page.answer(tally(winners, len(races), "race"), advice.cost_of_determinism(races))
     page.table(

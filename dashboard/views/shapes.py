@@ -22,7 +22,7 @@ _LARGEST_LEAD = 4
 def show(page: Canvas, view: View) -> None:
     for name, race in each_race(page, view):
         if (best := with_bag_size(ranking.winners(race.everyone))).empty:
-            page.answer(f"No implementation finished a case of {name} correctly without being ruled out.")
+            page.answer(f"No case of {name} has a time that counts.")
             continue
         page.answer(tally(best["impl"], race.rows["case"].nunique(), f"{name} case"))
         if plots := _plots(best):

@@ -39,8 +39,8 @@ def _cells(line: pd.DataFrame) -> list[str]:
     good = line[line["ok"]]
     count = f"{len(good)}/{len(line)}"
     if good.empty and len(inexact := line[line["measured"]]):
-        time, error = words.seconds(ranking.geomean(inexact["time_median_s"])), inexact["rel_error"].max()
-        return [count, time, "", "inexact", "", "", "", f"{error:.0e}"]
+        time, error = ranking.geomean(inexact["time_median_s"]), inexact["rel_error"].max()
+        return [count, words.seconds(time), "", "inexact", "", "", "", f"{error:.0e}"]
     if good.empty:
         return [count, line["status"].iloc[0]]
     speedups, steady = good["speedup"].dropna(), int(good["deterministic"].sum())

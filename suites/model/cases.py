@@ -67,7 +67,7 @@ class Workload:
     batches: tuple[Lookups, ...] = ()  # in place of a trace, where each call's own bounds matter
     call: RecordedCall | None = None  # where the batches replay a recording
     recorded_calls: int = 0
-    edge: bool = False  # one of catalog/edges, which is checked and not timed
+    edge: bool = False  # one of catalog/ops/edges, which is checked and not timed
 
     @classmethod
     def of_tables(cls, name: str, tables: Sequence["Workload"], calls: int = 1) -> "Workload":

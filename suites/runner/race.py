@@ -11,7 +11,7 @@ import torch
 
 from suites import devices, results
 from suites.catalog import plugins, registry, selection
-from suites.catalog.edges.cases import fitting
+from suites.catalog.ops.edges.cases import fitting
 from suites.devices import allocator
 from suites.engine import capacity
 from suites.engine.worker import Worker

@@ -9,7 +9,7 @@ from torch.nn import functional
 import suites
 from dashboard import report
 from suites.catalog import registry
-from suites.catalog.edges.shapes import EDGES
+from suites.catalog.ops.edges.shapes import EDGES
 from suites.catalog.selection import select
 from suites.cli.run import main
 from suites.comparison import edges

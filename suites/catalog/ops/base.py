@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from suites.catalog.edges.shapes import EDGES
-from suites.catalog.edges.suite import Edges
 from suites.catalog.ops import reference
+from suites.catalog.ops.edges.shapes import EDGES
+from suites.catalog.ops.edges.suite import Edges
 from suites.catalog.problem import Inputs
 from suites.catalog.registry import Suite
 from suites.inputs import seeded, workloads

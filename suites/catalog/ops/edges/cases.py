@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import product
 
-from suites.catalog.edges.shapes import EDGES, Edge
+from suites.catalog.ops.edges.shapes import EDGES, Edge
 from suites.model.cases import DTYPE_BYTES, INDEX_DTYPES, Case, Option, Workload
 
 Options = Mapping[str, Option]
@@ -53,9 +53,9 @@ def listed(op: str) -> Iterator[Case]:
     for options in _MODES if op == "embedding_bag" else [{}]:
         for name, edge in EDGES[op].items():
             dtypes = [_USUAL] if edge.strides == "contiguous" else [_USUAL, _NARROW]
-            every = product(DTYPE_BYTES, INDEX_DTYPES) if name == "width-33" else dtypes
-            for pair, phase in product(every, _BOTH):
-                yield from _case(op, name, phase, *pair, options)
+            every = list(product(DTYPE_BYTES, INDEX_DTYPES)) if name == "width-33" else dtypes
+            for (dtype, index_dtype), phase in product(every, _BOTH):
+                yield from _case(op, name, phase, dtype, index_dtype, options)
     third = "ids-2d" if "ids-2d" in EDGES[op] else "dim=-1"
     for options, phases in _OPTIONS.get(op, []):
         for (name, pair), phase in product([("plain", _USUAL), ("sliced", _NARROW), (third, _USUAL)], phases):

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from suites.catalog.edges import cases, operands
 from suites.catalog.ops import reference
+from suites.catalog.ops.edges import cases, operands
 from suites.catalog.ops.reference import host
 from suites.catalog.problem import Expected, Inputs
 from suites.catalog.registry import Suite

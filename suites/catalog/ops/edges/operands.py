@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from suites.catalog.edges.cases import edge_of
-from suites.catalog.edges.shapes import Edge
+from suites.catalog.ops.edges.cases import edge_of
+from suites.catalog.ops.edges.shapes import Edge
 from suites.catalog.problem import Inputs
 from suites.inputs import seeded
 from suites.model.cases import Case
