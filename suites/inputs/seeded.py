@@ -30,12 +30,17 @@ def values(shape: Sequence[int], dtype: str, device: torch.device | str, seed: s
     """Numbers in (-1, 1) with full mantissas and mixed exponents, whose sum depends on its order."""
     out = torch.empty(tuple(shape), dtype=getattr(torch, dtype), device=device)
     flat = out.view(-1)
-    block = _block(min(len(flat), _PERIOD), seed).to(out.dtype).to(device)
+    block = rounded(_block(min(len(flat), _PERIOD), seed), out.dtype).to(device)
     whole, rest = divmod(len(flat), _PERIOD)
     if whole:
         flat[: whole * _PERIOD].view(whole, _PERIOD).copy_(block)
     flat[whole * _PERIOD :] = block[:rest]
     return out
+
+
+def rounded(exact: Tensor, dtype: torch.dtype) -> Tensor:
+    """Reaches 16 bits by way of float32. Only some versions of torch do that by themselves."""
+    return (exact.float() if dtype.itemsize == 2 else exact).to(dtype)
 
 
 @lru_cache(maxsize=6)

@@ -78,7 +78,7 @@ class EmbeddingBag(base.OpSuite):
             if case.options.get("per_sample_weights"):
                 weights = shared.values(indices.shape, "sample weights")
                 if batch.weights is not None:
-                    weights.copy_(torch.tensor(batch.weights))
+                    weights.copy_(seeded.rounded(torch.tensor(batch.weights), weights.dtype))
                 options["per_sample_weights"] = weights
                 learn = not case.workload.call or case.workload.call.weights_learn
                 wrt += [weights] if learn and case.phase != "double_backward" else []
