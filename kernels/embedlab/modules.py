@@ -139,11 +139,12 @@ def convert(
     `forward` was replaced, may compute something else, so it is left alone, with a warning.
     """
     _check_model(model)
-    given = dict(zip(_EXTRAS, (algorithm, coalesce, accumulate, inplace), strict=True))
+    asked = zip(_EXTRAS, (algorithm, coalesce, accumulate, inplace), strict=True)
+    given: dict[str, Any] = {name: value for name, value in asked if value is not None}
 
     def options_for(module: object, sparse: bool) -> dict[str, Any]:
         kept = module if isinstance(module, _Extras) else _Extras
-        options = {name: getattr(kept, name) if value is None else value for name, value in given.items()}
+        options = {name: getattr(kept, name) for name in _EXTRAS} | given
         options["accumulate" if sparse else "coalesce"] = False
         _check_options(sparse, **options)
         return options

@@ -188,7 +188,7 @@ class Adagrad(_RowWise, torch.optim.Adagrad):
     _STATE = ("sum",)
     _NO_KERNEL = "weight_decay", "differentiable", "fused"
 
-    @functools.wraps(torch.optim.Adagrad.__init__)
+    @functools.wraps(torch.optim.Adagrad.__init__)  # type: ignore[misc]
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         for param, state in self.state.items():

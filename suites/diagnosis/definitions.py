@@ -30,7 +30,7 @@ def require_build_and_step(path: Path) -> None:
 
 
 def _fault(name: str, bindings: list[ast.AST]) -> str | None:
-    # `None` is the usual stand-in for a function that comes later, or whose import failed.
+    # `None` is the usual placeholder for a function that comes later, or whose import failed.
     given = [node for node in bindings if not (isinstance(node, ast.Constant) and node.value is None)]
     if not given:
         return f"it has no {name}"

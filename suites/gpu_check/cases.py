@@ -95,6 +95,7 @@ SMALL = [
     stock("index_select", 300, 12, 700, BF16),
     stock("subscript0", 300, 12, 700),
     stock("subscript1", 20, 300, 500, BF16),
+    stock("subscript1", 3, 9000, 5000),  # whose backward sorts one index for all rows
     stock("index_add0", 300, 16, 700, BF16, in_place=True),
     stock("scatter_add0", 200, 9, 300),
 ]
@@ -116,6 +117,7 @@ LARGE = [
     case("gather1", 4096, 1024, 1024),
     case("gather1", 4096, 1024, 1024, skewed=False),
     case("expanded", 4096, 1024, 4096),
+    stock("subscript1", 512, 50257, 50257, BF16),
     case("index_add0", 8192, 4096, 65536, BF16, skewed=False),  # the experts' combine
     case("update", 1000000, 64, 131072, BF16, states=1),
 ]

@@ -50,7 +50,7 @@ def test_a_comparison_opens_and_runs_compare(tmp_path):
 
 
 def test_a_diagnosis_opens():
-    (path,) = diagnoses.list_diagnoses(FILES)
+    path = FILES / "diagnoses/20261231-060749-188222-3cf5.parquet"
     stored, now = pq.read_table(path).to_pylist(), diagnoses.read(path)
     assert all(
         row.items() <= vars(outcome).items() for row, outcome in zip(stored, now.outcomes, strict=True)

@@ -10,7 +10,7 @@ from suites.results import diagnoses, diagnosis_text
 from tests.dashboard.helpers import text_of
 
 FOLDER = Path(__file__).with_name("7de5a08")
-(FILE,) = diagnoses.list_diagnoses(FOLDER)
+FILE = FOLDER / "diagnoses/20261231-054506-961410-81e7.parquet"
 
 
 def test_it_opens_with_every_figure_and_its_unsafe_rows_withdrawn(tmp_path):

@@ -1,4 +1,4 @@
-// The choices that change speed and never bits. tests/cuda/sweep.py times them.
+// The choices that change speed and never bits. suites/gpu_check/sweep.py times them.
 #pragma once
 
 #include <cstdint>
