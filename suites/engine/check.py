@@ -109,7 +109,7 @@ def _compare(
         vanished = (result * value <= 0) & (size >= magnitude) & (size > terms * storage.tiny)
         outside += int(((error > bound) | vanished).count_nonzero())
         error.sub_(underflow)
-        strays += int((error > size.add_(usual, alpha=_SPREAD).mul_(near)).count_nonzero())
+        strays += int((error > size.add_(usual, alpha=_SPREAD).mul_(_MOST_OFF)).count_nonzero())
         widest = max(widest, float(usual.max()), float(underflow.max()) / near)
     rel_error = worst / largest if largest else worst
     if outside:

@@ -190,10 +190,15 @@ def _flat(bags: Bags) -> tuple[np.ndarray, np.ndarray]:
 
 def _updated(case: Case, rows: Tensor, gradient: Expected) -> Expected:
     assert isinstance(gradient.magnitude, Tensor)
-    direction = gradient.value
+    direction, scale = gradient.value, None
     if case.options["optimizer"] == "adagrad":  # whose direction changes no faster than the gradient
         direction = direction / ((ACCUMULATOR + direction**2).sqrt() + EPS)
+        scale = LEARNING_RATE  # its longest step, however long the sum
     magnitude = rows.abs() + LEARNING_RATE * gradient.magnitude
     return Expected(
-        rows - LEARNING_RATE * direction, magnitude, gradient.terms + 6, roundings=case.workload.calls
+        rows - LEARNING_RATE * direction,
+        magnitude,
+        gradient.terms + 6,
+        roundings=case.workload.calls,
+        scale=scale,
     )
