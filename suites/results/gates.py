@@ -26,6 +26,9 @@ def failed_gates(
     gates: dict[str, str] = {}
     if not _same_inputs(base, head):
         return gates
+    # With much the same error, only the check has changed: older runs called such rows ok.
+    if (base["status"], head["status"]) == ("ok", "inexact") and like_for_like and _error_grew(base, head):
+        return {"fails": f"now {status_text(head)}"}
     if like_for_like and _peak_grew(base, head, peak_tolerance):
         gates["peak"] = f"peak grew from {base['peak_bytes']:,.0f} to {head['peak_bytes']:,.0f} bytes"
     # Atomic adds repeat their bits only by luck, so gating on them would be noise.
@@ -35,10 +38,8 @@ def failed_gates(
         gates["determinism"] = "no longer deterministic"
     if _bits_differ(base, head):
         gates["bits"] = "the result's bits changed"
-    if _both_repeat(base, head) and _known(base, head, "rel_error"):
-        before, after = base["rel_error"], head["rel_error"]
-        if after > ACCURACY_FACTOR * before:
-            gates["accuracy"] = f"relative error grew from {before:.2g} to {after:.2g}"
+    if _both_repeat(base, head) and _error_grew(base, head):
+        gates["accuracy"] = f"relative error grew from {base['rel_error']:.2g} to {head['rel_error']:.2g}"
     return gates
 
 
@@ -80,6 +81,10 @@ def _peak_grew(base: Row, head: Row, tolerance: float) -> bool:
     if not _known(base, head, "peak_bytes"):
         return False
     return head["peak_bytes"] - base["peak_bytes"] > tolerance * max(base["peak_bytes"], _SMALL_PEAK)
+
+
+def _error_grew(base: Row, head: Row) -> bool:
+    return _known(base, head, "rel_error") and head["rel_error"] > ACCURACY_FACTOR * base["rel_error"]
 
 
 def _same_inputs(base: Row, head: Row) -> bool:

@@ -34,6 +34,8 @@ def compare(base, head, **options):
             for s in ("wrong", "crashed", "timeout", "out_of_memory", "unsupported")
         ),
         ({"status": "skipped"}, []),
+        ({"status": "inexact", "deterministic": False, "rel_error": 0.5}, ["fails"]),
+        ({"status": "inexact"}, []),
         (GPU | {"peak_bytes": 10**6}, []),
         (GPU | {"digest": "bb"}, ["bits"]),
         (GPU | {"status": "wrong"}, ["fails"]),

@@ -19,7 +19,7 @@ _OF_A_COMMIT = ("commit", "commit_subject", "commit_time", "dirty")
 COLUMNS = (
     *("run_id", "started_at", "preset", "command", "torch_version", *MACHINE),
     *(prefix + name for prefix in ("", "plugin_") for name in _OF_A_COMMIT),
-    *("suite", "case", "impl", "dtype", "origin", "sum_order", "status", "reason"),
+    *("suite", "case", "impl", "dtype", "origin", "sum_order", "status", "reason", "rel_error"),
     *("time_median_s", "time_low_s", "time_high_s", "peak_bytes", "deterministic", "digest", "input_digest"),
 )
 
