@@ -19,7 +19,7 @@ from embedlab import _nvcc_wheels
 
 _USUAL_CUDA_BIN = "/usr/local/cuda/bin"
 # The releases that CI builds against, oldest first.
-TESTED_TORCH = "2.11", "2.14", "2.16"
+TESTED_TORCH = "2.11", "2.14", "2.15", "2.16"
 
 
 class BuildError(RuntimeError):

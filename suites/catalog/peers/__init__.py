@@ -5,6 +5,8 @@ from functools import partial
 from importlib import import_module
 from types import ModuleType
 
+import torch
+
 from suites.catalog.ops.base import is_dense
 from suites.catalog.registry import Skipped, Unsupported, implementation
 from suites.model.cases import Case
@@ -19,7 +21,7 @@ def require(module: str, package: str) -> ModuleType:
     except Exception as error:  # a build for another torch fails in many ways
         if isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]:
             raise Skipped(f"not installed: pip install {package}") from error
-        raise Skipped(f"{package} does not load: {error}") from error
+        raise Skipped(f"{package} does not load with torch {torch.__version__}: {error}") from error
 
 
 def refuse_extras(peer: str, case: Case, options: Collection[str]) -> None:
