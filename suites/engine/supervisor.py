@@ -20,6 +20,8 @@ from typing import NoReturn
 def main(descriptor: int, preload: bool, imports: Sequence[str]) -> None:
     # A scheduler signals every process of a job. Dying before the command hears would be recorded as a crash.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    # No op runs here, so a worker's kernels may use OpenMP, as stock's do, though they load after the fork.
+    os.environ["EMBEDLAB_UNTHREADED_PARENT"] = str(os.getpid())
     if preload:
         with suppress(Exception):  # a worker will meet the same error, and report it
             _preload(imports)

@@ -1,9 +1,12 @@
+import os
 import sys
+from multiprocessing import Pipe
 
 import psutil
 import pytest
 
 from suites.comparison import sides
+from suites.engine.launchers import ForkServer
 from suites.model.config import CompareConfig
 from suites.model.errors import UsageError
 
@@ -38,3 +41,19 @@ def test_no_parent_serves_one_side_twice_unless_it_serves_both(same_python, pare
             with sides.workers(both) as workers:
                 seen |= {psutil.Process(worker._pid).ppid() for worker in workers}
     assert len(seen) == parents and not any(map(psutil.pid_exists, seen))
+
+
+def test_a_forked_workers_kernels_use_openmp_as_stocks_do(tmp_path):
+    (tmp_path / "telling.py").write_text(
+        "import importlib, suites.engine.worker\n"
+        "suites.engine.worker.serve = lambda connection, _: connection.send(\n"
+        "    importlib.import_module('embedlab._forks').LIMIT_OPENMP is None)\n"
+    )
+    server = ForkServer(dict(os.environ), path=[str(tmp_path), *sys.path])
+    server.imports = ["telling"]
+    ours, theirs = Pipe()
+    try:
+        server.start([theirs.fileno(), 2, 2])
+        assert ours.poll(120) and ours.recv()
+    finally:
+        server.close()

@@ -96,6 +96,18 @@ def test_a_child_forked_after_openmp_was_used_can_look_up(imported):
     assert child == grandchild == parent and parent.endswith(" 2")
 
 
+def test_a_fork_of_a_process_without_torch_keeps_openmp():
+    program = """
+import os
+if os.fork() == 0:
+    import torch, embedlab
+    print(embedlab._forks.LIMIT_OPENMP, flush=True)
+    os._exit(0)
+os.wait()
+"""
+    assert printed(program) == ["None"]
+
+
 def test_enable_loads_a_devices_kernels_at_its_first_lookup_or_says_why_not():
     assert printed(ON_DEMAND) == [
         "embedlab cannot load its kernels for cpu: no compiler",
