@@ -171,9 +171,8 @@ def judge(
 def _apply(changes: listing.Changes, base: Rows, head: Rows, timings: dict[Key, Timing]) -> None:
     """Mark what only one side lists. If the harness measured it anyway, a slowdown still counts."""
     for key in changes.new & base.keys():
-        if (
-            base[key]["status"] not in MEASURED
-        ):  # the base never claimed this row, so its failure excuses nothing
+        # The base never claimed this row, so its failure excuses nothing.
+        if base[key]["status"] not in MEASURED:
             del base[key]
     for verdict, keys, rows in (("new", changes.new, head), ("removed", changes.removed, base)):
         for key in keys:

@@ -11,6 +11,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from suites.devices import Device
@@ -83,6 +84,8 @@ class Job:
                 stdout=sink,
                 stderr=sink,
                 start_new_session=True,
+                # A shell's `&` makes a command ignore interrupts, and its children with it.
+                preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),
             )
             try:
                 while status is None and self.left():

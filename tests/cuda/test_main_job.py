@@ -120,10 +120,10 @@ SLOWER = """
 import torch
 _embedding = embedding
 
-def embedding(indices, weight):
+def embedding(indices, weight, **options):
     if indices.dtype == torch.int32:
         torch.cuda._sleep(15_000)
-    return _embedding(indices, weight)
+    return _embedding(indices, weight, **options)
 """
 
 
