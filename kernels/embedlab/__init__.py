@@ -1,13 +1,13 @@
 """Deterministic kernels for torch's lookups: under stock's own ops, or as drop-in functions and modules."""
 
-from embedlab import optim, probe, toolchain
+from embedlab import optim, probe
 from embedlab._native import load
+from embedlab.build import toolchain
+from embedlab.build.toolchain import BuildError
 from embedlab.collection import EmbeddingBagCollection
-from embedlab.functional import embedding, embedding_bag, gather
-from embedlab.indexing import index_add, index_select, scatter_add
+from embedlab.functional import embedding, embedding_bag, gather, index_add, index_select, scatter_add
 from embedlab.modules import Embedding, EmbeddingBag, convert, revert
 from embedlab.takeover import coverage, disable, enable, enabled
-from embedlab.toolchain import BuildError
 
 __all__ = [
     "BuildError",

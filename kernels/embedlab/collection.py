@@ -1,5 +1,6 @@
 """Many tables of one width, stacked into one and looked up in one call."""
 
+import operator
 from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
 from typing import Any, Self
@@ -7,10 +8,8 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from embedlab import _arguments as arguments
-from embedlab import _tools, functional
-from embedlab._flags import SOURCES
-from embedlab._native import load_for
+from embedlab import functional
+from embedlab._calls import call
 from embedlab.modules import EmbeddingBag
 
 _OPTIONS = "mode", "sparse", "algorithm", "coalesce", "accumulate"
@@ -42,12 +41,13 @@ class EmbeddingBagCollection(EmbeddingBag):
     ) -> None:
         if not isinstance(rows, Iterable):
             raise TypeError(f"argument 'rows' must list the tables' sizes, not be {type(rows).__name__}")
-        sizes, dim = tuple(arguments.integer(size, "rows") for size in rows), arguments.integer(dim, "dim")
+        sizes, dim = tuple(map(operator.index, rows)), operator.index(dim)
         if not sizes or min(*sizes, dim) < 0:
             raise ValueError(
                 f"rows must list one or more tables, and no size may be negative: {sizes} x {dim}"
             )
-        arguments.check_mode(mode, False, sparse)
+        if mode not in ("sum", "mean", "max") or (mode == "max" and sparse):
+            raise ValueError(f"mode has to be sum, mean or, without sparse, max; not {mode!r}")
         extras = {"algorithm": algorithm, "coalesce": coalesce, "accumulate": accumulate}
         super().__init__(
             sum(sizes), dim, mode=mode, sparse=sparse, _weight=_weight, device=device, dtype=dtype, **extras
@@ -62,8 +62,12 @@ class EmbeddingBagCollection(EmbeddingBag):
 
         The result is batch x (tables x dim).
         """
+        rows, starts, weights = call(
+            "stack_bags", (self.weight, self.starts, indices, offsets, per_sample_weights, self.mode)
+        )
         options = {name: getattr(self, name) for name in _OPTIONS}
-        return embedding_bags(indices, self.weight, self.starts, offsets, per_sample_weights, **options)
+        pooled = functional.embedding_bag(rows, self.weight, starts, per_sample_weights=weights, **options)
+        return pooled.view(starts.size(0) // len(self.rows), len(self.rows) * self.embedding_dim)
 
     @classmethod
     def from_bags(cls, bags: Iterable[nn.EmbeddingBag], **options: Any) -> Self:
@@ -131,36 +135,6 @@ class EmbeddingBagCollection(EmbeddingBag):
         super()._load_from_state_dict(state_dict, prefix, *args)
         if self.starts.device != self.weight.device:  # a weight that was assigned alone
             self.starts = self._starts()
-
-
-@_tools.public
-def embedding_bags(
-    indices: Tensor,
-    weight: Tensor,
-    starts: Tensor,
-    offsets: Tensor,
-    weights: Tensor | None,
-    **options: Any,
-) -> Tensor:
-    """Sample after sample, the bags are ordinary ones of the stacked table, and in the output's order."""
-    for name, tensor in (("indices", indices), ("offsets", offsets), ("weight", weight)):
-        arguments.check_tensor(tensor, name)
-    if indices.dim() != 1 or offsets.dim() != 1:
-        raise ValueError(f"indices and offsets must be 1-D, not {indices.dim()}-D and {offsets.dim()}-D")
-    tables, bags = starts.size(0) - 1, offsets.size(0) - 1
-    if bags < 0 or bags % tables:
-        raise ValueError(
-            f"offsets must hold tables x batch + 1 values, but there are {bags + 1} for {tables} tables"
-        )
-    if weights is not None:
-        arguments.check_sample_weights(weights, indices, weight, options["mode"])
-    load_for(weight)
-    rows, offsets, sources = torch.ops.embedlab.interleave.default(
-        starts, indices, offsets, weight.size(0), 0 if weights is None else SOURCES
-    )
-    weights = None if weights is None else functional.gather(weights, 0, sources)
-    pooled = functional.embedding_bag(rows, weight, offsets, per_sample_weights=weights, **options)
-    return pooled.view(bags // tables, tables * weight.size(1))
 
 
 def _traits(bag: nn.EmbeddingBag) -> dict[str, object]:

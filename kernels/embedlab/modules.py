@@ -6,7 +6,9 @@ from typing import Any, NoReturn, Self, TypeVar
 
 from torch import Tensor, nn
 
-from embedlab import _arguments, _tools, functional
+from embedlab import functional
+from embedlab._native import WAY_OUT
+from embedlab._options import gradient_flags, switch
 
 Model = TypeVar("Model", bound=nn.Module)
 _EXTRAS = "algorithm", "coalesce", "accumulate", "inplace"
@@ -53,7 +55,7 @@ class _Extras(nn.Module):
         self.inplace = bool(inplace)
 
     def __prepare_scriptable__(self) -> NoReturn:
-        raise NotImplementedError(f"TorchScript cannot compile embedlab's modules. {_tools.WAY_OUT}")
+        raise NotImplementedError(f"TorchScript cannot compile embedlab's modules. {WAY_OUT}")
 
     def extra_repr(self) -> str:
         names = [n for n in _EXTRAS if getattr(self, n) != getattr(_Extras, n)]
@@ -194,8 +196,8 @@ def revert(model: Model) -> Model:
 
 
 def _check_options(sparse: bool, algorithm: str, coalesce: bool, accumulate: bool, inplace: bool) -> None:
-    _arguments.gradient_flags(algorithm, sparse, coalesce, accumulate)
-    _arguments.switch(inplace, "inplace")
+    gradient_flags(algorithm, sparse, coalesce, accumulate)
+    switch(inplace, "inplace")
 
 
 def _check_model(model: object) -> None:

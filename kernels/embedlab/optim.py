@@ -12,8 +12,8 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import torch
 from torch import Tensor, nn
 
-from embedlab._flags import COALESCE, SPARSE
-from embedlab._native import load_for
+from embedlab._flags import FLAGS
+from embedlab._native import load
 
 __all__ = ["SGD", "Adagrad", "SparseAdam", "convert"]
 
@@ -269,10 +269,10 @@ def _summed(table: Tensor) -> tuple[Tensor, Tensor]:
     """The distinct rows of its sparse gradient, and the sum for each."""
     grad = table.grad
     assert grad is not None
-    load_for(table)
+    load(table.device.type)
     rows, terms = grad._indices()[0], grad._values()
     # torch drops the coalesced flag when it stores a `.grad`, so only the rows themselves can tell.
     if _ops.ascends.default(rows, len(table)):
         return rows, terms
-    sums = _ops.spread.default(terms, None, rows, None, len(table), -1, SPARSE | COALESCE)
+    sums = _ops.spread.default(terms, None, rows, None, len(table), -1, FLAGS["Sparse"] | FLAGS["Coalesce"])
     return sums._indices()[0], sums._values()

@@ -6,7 +6,6 @@ import functools
 from torch import Tensor
 
 from embedlab import _native
-from embedlab._build import build
 
 _PAGE = 4096  # the unit that csrc/cpu/exports.cpp counts in
 
@@ -23,7 +22,7 @@ def write(tensor: Tensor, streaming: bool) -> None:
 
 @functools.cache
 def _kernels() -> ctypes.CDLL:
-    return _native.open_library(build(_native.cpu_library()))
+    return _native.open_library(_native.locate("cpu"))
 
 
 def _sweep(tensor: Tensor, symbol: str) -> None:

@@ -44,7 +44,7 @@ def check_compiler() -> str:
 
 
 def check_cache() -> str:
-    from embedlab._build import cache_dir
+    from embedlab.build.cache import cache_dir
 
     folder = cache_dir()
     try:

@@ -1,36 +1,37 @@
 """Builds the CUDA kernels, and sets the choices in csrc/cuda/tuning.h."""
 
 import ctypes
+import functools
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import embedlab
-from embedlab import _build, _build_cuda, _native
+from embedlab import _native
+from embedlab.build import cache, cuda, libraries
 
 BATCHES = (4, 12)  # other values of EMBEDLAB_BATCH, each a build of its own
 
 
-def library(batch: int | None = None) -> _build.Library:
-    usual = _build_cuda.library()
+def library(batch: int | None = None) -> cache.Library:
+    usual = cuda.library()
     return replace(usual, nvcc_flags=[*usual.nvcc_flags, f"-DEMBEDLAB_BATCH={batch}"]) if batch else usual
 
 
 def build_all(batches: Sequence[int]) -> None:
     """Side by side, since a GPU's host has many cores and the time is limited."""
-    libraries = [library(), _native.bindings_library(), _native.cpu_library(), *map(library, batches)]
-    _build.torch_extension_tools()  # threads must not race to import it
-    with ThreadPoolExecutor(len(libraries)) as pool:
-        list(pool.map(_build.build, libraries))
+    wanted = [library(), libraries.bindings(), libraries.shortcut(), libraries.cpu(), *map(library, batches)]
+    cache.torch_extension_tools()  # threads must not race to import it
+    with ThreadPoolExecutor(len(wanted)) as pool:
+        list(pool.map(cache.build, wanted))
     embedlab.load("cuda")
 
 
-@cache
+@functools.cache
 def _path(batch: int | None = None) -> Path:
-    return _build.build(library(batch))
+    return cache.build(library(batch))
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import embedlab
-from embedlab import _flags as flag
 from suites.model.cases import Option
 
 _NOT_THE_USERS = (
@@ -206,42 +205,25 @@ def _index_put(input: Tensor, indices: Any, values: Tensor, accumulate: bool = F
     return lookup and replace(lookup, op="index_add", terms=values)
 
 
-def _pool(
-    table: Tensor,
-    weights: Any,
-    ids: Tensor,
-    offsets: Any,
-    _: Any,
-    padding: int,
-    flags: int,
-    mode: str = "sum",
+def _our_embedding(
+    weight: Tensor, input: Tensor, padding: Any, max_norm: Any, norm_type: Any, by_frequency: bool, *rest: Any
 ) -> Lookup:
-    row, sparse = None if padding < 0 else padding, bool(flags & flag.SPARSE)
-    by_frequency, closed = bool(flags & flag.GRAD_FREQUENCY), bool(flags & flag.LAST_OFFSET)
-    if not flags & flag.BAGS:
-        return _embedding(ids, table, row, None, 2, by_frequency, sparse)
-    mode = "mean" if flags & flag.MEAN else mode
-    return _embedding_bag(ids, table, offsets, None, 2, by_frequency, mode, sparse, weights, closed, row)
+    return _embedding(input, weight, padding, max_norm, norm_type, by_frequency, _is_sparse(rest[-1]))
 
 
-def _pool_max(table: Tensor, *rest: Any) -> Lookup:
-    return _pool(table, None, *rest, "max")  # type: ignore[call-arg]
+def _our_bag(weight: Tensor, input: Tensor, offsets: Any, weights: Any, closed: bool, *rest: Any) -> Lookup:
+    mode, padding, max_norm, norm_type, by_frequency, _, flags = rest
+    sparse = _is_sparse(flags)
+    return _embedding_bag(
+        input, weight, offsets, max_norm, norm_type, by_frequency, mode, sparse, weights, closed, padding
+    )
 
 
-def _slices(index: Tensor, dim: int) -> Tensor:
-    return index[tuple(slice(None) if axis == dim else 0 for axis in range(index.dim()))]
+def _is_sparse(flags: int) -> bool:
+    # Not imported above: a comparison loads this module beside the kernels of older commits.
+    from embedlab._flags import FLAGS
 
-
-def _our_gather(source: Tensor, dim: int, index: Tensor, flags: int) -> Lookup:
-    if flags & flag.SLICES:
-        return _index_select(source, dim, _slices(index, dim))
-    return _gather(source, dim, index, sparse_grad=bool(flags & flag.SPARSE))
-
-
-def _add_at(base: Tensor, terms: Tensor, dim: int, index: Tensor, alpha: float, flags: int) -> Lookup:
-    if flags & flag.SLICES:
-        return _index_add(base, dim, _slices(index, dim), terms, alpha=alpha)
-    return _scatter_add(base, dim, index, terms)
+    return bool(flags & FLAGS["Sparse"])
 
 
 Describe = Callable[..., Lookup | None]
@@ -261,15 +243,16 @@ _STOCK: dict[Any, Describe] = {
     **{
         getattr(owner, name + ending): describe
         for name, describe in _METHODS.items()
-        for owner in (torch, Tensor)
+        for owner in (torch._C._VariableFunctions, Tensor)  # torch_geometric replaces torch.index_select
         for ending in ("", "_")
         if hasattr(owner, name + ending)
     },
 }
 _OURS: dict[str, Describe] = {
-    "embedlab.pool.default": _pool,
-    "embedlab.pool_max.default": _pool_max,
-    "embedlab.gather.default": _our_gather,
-    "embedlab.add_at.default": _add_at,
-    "embedlab.add_at_.default": _add_at,
+    "embedlab.embedding.front": _our_embedding,
+    "embedlab.embedding_bag.front": _our_bag,
+    "embedlab.gather.front": lambda *args: _gather(*args[:3], sparse_grad=_is_sparse(args[-1])),
+    "embedlab.index_select.front": lambda *args: _index_select(*args[:3]),
+    "embedlab.index_add.front": lambda *args: _index_add(*args[:4], alpha=args[4]),
+    "embedlab.scatter_add.front": lambda *args: _scatter_add(*args[:4]),
 }

@@ -4,7 +4,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from embedlab import _native
-from embedlab._build import CSRC, Library, build
+from embedlab.build import libraries
+from embedlab.build.cache import CSRC, Library, build
 
 EMULATION = Path(__file__).resolve().parent / "emulation"
 # The kernels read elements through wider words, and the fibers switch stacks behind the compiler's back.
@@ -35,4 +36,4 @@ def serving():
     try:
         yield
     finally:
-        _native.install_backend("cpu", build(_native.cpu_library()), "embedlab_cpu_backend")
+        _native.install_backend("cpu", build(libraries.cpu()), "embedlab_cpu_backend")

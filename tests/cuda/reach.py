@@ -12,7 +12,8 @@ from functools import partial
 from pathlib import Path
 
 import embedlab
-from embedlab import _build, _build_cuda, _native
+from embedlab import _native
+from embedlab.build import cache, cuda, libraries
 
 _PROGRAM = """#include <string>
 #include "common/backend.h"
@@ -31,7 +32,7 @@ EMBEDLAB_EXPORT int64_t embedlab_cuda_tune(const char*, int64_t) {{ return 0; }}
 
 def backend_methods():
     """Each one's comment, result type, name and parameters. If one is missed, `Noting` does not compile."""
-    source = (_build.CSRC / "common/backend.h").read_text().partition("class Backend {")[2]
+    source = (cache.CSRC / "common/backend.h").read_text().partition("class Backend {")[2]
     return re.findall(r"((?: *//.*\n)*) *virtual (\S+) (\w+)\(([^)]*)\) const = 0;", source)
 
 
@@ -49,10 +50,10 @@ def noting_backend(folder):
     source.write_text(
         _PROGRAM.format(methods="\n".join(_override(*found[1:]) for found in backend_methods()))
     )
-    library = _build.Library("noting", "a Backend that notes its calls", [source])
-    _build_cuda.library = lambda: library
-    handle = _native.open_library(_build.build(library))
-    handle.pass_to(_native.open_library(_build.build(_native.cpu_library())).embedlab_cpu_backend)
+    library = cache.Library("noting", "a Backend that notes its calls", [source])
+    cuda.library = lambda: library
+    handle = _native.open_library(cache.build(library))
+    handle.pass_to(_native.open_library(cache.build(libraries.cpu())).embedlab_cpu_backend)
     handle.take_calls.restype = ctypes.c_char_p
     embedlab.load("cuda")
     return handle

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from embedlab import toolchain
-from embedlab._build import Library, build
-from embedlab._native import cpu_library
+from embedlab.build import libraries
+from embedlab.build.cache import Library, build
 from tests.cuda import emulator
 
 SANITIZERS = ("-fsanitize=address,undefined", "-fno-sanitize-recover=all")
@@ -20,7 +20,7 @@ _DRIVER = Library("driver", "the CUDA test driver", [Path(__file__).parent / "dr
 class Driver:
     def __init__(self, folder):
         with ThreadPoolExecutor() as pool:
-            self.cpu, self.kernels, main = pool.map(build, [cpu_library(), KERNELS, _DRIVER])
+            self.cpu, self.kernels, main = pool.map(build, [libraries.cpu(), KERNELS, _DRIVER])
         self.program = folder / "driver"
         subprocess.run([*toolchain.cxx(), *SANITIZERS, main, "-ldl", "-o", self.program], check=True)
 

@@ -11,7 +11,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from embedlab import BuildError, _build, _build_cuda, _native, toolchain
+from embedlab import BuildError, _native, toolchain
+from embedlab.build import cache, cuda
 
 # Mangled: the storage type, then the elements in 16 bytes.
 WIDE = ("IfLi4E", "IdLi2E", "INS_4HalfELi8E", "INS_8BFloat16ELi8E")
@@ -31,7 +32,7 @@ def toolkit():
 def built():
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TORCH_CUDA_ARCH_LIST", "9.0")
-        return _build.build(_build_cuda.library())
+        return cache.build(cuda.library())
 
 
 @pytest.fixture(scope="module")
@@ -163,9 +164,7 @@ def test_asserts_survive_ndebug(cuobjdump, machine_code, tmp_path):
 
 def test_architectures(monkeypatch):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", "7.0 8.0;9.0+PTX")
-    targets = [
-        flag.split("=")[-1] for flag in _build_cuda.library().nvcc_flags if flag.startswith("-gencode")
-    ]
+    targets = [flag.split("=")[-1] for flag in cuda.library().nvcc_flags if flag.startswith("-gencode")]
     assert targets == ["sm_80", "compute_90", "sm_90"]
 
 
@@ -174,4 +173,4 @@ def test_bad_architectures(monkeypatch, value, phrase):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", value)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     with pytest.raises(BuildError, match=phrase):
-        _build_cuda.library()
+        cuda.library()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from embedlab import toolchain
-from embedlab._build import CSRC, CXX_FLAGS
+from embedlab.build.cache import CSRC, CXX_FLAGS
 from tests.cuda import emulator
 
 ROUNDS = {

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from embedlab._build import CSRC
+from embedlab.build.cache import CSRC
 from tests.cuda.jobs import command
 from tests.cuda.reach import backend_methods
 

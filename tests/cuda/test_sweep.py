@@ -7,7 +7,7 @@ from itertools import count
 import pytest
 import torch
 
-from embedlab._build import CSRC
+from embedlab.build.cache import CSRC
 from suites import devices
 from suites.gpu_check import sweep, tables, tuning
 from suites.gpu_check.job import Job, Verdict

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from embedlab import _build, _build_cuda, _native, _nvcc_wheels, toolchain
+from embedlab import _native, toolchain
+from embedlab.build import cache, cuda, nvcc_wheels
 
 pytestmark = pytest.mark.skipif(
-    not (_nvcc_wheels.requirement() and _nvcc_wheels.nvcc()), reason="needs the cuda extra"
+    not (nvcc_wheels.requirement() and nvcc_wheels.nvcc()), reason="needs the cuda extra"
 )
 
 HOST_TOOLS = ("c++", "g++", "gcc", "as", "ld", "sh", "mv", "rm", "ninja")
@@ -32,9 +33,9 @@ def built(tmp_path_factory):
         patch.setattr(toolchain, "_USUAL_CUDA_BIN", os.devnull)
         patch.setenv("TORCH_CUDA_ARCH_LIST", "7.5+PTX")
         patch.setattr(torch.cuda, "device_count", lambda: 0)
-        library = _build_cuda.library()
+        library = cuda.library()
         # These put every header and archive in the log, and leave the PTX readable.
-        return _build.build(
+        return cache.build(
             replace(
                 library,
                 cxx_flags=[*library.cxx_flags, "-H"],
@@ -55,7 +56,7 @@ def test_it_links_and_loads(built):
     ["cuda_runtime_api.h", "cuda_bf16.h", "host_config.h", "device_radix_sort.cuh", "libcudart_static.a"],
 )
 def test_cuda_files_come_from_the_wheels_alone(built, name):
-    home = _nvcc_wheels.nvcc().resolve().parents[1]
+    home = nvcc_wheels.nvcc().resolve().parents[1]
     used = re.findall(rf"(/.*/{re.escape(name)})", built.with_suffix(".log").read_text())
     assert {Path(path).resolve().is_relative_to(home) for path in used} == {True}
 

@@ -11,7 +11,8 @@ import torch
 
 import embedlab
 
-BINDINGS = Path(embedlab.__file__).parent / "csrc/torch"
+CSRC = Path(embedlab.__file__).parent / "csrc"
+BINDINGS = sorted(path for folder in ("torch", "python") for path in (CSRC / folder).rglob("*.*"))
 OPS = Path(torch.__file__).parent / "include/ATen/ops"
 HEADERS = {
     "ATen/Context.h": r"at::globalContext",
@@ -61,7 +62,7 @@ def missing(text):
     return sorted(needed - set(re.findall(r"#include <(.+)>", code)))
 
 
-@pytest.mark.parametrize("path", sorted(BINDINGS.iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("path", BINDINGS, ids=lambda path: path.name)
 def test_a_file_includes_what_it_uses(path):
     assert missing(path.read_text()) == []
 

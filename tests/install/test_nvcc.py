@@ -10,7 +10,9 @@ from pathlib import Path
 import pytest
 import torch
 
-from embedlab import BuildError, _build_cuda, _install_nvcc, _nvcc_wheels, toolchain
+from embedlab import BuildError, toolchain
+from embedlab.build import cuda, nvcc_wheels
+from scripts import install_nvcc
 
 ROOT = Path(__file__).resolve().parents[2]
 PINNED = "cuda-toolkit[nvcc,cccl,cudart]==13.0.2"
@@ -65,7 +67,7 @@ def install_wheels(machine, cub=True):
 
 def test_the_extra_is_what_setup_installs():
     (need,) = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]["cuda"]
-    assert need.partition(";")[0] == _nvcc_wheels.PACKAGE
+    assert need.partition(";")[0] == nvcc_wheels.PACKAGE
 
 
 def test_a_matching_nvcc_wins_wherever_it_is(machine, monkeypatch):
@@ -82,13 +84,13 @@ def test_a_matching_nvcc_wins_wherever_it_is(machine, monkeypatch):
 def test_another_major_version_is_used_with_a_warning(machine):
     nvcc(machine / "a", "12.8")
     with pytest.warns(UserWarning, match="major version.*pip install"):
-        _build_cuda.library()
+        cuda.library()
 
 
 def test_an_nvcc_wheel_without_cub_does_not_count(machine):
     install_wheels(machine, cub=False)
     with pytest.raises(BuildError, match="found no nvcc") as failure:
-        _build_cuda.library()
+        cuda.library()
     assert f"pip install '{PINNED}'" in str(failure.value)
 
 
@@ -100,14 +102,14 @@ def test_a_broken_nvcc_is_named(machine):
 
 def test_a_torch_that_pins_nothing_gets_its_own_release(machine):
     install(machine, "torch")
-    assert _nvcc_wheels.requirement() == "cuda-toolkit[nvcc,cccl,cudart]==13.0.*"
+    assert nvcc_wheels.requirement() == "cuda-toolkit[nvcc,cccl,cudart]==13.0.*"
 
 
 def test_rocm(machine, monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", None)
     monkeypatch.setattr(torch.version, "hip", "7.0")
     with pytest.raises(BuildError, match=r"ROCm build.*--device cpu"):
-        _build_cuda.library()
+        cuda.library()
 
 
 @pytest.mark.parametrize("listed", ["", "7.5 8.0 9.0+PTX"])
@@ -115,7 +117,7 @@ def test_an_old_gpu(machine, monkeypatch, listed):
     monkeypatch.setenv("TORCH_CUDA_ARCH_LIST", listed)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda number: (7, 0))
     with pytest.raises(BuildError, match=r"7\.5 or later, and this GPU has 7\.0.*--device cpu"):
-        _build_cuda.library()
+        cuda.library()
 
 
 @pytest.fixture
@@ -135,18 +137,18 @@ def test_the_wheels_come_unasked_only_where_needed(machine, monkeypatch, pip_cal
     monkeypatch.setattr(torch.cuda, "is_available", lambda: gpu)
     if release:
         nvcc(machine / "a", release)
-    assert _install_nvcc.main(only_if_needed=True) is None
+    assert install_nvcc.main(only_if_needed=True) is None
     assert pip_calls.read_text() == (f"-m pip install --quiet {PINNED}\n" if installs else "")
 
 
 def test_a_failed_install_gives_the_command(monkeypatch, pip_calls):
     monkeypatch.setenv("PIP_STATUS", "1")
-    assert f"pip install '{PINNED}'" in _install_nvcc.main(only_if_needed=False)
+    assert f"pip install '{PINNED}'" in install_nvcc.main(only_if_needed=False)
 
 
 def test_cuda_12_has_no_nvcc_wheel(monkeypatch, pip_calls):
     monkeypatch.setattr(torch.version, "cuda", "12.8")
-    assert "Install the CUDA 12.8 toolkit" in _install_nvcc.main(only_if_needed=True)
+    assert "Install the CUDA 12.8 toolkit" in install_nvcc.main(only_if_needed=True)
     assert pip_calls.read_text() == ""
 
 
@@ -159,12 +161,12 @@ def test_setup_installs_nvcc_after_torch_and_fails_only_if_it_was_asked_for(tmp_
         shutil.copy(ROOT / name, tmp_path / name)
     for name in ("pip", "nvidia-smi"):
         program(tmp_path / ".venv/bin" / name, "")
-    body = f'[ "$1" = -c ] || echo "$*" >>"{tmp_path}/calls"; [ "$2" != embedlab._install_nvcc ]'
+    body = f'[ "$1" = -c ] || echo "$*" >>"{tmp_path}/calls"; [ "${{1##*/}}" != install_nvcc.py ]'
     python = program(tmp_path / ".venv/bin/python", body)
     environment = {**os.environ, "PATH": f"{python.parent}{os.pathsep}{os.environ['PATH']}"}
     for _ in range(2):
         assert subprocess.run([tmp_path / "scripts/setup", *extras], env=environment).returncode == status
     assert (tmp_path / "calls").read_text().splitlines() == [
         "-m pip install --quiet --editable .[dev]",
-        *[f"-m embedlab._install_nvcc{flag}"] * 2,
+        *[f"{tmp_path}/scripts/install_nvcc.py{flag}"] * 2,
     ]

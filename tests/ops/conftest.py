@@ -2,7 +2,8 @@ import pytest
 import torch
 
 import embedlab
-from embedlab import _build, _native
+from embedlab import _native
+from embedlab.build import cache, libraries
 
 
 @pytest.fixture(params=["cpu", "emulated", "cuda"])
@@ -22,4 +23,4 @@ def device(request):
 
     _native.install_backend("cpu", emulator.library_path(), "embedlab_cuda_backend")
     yield "emulated"
-    _native.install_backend("cpu", _build.build(_native.cpu_library()), "embedlab_cpu_backend")
+    _native.install_backend("cpu", cache.build(libraries.cpu()), "embedlab_cpu_backend")

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from embedlab import _build, _native, toolchain
+from embedlab import toolchain
+from embedlab.build import cache, libraries
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="compares with the x86 intrinsics")
-FLAGS = [*_build.CXX_FLAGS, "-O2", "-Wno-psabi", f"-I{_build.CSRC}"]
+FLAGS = [*cache.CXX_FLAGS, "-O2", "-Wno-psabi", f"-I{cache.CSRC}"]
 ARM_COMPILER, ARM_EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 needs_arm = pytest.mark.skipif(
     not (shutil.which(ARM_COMPILER) and shutil.which(ARM_EMULATOR)),
@@ -48,7 +49,7 @@ def test_arm_has_the_same_bits(tmp_path, native):
 
 def kernel_digests(folder, compiler, kernels, emulator=()):
     """The program's lines, each a call and the hash of its results. `kernels` are sources or a library."""
-    flags = [*FLAGS, *(flag for flag in _native.cpu_library().cxx_flags if "native" not in flag)]
+    flags = [*FLAGS, *(flag for flag in libraries.cpu().cxx_flags if "native" not in flag)]
 
     def compiled(source):
         if source.suffix != ".cpp":
@@ -66,7 +67,7 @@ def kernel_digests(folder, compiler, kernels, emulator=()):
 
 @pytest.fixture(scope="module")
 def native_kernels(tmp_path_factory):
-    library = _build.build(_native.cpu_library())
+    library = cache.build(libraries.cpu())
     lines = kernel_digests(tmp_path_factory.mktemp("kernels"), toolchain.cxx(), [library])()
     assert len({line.split()[-1] for line in lines}) > 1000
     return lines
@@ -74,7 +75,7 @@ def native_kernels(tmp_path_factory):
 
 @needs_arm
 def test_every_kernel_has_the_same_bits_on_arm(tmp_path, native_kernels):
-    sources = _native.cpu_library().sources
+    sources = libraries.cpu().sources
     assert kernel_digests(tmp_path, [ARM_COMPILER, "-static"], sources, [ARM_EMULATOR])() == native_kernels
 
 
@@ -82,6 +83,6 @@ def test_every_kernel_builds_for_the_other_vector_width(tmp_path, native_kernels
     """AVX2 on a machine with AVX-512, where it also runs; and AVX-512 on one without."""
     wide = torch.backends.cpu.get_cpu_capability() == "AVX512"
     compiler = [*toolchain.cxx(), "-march=haswell" if wide else "-march=skylake-avx512"]
-    run = kernel_digests(tmp_path, compiler, _native.cpu_library().sources)
+    run = kernel_digests(tmp_path, compiler, libraries.cpu().sources)
     if wide:
         assert run() == native_kernels

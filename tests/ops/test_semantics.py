@@ -221,7 +221,7 @@ def test_a_table_past_2_31_elements(index_dtype):
 def test_a_max_bag_with_row_numbers_past_int32():
     weight = torch.empty(2**31 + 2, 1, dtype=BF16)
     weight[0], weight[-1] = 1, 4
-    index, flags = tensor([[0, 2**31 + 1]]), embedlab._flags.ARGMAX
+    index, flags = tensor([[0, 2**31 + 1]]), embedlab._flags.FLAGS["Argmax"]
     embedlab.load()
     out, argmax = torch.ops.embedlab.pool_max(weight, index, None, None, -1, flags)
     assert (out.item(), argmax.item()) == (4, 2**31 + 1)

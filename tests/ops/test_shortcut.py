@@ -1,5 +1,7 @@
-"""Ordinary tensors skip the checks in Python and torch.ops. Nothing but the time may show it."""
+"""Ordinary tensors skip the parser of torch.ops. Nothing but the time may show it."""
 
+import re
+import subprocess
 import sys
 import weakref
 
@@ -9,7 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import embedlab
-from embedlab import _shortcut, functional
+from embedlab import _calls, _native
 
 TABLE, INDEX, OFFSETS = torch.arange(12.0).view(4, 3), torch.tensor([2, 0, 1]), torch.tensor([0, 2])
 CALLS = {
@@ -17,13 +19,18 @@ CALLS = {
     "bags": lambda table: embedlab.embedding_bag(INDEX, table, OFFSETS, mode="sum"),
     "2-D bags": lambda table: embedlab.embedding_bag(INDEX[None], table),
     "gather": lambda table: embedlab.gather(table, -1, INDEX[None]),
+    "index_select": lambda table: embedlab.index_select(table, 0, INDEX),
+    "index_add": lambda table: embedlab.index_add(table, 0, INDEX, TABLE[:3], alpha=0.5),
+    "scatter_add": lambda table: embedlab.scatter_add(table, 0, INDEX[None], TABLE),
+    "options": lambda table: embedlab.embedding(INDEX, table, 0, None, 1, True, True, inplace=False),
 }
 each_call = pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 
 
 @pytest.fixture(autouse=True)
 def loaded():
-    embedlab.load("cpu")
+    for call in CALLS.values():  # an op's first call takes the long way
+        call(TABLE)
 
 
 def outcome(call):
@@ -34,14 +41,14 @@ def outcome(call):
 
 
 def long_way(monkeypatch):
-    for name in ("pool", "gather"):
-        monkeypatch.setattr(_shortcut, name, lambda *_: None)
+    monkeypatch.setattr(_calls, "shortcuts", {})
 
 
 @each_call
 @pytest.mark.parametrize("table", [TABLE, torch.nn.Parameter(TABLE)], ids=["tensor", "parameter"])
 def test_ordinary_tensors_take_it(monkeypatch, call, table):
-    monkeypatch.setattr(functional, "_call", None)
+    call(table)
+    monkeypatch.setattr(_calls, "_through_torch_ops", None)
     got = call(table)
     monkeypatch.undo()
     long_way(monkeypatch)
@@ -73,6 +80,9 @@ def test_it_answers_and_refuses_as_the_long_way_does(monkeypatch):
             lambda x=x: embedlab.embedding_bag(INDEX, TABLE, x, include_last_offset=True),
             lambda x=x: embedlab.gather(TABLE, 0, x),
             lambda x=x: embedlab.gather(x, 0, INDEX),
+            lambda x=x: embedlab.index_select(TABLE, 0, x),
+            lambda x=x: embedlab.index_add(TABLE, 0, x, TABLE[:3]),
+            lambda x=x: embedlab.scatter_add(TABLE, 0, INDEX[None], x),
         ]
     calls += [lambda dim=dim: embedlab.gather(TABLE, dim, INDEX[None]) for dim in (2, -3, True, 2**62, 2**63)]
     short = [outcome(call) for call in calls]
@@ -123,3 +133,27 @@ def test_it_keeps_no_reference(call):
     out = weakref.ref(call(table))
     assert out() is None
     assert (sys.getrefcount(table), sys.getrefcount(INDEX), table._use_count()) == before
+
+
+WITHOUT_IT = """
+import dataclasses, pathlib, sys, torch, embedlab
+from embedlab.build import libraries
+broken = dataclasses.replace(libraries.shortcut(), sources=[pathlib.Path(sys.argv[1])])
+libraries.shortcut = lambda: broken
+print([embedlab.index_select(torch.arange(3), 0, torch.tensor([2])).item() for _ in range(2)])
+"""
+
+
+@pytest.mark.parametrize("source", ["#include <moved.h>", "int renamed(); int answer = renamed();"])
+def test_a_torch_on_which_it_does_not_build_or_load_costs_only_its_speed(tmp_path, source):
+    (path := tmp_path / "shortcut.cpp").write_text(f"{source}\n// {tmp_path}\n")  # never built before
+    command = [sys.executable, "-c", WITHOUT_IT, path]
+    first, second = (subprocess.run(command, capture_output=True, text=True) for _ in range(2))
+    assert first.stdout == second.stdout == "[2, 2]\n"
+    assert "building the shortcut" in first.stderr and "building" not in second.stderr
+
+
+def test_the_bindings_need_nothing_of_python_or_of_torchs_python_bindings():
+    path = _native.locate("bindings")
+    assert not re.findall(r" _?Py\w+|THP\w+", subprocess.check_output(["nm", "-Du", path], text=True))
+    assert b"libtorch_python" not in path.read_bytes()

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import tensor
 
 import embedlab
-from embedlab import _flags as flags
+from embedlab._flags import FLAGS
 from tests.ops.oracles import F64, assert_same_bits, grad, skewed, values
 
 LOOKUPS = {
@@ -177,12 +177,12 @@ def opcheck_samples():
     def real(*shape):
         return values(*shape).requires_grad_()
 
-    index, offsets, bags = skewed(5, 6), tensor([0, 2]), flags.BAGS
-    yield "pool", (real(5, 3), None, index, None, None, 1, flags.READ_PADDING | flags.GRAD_FREQUENCY)
+    index, offsets, bags = skewed(5, 6), tensor([0, 2]), FLAGS["Bags"]
+    yield "pool", (real(5, 3), None, index, None, None, 1, FLAGS["ReadPadding"] | FLAGS["GradFrequency"])
     yield "pool", (real(5, 3), real(6), index, offsets, values(6), -1, bags)
     yield "pool_max", (real(5, 3), index, offsets, None, -1, bags)
-    yield "pool_max", (real(5, 3), index, offsets, None, -1, bags | flags.ARGMAX)
-    yield "spread", (real(2, 3), real(6), index, offsets, 5, -1, bags | flags.FREQUENCY)
+    yield "pool_max", (real(5, 3), index, offsets, None, -1, bags | FLAGS["Argmax"])
+    yield "spread", (real(2, 3), real(6), index, offsets, 5, -1, bags | FLAGS["Frequency"])
     yield "dot", (real(5, 3), real(2, 3), index, offsets, None, -1, bags)
     yield "clip_factors", (values(5, 3), index, 1.0, 2.0, 0)
     yield "renorm_", (values(5, 3), index, offsets, 1.0, 2.0, bags)

@@ -9,12 +9,13 @@ import threading
 import pytest
 import torch
 
-from embedlab import _build, _cached_files, _native, toolchain
+from embedlab import _native, toolchain
+from embedlab.build import cache, checksums
 from tests.suite.helpers import start, wait_for
 
 BUILD = """
 import ctypes, pathlib
-from embedlab._build import Library, build
+from embedlab.build.cache import Library, build
 source = pathlib.Path("source/answer.cpp").resolve()
 print(ctypes.CDLL(str(build(Library("answer", "a test library", [source])))).answer())
 """
@@ -86,13 +87,11 @@ def test_a_failure_on_an_untested_torch_names_one_that_works(
 ):
     (path := tmp_path / "source/bindings.cpp").parent.mkdir()
     path.write_text(source)
-    _build.torch_extension_tools()  # which reads the version when it is imported
+    cache.torch_extension_tools()  # which reads the version when it is imported
     monkeypatch.setenv("EMBEDLAB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr(torch, "__version__", version)
     with pytest.raises(toolchain.BuildError, match=r"moved\.h|renamed") as raised:
-        _native.open_library(
-            _build.build(_build.Library("answer", "a test library", [path], uses_torch=True))
-        )
+        _native.open_library(cache.build(cache.Library("answer", "a test library", [path], uses_torch=True)))
     assert (f"never been tested with torch {version}" in str(raised.value)) == untested
     assert str(raised.value).endswith(f"pip install 'torch=={toolchain.TESTED_TORCH[-1]}.*'") == untested
 
@@ -101,27 +100,27 @@ def test_a_file_reaches_the_disk_before_it_has_its_name(tmp_path, monkeypatch):
     draft, target, synced = tmp_path / "draft", tmp_path / "library.so", []
     draft.write_bytes(b"code")
     monkeypatch.setattr(os, "fsync", lambda file: synced.append((os.fstat(file).st_ino, target.exists())))
-    _cached_files.keep(draft, target)
-    assert (target.stat().st_ino, False) in synced and _cached_files.is_whole(target)
+    checksums.keep(draft, target)
+    assert (target.stat().st_ino, False) in synced and checksums.is_whole(target)
 
 
 def test_a_build_that_waits_for_another_says_so(tmp_path, monkeypatch):
     write_source(tmp_path)
     monkeypatch.setenv("EMBEDLAB_CACHE", str(tmp_path / "cache"))
-    library = _build.Library("answer", "a test library", [tmp_path / "source/answer.cpp"])
-    waiting, rivals, compile = threading.Event(), [], _build._build
+    library = cache.Library("answer", "a test library", [tmp_path / "source/answer.cpp"])
+    waiting, rivals, compile = threading.Event(), [], cache._build
 
     def compile_once_a_rival_waits(*arguments):
         if not rivals:
-            rivals.append(threading.Thread(target=_build.build, args=[library]))
+            rivals.append(threading.Thread(target=cache.build, args=[library]))
             rivals[0].start()
             assert waiting.wait(60)
         compile(*arguments)
 
     said = []
-    monkeypatch.setattr(_build, "_say", lambda text: (said.append(text), waiting.set()))
-    monkeypatch.setattr(_build, "_build", compile_once_a_rival_waits)
-    _build.build(library)
+    monkeypatch.setattr(cache, "_say", lambda text: (said.append(text), waiting.set()))
+    monkeypatch.setattr(cache, "_build", compile_once_a_rival_waits)
+    cache.build(library)
     rivals[0].join()
     assert said[0] == "waiting for another process that is building a test library ..."
     assert sum(text.startswith("building") for text in said) == 1

@@ -12,7 +12,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from embedlab import BuildError, _build, _native, _sources, toolchain
+from embedlab import BuildError, toolchain
+from embedlab.build import cache, libraries, sources
 from tests.cuda import emulator
 
 FILES = {
@@ -46,7 +47,7 @@ class Project:
 
     def library(self, source=None, **changes):
         sources = [(source or self.source) / f"{name}.cpp" for name in ALL]
-        return replace(_build.Library("total", "a test library", sources, ["-DONES=1"]), **changes)
+        return replace(cache.Library("total", "a test library", sources, ["-DONES=1"]), **changes)
 
     def compiled(self):
         """The sources compiled since the last time of asking."""
@@ -55,7 +56,7 @@ class Project:
         return sorted(re.findall(r" -c .*/(\w+)\.cpp", text))
 
     def build(self, **changes):
-        return ctypes.CDLL(str(_build.build(self.library(**changes)))).total(), self.compiled()
+        return ctypes.CDLL(str(cache.build(self.library(**changes)))).total(), self.compiled()
 
 
 @pytest.fixture
@@ -124,7 +125,7 @@ def test_two_copies_built_at_once_share_their_objects(project, tmp_path):
     copies = [shutil.copytree(project.source, tmp_path / side) for side in ("base", "head")]
     (copies[1] / "ones.cpp").write_text("int ones() { return 2; }")
     with ThreadPoolExecutor() as pool:
-        built = list(pool.map(_build.build, map(project.library, copies)))
+        built = list(pool.map(cache.build, map(project.library, copies)))
     assert [ctypes.CDLL(str(path)).total() for path in built] == [21, 22]
     assert project.compiled() == ["ones", "tens"]
 
@@ -145,7 +146,7 @@ def test_a_link_error_gives_its_cause(project):
 def test_the_log_has_the_messages_of_reused_objects(project):
     project.write("inner.h", "#define TENS 20\n")
     assert project.build() == (21, ["tens"])
-    assert "from ones" in _build.cached_path(project.library()).with_suffix(".log").read_text()
+    assert "from ones" in cache.cached_path(project.library()).with_suffix(".log").read_text()
 
 
 def test_an_edit_during_a_build_poisons_nothing(project):
@@ -160,23 +161,23 @@ def test_an_edit_during_a_build_poisons_nothing(project):
 
 
 def test_a_cached_library_needs_no_process_and_no_compiler(project, monkeypatch):
-    built = _build.cached_path(project.library())
+    built = cache.cached_path(project.library())
     toolchain._output.cache_clear()
     monkeypatch.delattr(subprocess, "Popen")
-    assert _build.build(project.library()) == built
+    assert cache.build(project.library()) == built
     project.compiler.unlink()
-    assert _build.build(project.library()) == built
+    assert cache.build(project.library()) == built
     with pytest.raises(BuildError, match="Fix CXX"):
         project.build(cxx_flags=["-DONES=2"])
 
 
 @pytest.mark.parametrize(
     "library",
-    [_native.bindings_library(), _native.cpu_library(), emulator.library("emulated", [])],
+    [libraries.bindings(), libraries.cpu(), emulator.library("emulated", [])],
     ids=lambda library: library.name,
 )
 def test_our_libraries_include_nothing_that_their_hash_leaves_out(library):
-    hashed = _build._read(library)
-    everything = [*hashed, *_sources.read([_build.CSRC])]
-    used = {file.path for source in library.sources for file in _sources.reachable(source, [], everything)}
+    hashed = cache._read(library)
+    everything = [*hashed, *sources.read([cache.CSRC])]
+    used = {file.path for source in library.sources for file in sources.reachable(source, [], everything)}
     assert set(library.sources) < used <= {file.path for file in hashed}

@@ -41,4 +41,4 @@ class _Finder:
 
 def install():
     patches = {"torch": _torch, "pynvml": _nvml, "embedlab._native": _native}
-    sys.meta_path.insert(0, _Finder(patches | {"embedlab._build_cuda": _build_cuda}))
+    sys.meta_path.insert(0, _Finder(patches | {"embedlab.build.cuda": _build_cuda}))

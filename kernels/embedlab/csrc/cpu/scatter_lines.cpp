@@ -65,18 +65,22 @@ void add_lines(Host& host, const Cube& terms, const Picks& shared, const Index* 
                   stride = into.row_stride;
     for (int64_t o = share(shared.outer, worker, workers), stop = share(shared.outer, worker + 1, workers);
          o < stop; ++o) {
-      const Index* const at = index + o * shared.outer_stride;
-      const T* const from = static_cast<const T*>(terms.data) + o * terms.outer_stride;
-      T* const to = static_cast<T*>(into.data) + o * shared.rows * stride;
-      T results[kChunk];
-      for (int64_t j = 0; j < count; ++j) sums[at[j * index_step]] += widen(from[j * term_step]);
-      for (int64_t j = 0; j < count; ++j) {
-        const int64_t row = at[j * index_step];
-        results[j] = added(to[row * stride], sums[row], alpha);
-      }
-      for (int64_t j = 0; j < count; ++j) {
-        const int64_t row = at[j * index_step];
-        to[row * stride] = results[j], sums[row] = 0;
+      for (int64_t col = 0; col < shared.inner; ++col) {
+        const Index* const at = index + o * shared.outer_stride + col * shared.inner_stride;
+        const T* const from =
+            static_cast<const T*>(terms.data) + o * terms.outer_stride + col * terms.inner_stride;
+        T* const to = static_cast<T*>(into.data) + o * shared.rows * stride + col;
+        T results[kChunk];
+        for (int64_t j = 0; j < count; ++j) sums[at[j * index_step]] += widen(from[j * term_step]);
+        for (int64_t j = 0; j < count; ++j) {
+          const int64_t row = at[j * index_step];
+          results[j] = added(to[row * stride], sums[row], alpha);
+        }
+        for (int64_t j = 0; j < count; ++j) {
+          const int64_t row = at[j * index_step];
+          to[row * stride] = results[j];
+          sums[row] = 0;
+        }
       }
     }
   });

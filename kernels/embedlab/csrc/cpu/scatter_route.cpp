@@ -15,6 +15,8 @@ constexpr int64_t kSortCost = 6, kTilesCost = 3;
 constexpr int64_t kCachedStripBytes = 1 << 20, kWellCachedStripBytes = 512 << 10;
 // Adding lines into existing values clears one line for each worker, which must cost less than the terms do.
 constexpr int64_t kClearedPerPick = 2;
+// A column is a line too, as long as all the terms fit in the L1 cache.
+constexpr int64_t kMostTermsByColumn = 1024;
 
 // A sum and its count.
 int64_t slot_bytes(const Cube& grad) { return std::max(grad.element_size, 4) + 1; }
@@ -29,7 +31,7 @@ Route route_of(Host& host, const Cube& grad, const Picks& picks, const Output& o
   const int64_t width = strip_width(picks, grad.element_size), strips = Strips(picks, width).count,
                 strip_bytes = picks.rows * width * slot_bytes(grad);
   const bool dense = picks.rows > 0 && picks.rows <= kMostRowsPerPick * picks.count;
-  if (picks.inner == 1 && picks.count <= kChunk) {
+  if (picks.count <= kChunk && (picks.inner == 1 || (output.adds && terms <= kMostTermsByColumn))) {
     if (output.adds ? !picks.skip_empty && picks.rows * threads <= kClearedPerPick * terms : dense)
       return Route::lines;
   }

@@ -133,10 +133,7 @@ TORCH_LIBRARY_IMPL(embedlab, Autograd, library) {
   library.impl("gather", gather);
   library.impl("scatter", scatter);
   library.impl("add_at", add_at);
-  library.impl("add_at_", torch::CppFunction::makeFallthrough());
-  library.impl("clip_factors", torch::CppFunction::makeFallthrough());
-  library.impl("renorm_", torch::CppFunction::makeFallthrough());
-  for (const char* name : {"ascends", "update_", "interleave"})
+  for (const char* name : {"add_at_", "clip_factors", "renorm_", "ascends", "update_", "interleave"})
     library.impl(name, torch::CppFunction::makeFallthrough());
 }
 

@@ -89,8 +89,8 @@ Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {
 }
 
 void Call::check_operand(const Tensor& tensor, const char* name) const {
-  TORCH_CHECK(tensor.device() == device_, "Expected all tensors to be on the same device, but ", name,
-              " is on ", tensor.device(), " and the rest on ", device_);
+  EMBEDLAB_REQUIRE(Error, tensor.device() == device_, "Expected all tensors to be on the same device, but ",
+                   name, " is on ", tensor.device(), " and the rest on ", device_);
   check_storage(tensor, name);
 }
 
@@ -145,9 +145,8 @@ void Call::bad_index(int64_t value, int64_t bound) {
   TORCH_CHECK_INDEX(op_ != Op::embedding, "index out of range in self: input holds ", value,
                     ", and weight has ", bound, " rows");
   TORCH_CHECK(op_ != Op::embedding_bag,
-              "embedding_bag: Expected idx >= 0 && idx < num_embeddings, but input takes "
-              "value ",
-              value, " which is not in the valid range [0, ", bound, ")");
+              "embedding_bag: Expected idx >= 0 && idx < num_embeddings, but input takes value ", value,
+              " which is not in the valid range [0, ", bound, ")");
   TORCH_CHECK_INDEX(op_ != Op::slices, "index out of range in self: index holds ", value, ", and dimension ",
                     gather_dim_, " has size ", bound);
   TORCH_CHECK_INDEX(op_ != Op::subscript, "index ", value, " is out of bounds for dimension ", gather_dim_,
@@ -162,10 +161,6 @@ void Call::bad_offset(int64_t position, int64_t value) {
               value);
   TORCH_CHECK(false, "offsets must not decrease and can not be greater than input's length, but offsets[",
               position, "] is ", value);
-}
-
-bool has_backend(c10::Device device) {
-  return (device.is_cpu() || device.is_cuda()) && backends[device.is_cuda()];
 }
 
 Dtype dtype_of(const Tensor& tensor) {
@@ -191,10 +186,18 @@ void check_storage(const Tensor& tensor, const char* name) {
 }
 
 void check_floating(const Tensor& tensor, const char* name) {
-  TORCH_CHECK(dtype_of(tensor) != Dtype::bytes, "Expected tensor for argument '", name,
-              "' to have one of the "
-              "following scalar types: Half, BFloat16, Float, Double; but got ",
-              tensor.scalar_type());
+  EMBEDLAB_REQUIRE(Error, is_floating(tensor), "Expected tensor for argument '", name,
+                   "' to have one of the following scalar types: Half, BFloat16, Float, Double; but got ",
+                   tensor.scalar_type());
+}
+
+void check_index_dtype(const Tensor& tensor, const char* name) {
+  EMBEDLAB_REQUIRE(Error, is_index_type(tensor.scalar_type()), "Expected dtype int32/int64 for ", name,
+                   " (one of the following scalar types: Long, Int), but got ", tensor.scalar_type());
+}
+
+void check_table(const Tensor& weight) {
+  EMBEDLAB_REQUIRE(Error, weight.dim() == 2, "'weight' must be 2-D, but has ", weight.dim(), " dimensions");
 }
 
 void alert_atomic() { at::globalContext().alertNotDeterministic("embedlab's algorithm=\"index_add\""); }
@@ -205,13 +208,13 @@ Tensor sparse_coo(const Tensor& indices, const Tensor& values, at::IntArrayRef s
                                                       coalesced);
 }
 
-}  // namespace embedlab
-
 EMBEDLAB_EXPORT void embedlab_install_backend(bool cuda, embedlab_backend_getter get) {
-  embedlab::backends[cuda] = get();
+  backends[cuda] = get();
 }
 
-EMBEDLAB_EXPORT void embedlab_set_up(decltype(embedlab::load_backend) load, void (*limit_openmp)(int)) {
-  embedlab::load_backend = load;
-  embedlab::limit_openmp = limit_openmp;
+EMBEDLAB_EXPORT void embedlab_set_up(decltype(load_backend) load, decltype(limit_openmp) limit) {
+  load_backend = load;
+  limit_openmp = limit;
 }
+
+}  // namespace embedlab

@@ -3,8 +3,10 @@
 
 #include <ATen/core/DimVector.h>
 #include <ATen/core/Tensor.h>
+#include <ATen/core/function_schema.h>
 #include <ATen/record_function.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/Exception.h>
 #include <c10/util/SmallVector.h>
 
 #include <optional>
@@ -16,6 +18,17 @@ namespace embedlab {
 
 using at::Tensor;
 using OptionalTensor = std::optional<Tensor>;
+
+// The error for a shape, dtype or device that an op does not take. It comes before anything is written. Our
+// functions raise it, and under enable() the call goes to stock, which may take it or has its own error.
+struct Refusal {};
+template <class Base>
+struct Refused : Base, Refusal {
+  using Base::Base;
+};
+#define EMBEDLAB_REQUIRE(Type, condition, ...) \
+  if (!(condition)) [[unlikely]]               \
+  throw ::embedlab::Refused<c10::Type>({__func__, __FILE__, __LINE__}, c10::str(__VA_ARGS__))
 
 inline bool present(const OptionalTensor& tensor) { return tensor.has_value() && tensor->defined(); }
 
@@ -73,14 +86,29 @@ class Call final : public Host {
   at::ScalarType value_dtype_ = at::kFloat;
 };
 
-// Whether the device's kernels are loaded already.
-bool has_backend(c10::Device);
 Dtype dtype_of(const Tensor& tensor);
+inline bool is_floating(const Tensor& tensor) { return dtype_of(tensor) != Dtype::bytes; }
+inline bool is_index_type(at::ScalarType dtype) { return dtype == at::kLong || dtype == at::kInt; }
 // Sharding and offloading code frees a tensor's storage and keeps the tensor.
 void check_storage(const Tensor& tensor, const char* name);
 void check_floating(const Tensor& tensor, const char* name);
+void check_index_dtype(const Tensor& tensor, const char* name);
+void check_table(const Tensor& weight);
 // Raises, or warns, under torch.use_deterministic_algorithms.
 void alert_atomic();
 Tensor sparse_coo(const Tensor& indices, const Tensor& values, at::IntArrayRef shape, bool coalesced);
+
+// Applies `check` to each tensor among an op's arguments, under its name.
+void check_each_tensor(auto check, const c10::FunctionSchema& schema, const auto&... args) {
+  const c10::Argument* argument = schema.arguments().data();
+  const auto visit = [&]<class Arg>(const Arg& arg) {
+    const char* const name = (argument++)->name().c_str();
+    if constexpr (std::is_same_v<Arg, Tensor>) check(arg, name);
+    if constexpr (std::is_same_v<Arg, OptionalTensor>) {
+      if (present(arg)) check(*arg, name);
+    }
+  };
+  (visit(args), ...);
+}
 
 }  // namespace embedlab

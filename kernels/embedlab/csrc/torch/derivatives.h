@@ -5,62 +5,13 @@
 // is a scatter plus its base. So the set is closed, and every order of derivative runs in our kernels.
 #pragma once
 
-#include <ATen/core/dispatch/Dispatcher.h>
-#include <c10/core/SymIntArrayRef.h>
-
 #include <array>
 #include <optional>
-#include <tuple>
-#include <utility>
 #include <vector>
 
-#include "torch/call.h"
+#include "torch/primitives.h"
 
 namespace embedlab {
-
-namespace op {
-
-template <class Signature>
-c10::TypedOperatorHandle<Signature> find(const char* name) {
-  return c10::Dispatcher::singleton().findSchemaOrThrow(name, "").typed<Signature>();
-}
-
-// Arguments are spelled as the schemas spell them, so that the handle's type check passes.
-using T = const Tensor&;
-using O = const OptionalTensor&;
-
-inline Tensor pool(T table, O weights, T indices, O offsets, O clip, int64_t padding, int64_t flags) {
-  static const auto handle = find<decltype(pool)>("embedlab::pool");
-  return handle.call(table, weights, indices, offsets, clip, padding, flags);
-}
-inline std::tuple<Tensor, Tensor> pool_max(T table, T indices, O offsets, O clip, int64_t padding,
-                                           int64_t flags) {
-  static const auto handle = find<decltype(pool_max)>("embedlab::pool_max");
-  return handle.call(table, indices, offsets, clip, padding, flags);
-}
-inline Tensor spread(T grad, O weights, T indices, O offsets, c10::SymInt rows, int64_t padding,
-                     int64_t flags) {
-  static const auto handle = find<decltype(spread)>("embedlab::spread");
-  return handle.call(grad, weights, indices, offsets, std::move(rows), padding, flags);
-}
-inline Tensor dot(T table, T grad, T indices, O offsets, O clip, int64_t padding, int64_t flags) {
-  static const auto handle = find<decltype(dot)>("embedlab::dot");
-  return handle.call(table, grad, indices, offsets, clip, padding, flags);
-}
-inline Tensor gather(T source, int64_t dim, T index, int64_t flags) {
-  static const auto handle = find<decltype(gather)>("embedlab::gather");
-  return handle.call(source, dim, index, flags);
-}
-inline Tensor scatter(T grad, int64_t dim, T index, c10::SymIntArrayRef size, int64_t flags) {
-  static const auto handle = find<decltype(scatter)>("embedlab::scatter");
-  return handle.call(grad, dim, index, size, flags);
-}
-inline Tensor add_at(T base, T terms, int64_t dim, T index, double alpha, int64_t flags) {
-  static const auto handle = find<decltype(add_at)>("embedlab::add_at");
-  return handle.call(base, terms, dim, index, alpha, flags);
-}
-
-}  // namespace op
 
 enum class Primitive : int64_t { pool, spread, dot, gather, scatter, densify, add_at };
 
@@ -76,8 +27,7 @@ struct Settings {
   double alpha = 1;
 };
 
-// A sparse upstream gradient as a dense one. Defined with the autograd wiring, since it is differentiable
-// itself.
+// A sparse upstream gradient as a dense one. It is differentiable itself, so autograd.cpp defines it.
 Tensor densified(const Tensor& grad);
 
 inline OptionalTensor optional(const Tensor& tensor) {

@@ -9,9 +9,13 @@
 #include <ATen/ops/view_as_real.h>
 #include <ATen/ops/zeros.h>
 #include <c10/core/InferenceMode.h>
+#include <c10/core/SymIntArrayRef.h>
 #include <c10/util/Exception.h>
 #include <c10/util/accumulate.h>
 #include <torch/library.h>
+
+#include <cstring>
+#include <utility>
 
 #include "torch/folded.h"
 #include "torch/primitives.h"
@@ -19,22 +23,22 @@
 namespace embedlab::primitive {
 namespace {
 
+constexpr size_t kSmallBytes = 1 << 16;  // torch copies this much on one thread too
+
 Call::Op op_of(int64_t flags) {
   return flags & kSlices ? Call::Op::slices : flags & kSubscript ? Call::Op::subscript : Call::Op::gather;
 }
 
-void check_index(const Call& call, const Tensor& index, at::IntArrayRef source, int64_t dim) {
+void check_index(const Tensor& index, at::IntArrayRef source, int64_t dim) {
   const at::IntArrayRef extents = at_least_1d(index.sizes());
-  TORCH_CHECK(index.scalar_type() == at::kLong || index.scalar_type() == at::kInt,
-              "gather(): Expected dtype int32/int64 for index, but got ", index.scalar_type());
-  TORCH_CHECK(extents.size() == source.size(),
-              "Index tensor must have the same number of dimensions as input tensor");
+  check_index_dtype(index, "index");
+  EMBEDLAB_REQUIRE(Error, extents.size() == source.size(),
+                   "Index tensor must have the same number of dimensions as input tensor");
   for (int64_t axis = 0; axis < int64_t(source.size()); ++axis) {
-    TORCH_CHECK(axis == dim || extents[axis] <= source[axis], "Size does not match at dimension ", axis,
-                " expected index ", index.sizes(), " to be no larger than self ", source,
-                " apart from dimension ", dim);
+    EMBEDLAB_REQUIRE(Error, axis == dim || extents[axis] <= source[axis], "Size does not match at dimension ",
+                     axis, " expected index ", index.sizes(), " to be no larger than self ", source,
+                     " apart from dimension ", dim);
   }
-  call.check_operand(index, "index");
 }
 
 // As in stock, a finite alpha must fit the dtype. These conversions raise if it does not.
@@ -121,6 +125,7 @@ Tensor unravel(const Call& call, Tensor keys, at::IntArrayRef shape) {
 }  // namespace
 
 bool gather_copies_source(const Tensor& source, int64_t dim, const Tensor& index) {
+  check_index(index, at_least_1d(source.sizes()), dim);
   if (!is_large_and_tangled(source, dim, index)) return false;
   const MemoryOrder order(source);
   return is_large_and_tangled(source.permute(order.axes), order.inverse[dim], index.permute(order.axes));
@@ -130,33 +135,44 @@ Tensor gather_any_layout(const Tensor& source, int64_t dim, const Tensor& index,
   dim = at::maybe_wrap_dim(dim, source.dim());
   Call call(source, op_of(flags), dim);
   if (index.numel() == 0) return call.empty(index.sizes(), source.scalar_type());
-  check_index(call, index, at_least_1d(source.sizes()), dim);
+  call.check_operand(index, "index");
+  check_index(index, at_least_1d(source.sizes()), dim);
   if (!is_large_and_tangled(source, dim, index)) return gather_folded(call, source, dim, index, flags);
   const MemoryOrder order(source);
   return gather_folded(call, source.permute(order.axes), order.inverse[dim], index.permute(order.axes), flags)
       .permute(order.inverse);
 }
 
-Tensor scatter(const Tensor& grad, int64_t dim, const Tensor& index, at::IntArrayRef size, int64_t flags) {
+Tensor gather(const Tensor& source, int64_t dim, const Tensor& index, int64_t flags) {
+  const ForkGuard fork_guard;
+  Tensor out = gather_any_layout(source, dim, index, flags);
+  return out.is_contiguous() ? std::move(out) : out.contiguous();
+}
+
+Tensor scatter(const Tensor& grad, int64_t dim, const Tensor& index, c10::SymIntArrayRef sizes,
+               int64_t flags) {
+  const at::IntArrayRef size = C10_AS_INTARRAYREF_SLOW(sizes);
   dim = at::maybe_wrap_dim(dim, int64_t(size.size()));
   Call call(grad, op_of(flags), dim);
   TORCH_CHECK(grad.sizes() == index.sizes(), "grad has shape ", grad.sizes(), " and index ", index.sizes());
+  if (index.numel() > 0) {
+    call.check_operand(index, "index");
+    check_index(index, at_least_1d(size), dim);
+  }
   if (flags & kSparse && (!(flags & kCoalesce) || index.numel() == 0)) {
-    if (index.numel() > 0) check_index(call, index, at_least_1d(size), dim);
     return sparse_coo(coordinates(call, index, size.size(), dim), grad.reshape({-1}), size,
                       index.numel() == 0);
   }
   if (index.numel() == 0) return at::zeros(size, grad.options());
   if (grad.is_complex()) {
-    const Tensor real = scatter(at::real(grad), dim, index, size, flags),
-                 imag = scatter(at::imag(grad), dim, index, size, flags);
+    const Tensor real = scatter(at::real(grad), dim, index, sizes, flags);
+    const Tensor imag = scatter(at::imag(grad), dim, index, sizes, flags);
     if (!real.is_sparse()) return at::complex(real, imag);
     return sparse_coo(real._indices(), at::complex(real._values(), imag._values()), size, true);
   }
 
   const at::IntArrayRef shape = at_least_1d(size), extents = at_least_1d(index.sizes());
   check_floating(grad, "grad");
-  check_index(call, index, shape, dim);
   const Folded positions(index, extents, dim);
   const Picks picks = picks_of(positions, extents, dim, shape[dim], flags);
   const Folded terms = flags & kSlices ? row_terms(grad, picks, dim) : Folded(grad, extents, dim);
@@ -187,25 +203,27 @@ void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor
   dim = at::maybe_wrap_dim(dim, base.dim());
   Call call(base, op_of(flags), dim);
   call.check_operand(terms, "source");
-  TORCH_CHECK(terms.scalar_type() == base.scalar_type() && terms.sizes() == index.sizes(),
-              "source must have input's dtype and the index's shape");
+  EMBEDLAB_REQUIRE(Error, terms.scalar_type() == base.scalar_type() && terms.sizes() == index.sizes(),
+                   "source must have input's dtype and the index's shape");
   if (!base.is_complex()) check_floating(base, "input");
   if (index.numel() == 0) return;
   if (alpha != 1) check_alpha(alpha, c10::toRealValueType(base.scalar_type()));
   const at::IntArrayRef extents = at_least_1d(index.sizes());
-  check_index(call, index, at_least_1d(base.sizes()), dim);
+  call.check_operand(index, "index");
+  check_index(index, at_least_1d(base.sizes()), dim);
 
   at::DimVector reached(extents);
   reached[dim] = at_least_1d(base.sizes())[dim];
   Tensor corner =
       base.sizes() == at::IntArrayRef(reached) ? base : base.as_strided(reached, at_least_1d(base.strides()));
   const auto operand = [&](const Tensor& given) {
-    const Tensor apart = may_overlap(given, base) ? given.clone() : given;
-    return apart.dim() ? apart : apart.view({1});
+    const Tensor unshared = may_overlap(given, base) ? given.clone() : given;
+    return unshared.dim() ? unshared : unshared.view({1});
   };
   Tensor values = operand(terms), positions = operand(index);
   if (base.is_complex()) {  // one more axis, of two reals
-    corner = at::view_as_real(corner), values = at::view_as_real(values);
+    corner = at::view_as_real(corner);
+    values = at::view_as_real(values);
     positions = positions.unsqueeze(-1).expand(values.sizes());
   }
   if (add_in_layout(call, corner, values, dim, positions, alpha)) return;
@@ -220,17 +238,17 @@ void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor
 
 Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
               int64_t flags) {
-  const Tensor out = Call(base, op_of(flags)).empty(base.sizes(), base.scalar_type()).copy_(base);
+  const ForkGuard fork_guard;
+  const Tensor out = Call(base, op_of(flags)).empty(base.sizes(), base.scalar_type());
+  // torch's copy takes a microsecond to start, which is as long as a small sum.
+  if (base.is_cpu() && base.is_contiguous() && base.nbytes() > 0 && base.nbytes() < kSmallBytes)
+    std::memcpy(out.data_ptr(), base.const_data_ptr(), base.nbytes());
+  else out.copy_(base);
   add_into(out, terms, dim, index, alpha, flags);
   return out;
 }
 
 namespace {
-
-Tensor gather(const Tensor& source, int64_t dim, const Tensor& index, int64_t flags) {
-  const ForkGuard fork_guard;
-  return gather_any_layout(source, dim, index, flags).contiguous();
-}
 
 void add_at_(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
              int64_t flags) {
@@ -243,22 +261,14 @@ void add_at_(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor&
   base.unsafeGetTensorImpl()->bump_version();
 }
 
-void register_kernels(torch::Library& library) {
-  library.impl("add_at", add_at);
-  library.impl("add_at_", add_at_);
-  library.impl("gather", gather);
-  library.impl("scatter", scatter);
-}
-
 TORCH_LIBRARY_FRAGMENT(embedlab, library) {
-  library.set_python_module("embedlab._fake");
-  library.def("gather(Tensor source, int dim, Tensor index, int flags) -> Tensor");
-  library.def("scatter(Tensor grad, int dim, Tensor index, SymInt[] size, int flags) -> Tensor");
-  library.def("add_at(Tensor base, Tensor terms, int dim, Tensor index, float alpha, int flags) -> Tensor");
-  library.def("add_at_(Tensor(a!) base, Tensor terms, int dim, Tensor index, float alpha, int flags) -> ()");
+  define<gather>(library, "gather(Tensor source, int dim, Tensor index, int flags) -> Tensor");
+  define<scatter>(library, "scatter(Tensor grad, int dim, Tensor index, SymInt[] size, int flags) -> Tensor");
+  define<add_at>(
+      library, "add_at(Tensor base, Tensor terms, int dim, Tensor index, float alpha, int flags) -> Tensor");
+  define<add_at_>(
+      library, "add_at_(Tensor(a!) base, Tensor terms, int dim, Tensor index, float alpha, int flags) -> ()");
 }
-TORCH_LIBRARY_IMPL(embedlab, CPU, library) { register_kernels(library); }
-TORCH_LIBRARY_IMPL(embedlab, CUDA, library) { register_kernels(library); }
 
 }  // namespace
 }  // namespace embedlab::primitive

@@ -1,4 +1,4 @@
-// The `flags` argument of the primitives. _flags.py holds the same values for Python.
+// The `flags` argument of the primitives. _flags.py reads this file, and exported programs hold the values.
 #pragma once
 
 #include <cstdint>

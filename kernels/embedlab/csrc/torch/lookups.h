@@ -23,7 +23,7 @@ inline Matrix matrix_of(const Tensor& tensor) {
 }
 
 inline Matrix table_of(const Tensor& table) {
-  TORCH_CHECK(table.dim() == 2, "'weight' must be 2-D, but has ", table.dim(), " dimensions");
+  check_table(table);
   return matrix_of(table);
 }
 
@@ -38,8 +38,7 @@ class Lookups {
           int64_t flags)
       : call_(call), pooled_(flags & kBags) {
     entries = {integers(given, "input (the indices)", indices), given.numel(), rows, padding};
-    TORCH_CHECK(padding == -1 || (padding >= 0 && padding < rows),
-                "padding_idx must be within num_embeddings");
+    EMBEDLAB_REQUIRE(Error, padding >= -1 && padding < rows, "padding_idx must be within num_embeddings");
     bags.mean = flags & kMean;
     bags.ignore_ends = flags & kStockBags;
     if (present(offsets)) {
@@ -84,8 +83,8 @@ class Lookups {
   Matrix gradient(const Tensor& grad) {
     check_floating(grad, "grad");
     call_.check_operand(grad, "grad");
-    TORCH_CHECK(grad.dim() > 0 && grad.sizes() == at::IntArrayRef(output_shape(grad.size(-1))),
-                "grad has shape ", grad.sizes(), ", which is not the output's");
+    EMBEDLAB_REQUIRE(Error, grad.dim() > 0 && grad.sizes() == at::IntArrayRef(output_shape(grad.size(-1))),
+                     "grad has shape ", grad.sizes(), ", which is not the output's");
     grad_ = grad.dim() == 2 ? grad : grad.reshape({bags.count, grad.size(-1)});
     if (grad_.numel() > 0 && grad_.size(1) > 1 && grad_.stride(1) != 1) {
       // The gradient of a sum is one value expanded, and needs only one real row.
@@ -96,12 +95,10 @@ class Lookups {
 
  private:
   Indices integers(const Tensor& tensor, const char* name, Tensor& keep) {
-    const at::ScalarType dtype = tensor.scalar_type();
-    TORCH_CHECK(dtype == at::kLong || dtype == at::kInt, "Expected tensor for argument ", name,
-                " to have one of the following scalar types: Long, Int; but got ", dtype);
+    check_index_dtype(tensor, name);
     call_.check_operand(tensor, name);
     keep = tensor.contiguous();
-    return {keep.const_data_ptr(), dtype == at::kLong};
+    return {keep.const_data_ptr(), keep.scalar_type() == at::kLong};
   }
 
   const void* per_entry(const Tensor& tensor, const char* name, at::ScalarType dtype, Tensor& keep) {

@@ -7,6 +7,7 @@
 #include <torch/library.h>
 
 #include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 
@@ -34,16 +35,6 @@ std::pair<Tensor, Tensor> spread_uncoalesced(Call& call, Lookups& lookups, const
   call->spread_terms(call, upstream, lookups.entries, lookups.bags,
                      padded ? kept.const_data_ptr<int64_t>() : nullptr, keys.numel(), values.data_ptr());
   return {keys.to(at::kLong), std::move(values)};
-}
-
-Tensor clip_factors(const Tensor& table, const Tensor& indices, double max_norm, double p, int64_t flags) {
-  Call call(table, op_of(flags));
-  const Matrix source = table_of(table);
-  check_floating(table, "weight");
-  const Lookups lookups(call, indices, std::nullopt, source.rows, -1, 0);
-  Tensor out = call.empty(indices.sizes(), accumulation_dtype(table.scalar_type()));
-  call->clip_factors(call, source, lookups.entries, {max_norm, p}, out.data_ptr());
-  return out;
 }
 
 }  // namespace
@@ -87,7 +78,8 @@ std::tuple<Tensor, Tensor> pool_max(const Tensor& table, const Tensor& indices, 
 }
 
 Tensor spread(const Tensor& grad, const OptionalTensor& weights, const Tensor& indices,
-              const OptionalTensor& offsets, int64_t rows, int64_t padding, int64_t flags) {
+              const OptionalTensor& offsets, c10::SymInt table_rows, int64_t padding, int64_t flags) {
+  const int64_t rows = table_rows.expect_int();
   // A complex row is a real one of twice the width.
   const Tensor real = grad.is_complex() ? at::view_as_real(grad).flatten(-2) : grad;
   const auto restore = [&](const Tensor& sums) {
@@ -125,12 +117,22 @@ Tensor dot(const Tensor& table, const Tensor& grad, const Tensor& indices, const
   const Matrix source = table_of(table);
   Lookups lookups(call, indices, offsets, source.rows, padding, flags);
   const Matrix upstream = lookups.gradient(grad);
-  TORCH_CHECK(upstream.cols == source.cols && upstream.dtype == source.dtype,
-              "grad must have weight's width and dtype");
+  EMBEDLAB_REQUIRE(Error, upstream.cols == source.cols && upstream.dtype == source.dtype,
+                   "grad must have weight's width and dtype");
   lookups.set_clip(clip, table.scalar_type());
   if (flags & kFrequency) lookups.count_frequencies();
   Tensor out = call.empty(indices.sizes(), table.scalar_type());
   call->dot(call, source, upstream, lookups.entries, lookups.bags, out.data_ptr());
+  return out;
+}
+
+Tensor clip_factors(const Tensor& table, const Tensor& indices, double max_norm, double p, int64_t flags) {
+  Call call(table, op_of(flags));
+  const Matrix source = table_of(table);
+  check_floating(table, "weight");
+  const Lookups lookups(call, indices, std::nullopt, source.rows, -1, 0);
+  Tensor out = call.empty(indices.sizes(), accumulation_dtype(table.scalar_type()));
+  call->clip_factors(call, source, lookups.entries, {max_norm, p}, out.data_ptr());
   return out;
 }
 
@@ -153,35 +155,28 @@ void renorm_(const Tensor& table, const Tensor& indices, const OptionalTensor& o
 
 namespace {
 
-void register_kernels(torch::Library& library) {
-  library.impl("pool", pool);
-  library.impl("pool_max", pool_max);
-  library.impl("spread", spread);
-  library.impl("dot", dot);
-  library.impl("clip_factors", clip_factors);
-  library.impl("renorm_", renorm_);
+// Functionalization takes no custom op that mutates. A row that is named twice gets one value twice.
+void renorm_by_assignment(const Tensor& table, const Tensor& indices, const OptionalTensor&, double max_norm,
+                          double p, int64_t flags) {
+  const Tensor factors = op::clip_factors(table, indices, max_norm, p, flags);
+  table.index_put_({indices}, op::pool(table, {}, indices, {}, factors, -1, 0));
 }
 
 TORCH_LIBRARY_FRAGMENT(embedlab, library) {
-  library.set_python_module("embedlab._fake");
-  library.def(
-      "pool(Tensor table, Tensor? weights, Tensor indices, Tensor? offsets, Tensor? clip, int padding, "
-      "int flags) -> Tensor");
-  library.def(
-      "pool_max(Tensor table, Tensor indices, Tensor? offsets, Tensor? clip, int padding, int flags) "
-      "-> (Tensor, Tensor)");
-  library.def(
-      "spread(Tensor grad, Tensor? weights, Tensor indices, Tensor? offsets, SymInt rows, int padding, "
-      "int flags) -> Tensor");
-  library.def(
-      "dot(Tensor table, Tensor grad, Tensor indices, Tensor? offsets, Tensor? clip, int padding, int flags) "
-      "-> Tensor");
-  library.def("clip_factors(Tensor table, Tensor indices, float max_norm, float p, int flags) -> Tensor");
-  library.def(
-      "renorm_(Tensor(a!) table, Tensor indices, Tensor? offsets, float max_norm, float p, int flags) -> ()");
+  const std::string entries = "Tensor indices, Tensor? offsets, ", options = "int padding, int flags) -> ";
+  define<pool>(library,
+               "pool(Tensor table, Tensor? weights, " + entries + "Tensor? clip, " + options + "Tensor");
+  define<pool_max>(library,
+                   "pool_max(Tensor table, " + entries + "Tensor? clip, " + options + "(Tensor, Tensor)");
+  define<spread>(library,
+                 "spread(Tensor grad, Tensor? weights, " + entries + "SymInt rows, " + options + "Tensor");
+  define<dot>(library, "dot(Tensor table, Tensor grad, " + entries + "Tensor? clip, " + options + "Tensor");
+  define<clip_factors>(
+      library, "clip_factors(Tensor table, Tensor indices, float max_norm, float p, int flags) -> Tensor");
+  define<renorm_>(library,
+                  "renorm_(Tensor(a!) table, " + entries + "float max_norm, float p, int flags) -> ()");
+  library.impl("renorm_", torch::dispatch(c10::DispatchKey::Functionalize, renorm_by_assignment));
 }
-TORCH_LIBRARY_IMPL(embedlab, CPU, library) { register_kernels(library); }
-TORCH_LIBRARY_IMPL(embedlab, CUDA, library) { register_kernels(library); }
 
 }  // namespace
 }  // namespace embedlab::primitive

@@ -9,9 +9,9 @@
 
 #include "torch/folded.h"
 #include "torch/lookups.h"
+#include "torch/primitives.h"
 
 namespace embedlab::primitive {
-namespace {
 
 // Gives the rows of the stacked table, their offsets and, if asked, each entry's former position.
 std::tuple<Tensor, Tensor, Tensor> interleave(const Tensor& starts, const Tensor& indices,
@@ -34,6 +34,8 @@ std::tuple<Tensor, Tensor, Tensor> interleave(const Tensor& starts, const Tensor
                     with_sources ? sources.data_ptr<int64_t>() : nullptr});
   return {std::move(stacked), std::move(reordered), std::move(sources)};
 }
+
+namespace {
 
 bool ascends(const Tensor& keys, int64_t rows) {
   Call call(keys, Call::Op::embedding);
@@ -70,24 +72,16 @@ void update_(at::TensorList arrays, const Tensor& keys, const Tensor& values, do
   for (const Tensor& array : arrays) array.unsafeGetTensorImpl()->bump_version();
 }
 
-void register_kernels(torch::Library& library) {
-  library.impl("interleave", interleave);
-  library.impl("ascends", ascends);
-  library.impl("update_", update_);
-}
-
 TORCH_LIBRARY_FRAGMENT(embedlab, library) {
-  library.set_python_module("embedlab._fake");
-  library.def(
-      "interleave(Tensor starts, Tensor indices, Tensor offsets, int rows, int flags) "
-      "-> (Tensor, Tensor, Tensor)");
-  library.def("ascends(Tensor keys, int rows) -> bool");
-  library.def(
+  define<interleave>(library,
+                     "interleave(Tensor starts, Tensor indices, Tensor offsets, int rows, int flags) "
+                     "-> (Tensor, Tensor, Tensor)");
+  define<ascends>(library, "ascends(Tensor keys, int rows) -> bool");
+  define<update_>(
+      library,
       "update_(Tensor(a!)[] arrays, Tensor keys, Tensor values, float step_size, float eps, float beta1, "
       "float beta2, bool maximize) -> ()");
 }
-TORCH_LIBRARY_IMPL(embedlab, CPU, library) { register_kernels(library); }
-TORCH_LIBRARY_IMPL(embedlab, CUDA, library) { register_kernels(library); }
 
 }  // namespace
 }  // namespace embedlab::primitive

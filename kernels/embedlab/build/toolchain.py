@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from embedlab import _nvcc_wheels
+from embedlab.build import nvcc_wheels
 
 _USUAL_CUDA_BIN = "/usr/local/cuda/bin"
 # The releases that CI builds against, oldest first.
@@ -98,7 +98,7 @@ def nvcc_host_flags() -> list[str]:
 
 
 def how_to_get_nvcc() -> str:
-    if wheels := _nvcc_wheels.requirement():
+    if wheels := nvcc_wheels.requirement():
         return f"Run: {shlex.join([sys.executable, '-m', 'pip', 'install', wheels])}"
     if torch.version.cuda is None:
         return "Install a CUDA build of torch, then embedlab's cuda extra."
@@ -108,22 +108,12 @@ def how_to_get_nvcc() -> str:
     )
 
 
-def needs_nvcc_wheels() -> bool:
-    """Whether torch sees an NVIDIA GPU, and has no nvcc of its major version."""
-    if torch.version.cuda is None or not torch.cuda.is_available():
-        return False
-    try:
-        return not nvcc_matches_torch(nvcc())
-    except BuildError:
-        return True
-
-
 def _nvcc_candidates() -> Iterator[Path]:
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     for folder in (*(f"{home}/bin" for home in homes if home), *os.get_exec_path(), _USUAL_CUDA_BIN):
         if found := shutil.which("nvcc", path=folder):
             yield Path(found).absolute()
-    if from_wheels := _nvcc_wheels.nvcc():
+    if from_wheels := nvcc_wheels.nvcc():
         yield from_wheels
 
 

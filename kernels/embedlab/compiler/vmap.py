@@ -8,8 +8,7 @@ import torch
 from torch import Tensor
 from torch.library import register_vmap
 
-from embedlab._arguments import axis as axis_of
-from embedlab._flags import BAGS, COALESCE, FREQUENCY, GRAD_FREQUENCY, SPARSE
+from embedlab._flags import FLAGS
 
 _ops = torch.ops.embedlab
 Dims = Sequence[int | None]
@@ -41,7 +40,7 @@ def _empty_batch(op: Callable[..., Any], dims: Dims, args: Sequence[Any]) -> tup
 
 
 def _dense(flags: int) -> int:
-    return flags & ~(SPARSE | COALESCE)  # torch cannot batch a sparse tensor
+    return flags & ~(FLAGS["Sparse"] | FLAGS["Coalesce"])  # torch cannot batch a sparse tensor
 
 
 def _batch_first(tensor: Tensor, dim: int | None, size: int) -> Tensor:
@@ -55,13 +54,16 @@ def _shape(tensor: Tensor, dim: int | None) -> list[int]:
 
 
 def _after_batch(dim: int, rank: int) -> int:
-    return axis_of(dim, rank) + 1
+    torch.empty([0] * max(rank, 1), device="meta").size(dim)  # raises stock's error if it is out of range
+    return dim % max(rank, 1) + 1
 
 
 @register_vmap("embedlab::pool")
 def _pool(info: Any, dims: Dims, *args: Any) -> tuple[Tensor, int | None]:
     table_dim, _, index_dim, _, clip_dim, *_ = dims
-    one_lookup = not args[-1] & (BAGS | FREQUENCY | GRAD_FREQUENCY) and table_dim is None
+    one_lookup = (
+        not args[-1] & (FLAGS["Bags"] | FLAGS["Frequency"] | FLAGS["GradFrequency"]) and table_dim is None
+    )
     if one_lookup and index_dim is not None and (args[4] is None or clip_dim == index_dim):
         return _ops.pool(*args), index_dim
     return _loop(_ops.pool, info, dims, *args)
@@ -75,7 +77,7 @@ def _spread(info: Any, dims: Dims, *args: Any) -> tuple[Tensor, int]:
 @register_vmap("embedlab::gather")
 def _gather(info: Any, dims: Dims, source: Tensor, dim: int, index: Tensor, flags: int) -> tuple[Tensor, int]:
     size, axis = info.batch_size, _after_batch(dim, len(_shape(source, dims[0])))
-    out = _ops.gather(
+    out = _ops.gather.default(
         _batch_first(source, dims[0], size), axis, _batch_first(index, dims[2], size), _dense(flags)
     )
     return out.view(size, *_shape(index, dims[2])), 0

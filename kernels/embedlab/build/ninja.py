@@ -6,7 +6,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from embedlab import toolchain
+from embedlab.build import toolchain
 
 
 def run(work: Path, commands: Mapping[str, Sequence[str]]) -> str:

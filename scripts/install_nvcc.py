@@ -5,14 +5,24 @@ import sys
 
 import torch
 
-from embedlab import _nvcc_wheels, toolchain
+from embedlab.build import nvcc_wheels, toolchain
+
+
+def is_needed() -> bool:
+    """Whether torch sees an NVIDIA GPU, and has no nvcc of its major version."""
+    if torch.version.cuda is None or not torch.cuda.is_available():
+        return False
+    try:
+        return not toolchain.nvcc_matches_torch(toolchain.nvcc())
+    except toolchain.BuildError:
+        return True
 
 
 def main(only_if_needed: bool) -> str | None:
     """What went wrong, if anything did."""
-    if only_if_needed and not toolchain.needs_nvcc_wheels():
+    if only_if_needed and not is_needed():
         return None
-    wheels = _nvcc_wheels.requirement()
+    wheels = nvcc_wheels.requirement()
     if not wheels:
         return f"No wheel has an nvcc for torch {torch.__version__}. {toolchain.how_to_get_nvcc()}"
     print(f"Installing nvcc: {wheels}", file=sys.stderr)

@@ -6,9 +6,9 @@ import warnings
 
 import torch
 
-from embedlab import toolchain
-from embedlab._build import CSRC, Library
-from embedlab.toolchain import BuildError
+from embedlab.build import toolchain
+from embedlab.build.cache import CSRC, Library
+from embedlab.build.toolchain import BuildError
 
 SOURCES = CSRC / "cuda"
 _OLDEST = (7, 5)

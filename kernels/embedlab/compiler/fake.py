@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.library import register_fake
 
-from embedlab._flags import ARGMAX, BAGS, LAST_OFFSET, SOURCES, SPARSE
+from embedlab._flags import FLAGS
 
 
 def _rule(name: str) -> Callable[[Callable[..., Any]], Any]:
@@ -29,7 +29,7 @@ def _rule(name: str) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _bags(indices: Tensor, offsets: Tensor | None, flags: int) -> int:
-    return indices.size(0) if offsets is None else offsets.size(0) - (1 if flags & LAST_OFFSET else 0)
+    return indices.size(0) if offsets is None else offsets.size(0) - (1 if flags & FLAGS["LastOffset"] else 0)
 
 
 def _row_dtype(rows: int) -> torch.dtype:
@@ -37,22 +37,14 @@ def _row_dtype(rows: int) -> torch.dtype:
 
 
 def _dense_only(flags: int) -> None:
-    if flags & SPARSE:
+    if flags & FLAGS["Sparse"]:
         raise NotImplementedError("embedlab's sparse gradients cannot be traced: they need real tensors")
 
 
 @_rule("pool")
-def _pool(
-    table: Tensor,
-    weights: Tensor | None,
-    indices: Tensor,
-    offsets: Tensor | None,
-    clip: Tensor | None,
-    padding: int,
-    flags: int,
-) -> Tensor:
-    torch._check(table.dim() == 2, lambda: "'weight' must be 2-D")
-    leading = (_bags(indices, offsets, flags),) if flags & BAGS else indices.shape
+def _pool(table: Tensor, _: object, indices: Tensor, offsets: Tensor | None, *rest: Any) -> Tensor:
+    flags = rest[-1]
+    leading = (_bags(indices, offsets, flags),) if flags & FLAGS["Bags"] else indices.shape
     return table.new_empty((*leading, table.size(1)))
 
 
@@ -61,20 +53,13 @@ def _pool_max(
     table: Tensor, indices: Tensor, offsets: Tensor | None, clip: Tensor | None, padding: int, flags: int
 ) -> tuple[Tensor, Tensor]:
     bags, (rows, cols) = _bags(indices, offsets, flags), table.shape
-    argmax = table.new_empty((bags if flags & ARGMAX else 0, cols), dtype=_row_dtype(rows))
+    argmax = table.new_empty((bags if flags & FLAGS["Argmax"] else 0, cols), dtype=_row_dtype(rows))
     return table.new_empty((bags, cols)), argmax
 
 
 @_rule("spread")
-def _spread(
-    grad: Tensor,
-    weights: Tensor | None,
-    indices: Tensor,
-    offsets: Tensor | None,
-    rows: int,
-    padding: int,
-    flags: int,
-) -> Tensor:
+def _spread(grad: Tensor, *rest: Any) -> Tensor:
+    *_, rows, _, flags = rest
     _dense_only(flags)
     return grad.new_empty((rows, grad.size(-1)))
 
@@ -109,7 +94,7 @@ def _interleave(
     return (
         starts.new_empty(indices.shape, dtype=_row_dtype(rows)),
         starts.new_empty(offsets.size(0) - 1, dtype=offsets.dtype),
-        starts.new_empty(indices.shape if flags & SOURCES else 0),
+        starts.new_empty(indices.shape if flags & FLAGS["Sources"] else 0),
     )
 
 

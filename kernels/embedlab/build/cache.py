@@ -17,11 +17,11 @@ from types import ModuleType
 import torch
 from filelock import FileLock, Timeout
 
-from embedlab import _ninja, _sources, toolchain
-from embedlab._cached_files import checksum_file, is_whole, keep
-from embedlab.toolchain import BuildError
+from embedlab.build import ninja, sources, toolchain
+from embedlab.build.checksums import checksum_file, is_whole, keep
+from embedlab.build.toolchain import BuildError
 
-CSRC = Path(__file__).resolve().parent / "csrc"
+CSRC = Path(__file__).resolve().parents[1] / "csrc"
 # Contraction would fuse a multiply and an add that the summation order keeps apart.
 CXX_FLAGS = ("-std=c++20", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off")
 _CAUSE = re.compile(
@@ -47,7 +47,7 @@ class Library:
 class _Object:
     cached: Path
     command: Sequence[str]
-    inputs: Sequence[_sources.File]
+    inputs: Sequence[sources.File]
 
 
 def cache_dir() -> Path:
@@ -61,11 +61,16 @@ def cached_path(library: Library) -> Path:
     return _path(library, _read(library))
 
 
+def has_failed(library: Library) -> bool:
+    """Whether a build of these very sources, by this compiler, left a log and no library."""
+    return not (target := cached_path(library)).exists() and target.with_suffix(".log").exists()
+
+
 def build(library: Library) -> Path:
     """The library's path, building it first unless the cache has it whole. Its log ends in `.log`."""
     while not is_whole(target := cached_path(library)):  # twice, if a source is edited during the build
         # Versions of one library's source share a lock, so that the later reuses the earlier's objects.
-        recipe = f"{library.name}-{_sources.digest(_settings(library))}"
+        recipe = f"{library.name}-{sources.digest(_settings(library))}"
         try:
             (target.parent / "objects").mkdir(parents=True, exist_ok=True)
             # The OS drops this lock with its holder, and all that is cached appears by a rename, so a
@@ -100,8 +105,8 @@ def torch_extension_tools() -> ModuleType:
         logger.disabled = was_disabled
 
 
-def _read(library: Library) -> list[_sources.File]:
-    return _sources.read([CSRC / "common", *(s.parent for s in library.sources), *library.include_dirs])
+def _read(library: Library) -> list[sources.File]:
+    return sources.read([CSRC / "common", *(s.parent for s in library.sources), *library.include_dirs])
 
 
 def _platform(library: Library) -> list[str]:
@@ -113,18 +118,18 @@ def _settings(library: Library) -> list[str]:
     return [*CXX_FLAGS, *library.cxx_flags, *library.nvcc_flags, *library.link_flags, *_platform(library)]
 
 
-def _path(library: Library, files: Sequence[_sources.File]) -> Path:
+def _path(library: Library, files: Sequence[sources.File]) -> Path:
     names = [source.name for source in library.sources]
-    stem = f"{library.name}-{_sources.digest([_settings(library), names], files)}"
+    stem = f"{library.name}-{sources.digest([_settings(library), names], files)}"
     try:
-        compilers = _sources.digest(toolchain.stamp(cuda=bool(library.nvcc_flags)))
+        compilers = sources.digest(toolchain.stamp(cuda=bool(library.nvcc_flags)))
     except BuildError:  # a node without a compiler can still load what another node built
         built = sorted(cache_dir().glob(f"{stem}-*.so"))
         return next(filter(is_whole, built), built[0] if built else cache_dir() / f"{stem}.so")
     return cache_dir() / f"{stem}-{compilers[:8]}.so"
 
 
-def _object(library: Library, source: Path, files: Sequence[_sources.File]) -> _Object:
+def _object(library: Library, source: Path, files: Sequence[sources.File]) -> _Object:
     if cuda := source.suffix == ".cu" and bool(library.nvcc_flags):
         compiler, flags = [str(toolchain.nvcc())], library.nvcc_flags
     else:
@@ -132,11 +137,11 @@ def _object(library: Library, source: Path, files: Sequence[_sources.File]) -> _
     includes = [f"-I{folder}" for folder in (CSRC, *library.include_dirs)]
     if library.uses_torch:
         includes += [word for path in torch_extension_tools().include_paths() for word in ("-isystem", path)]
-    inputs = _sources.reachable(source, flags, files)
+    inputs = sources.reachable(source, flags, files)
     # The version tells apart the compilers that one wrapper, such as ccache, may stand for.
     identity = [toolchain.stamp(cuda), toolchain.version(compiler), *_platform(library)]
     label = [file.label for file in inputs if file.path == source]
-    key = _sources.digest([identity, list(flags), label], inputs)
+    key = sources.digest([identity, list(flags), label], inputs)
     command = [*compiler, *flags, *includes, "-c", str(source)]
     return _Object(cache_dir() / "objects" / f"{key}.o", command, inputs)
 
@@ -166,7 +171,7 @@ def _build(library: Library, work: Path) -> None:
     _say(f"building {library.description}: {len(missing)} of {len(objects)} files to compile{wait} ...")
     started = time.monotonic()
     try:
-        output = _ninja.run(work, {each.cached.name: each.command for each in missing})
+        output = ninja.run(work, {each.cached.name: each.command for each in missing})
     finally:  # what compiled is kept, whatever became of the rest
         compiled = [each for each in missing if (work / each.cached.name).exists()]
         for each in compiled:
@@ -176,7 +181,7 @@ def _build(library: Library, work: Path) -> None:
     if not all(file.is_untouched() for file in files):
         return
     if compiled == missing:
-        output = _ninja.run(work, {"library.so": _link_command(library, objects)})
+        output = ninja.run(work, {"library.so": _link_command(library, objects)})
 
     kept = [_log_of(each.cached) for each in objects if each not in missing or each in compiled]
     rest = "".join(path.read_text(errors="replace") for path in sorted(work.glob("*.log"))) + output
@@ -185,7 +190,7 @@ def _build(library: Library, work: Path) -> None:
     if not (work / "library.so").exists():
         cause = found[0] if (found := _CAUSE.search(rest)) else rest.strip().partition("\n")[0]
         fix = "Mend that" if compiled != missing else f"Mend that, or delete {target.parent / 'objects'}"
-        fix += "; `python -m suites.doctor` checks the compilers."
+        fix += "; with the suite installed, `embedlab doctor` checks the compilers."
         if library.uses_torch and (advice := toolchain.untested_torch()):
             fix = advice
         raise BuildError(f"building {library.description} failed: {cause[:400]} (full log: {log}). {fix}")

@@ -1,0 +1,1 @@
+"""Finds the compilers, and builds the native libraries into the cache or a wheel."""
