@@ -34,7 +34,7 @@ def case_link(case: str, detail: str = "") -> Cell:
 
 
 @dataclass(frozen=True)
-class Source:
+class Origin:
     """What the figures and rows on show come from. Each download says so."""
 
     name: str = ""
@@ -64,7 +64,7 @@ def slug(name: str) -> str:
 
 
 class Canvas(ABC):
-    source = Source()
+    source = Origin()
 
     @abstractmethod
     def html(self, fragment: str) -> None:

@@ -7,7 +7,7 @@ from functools import partial
 import pandas as pd
 
 from dashboard import words
-from dashboard.canvas import Canvas, Cell, Source, case_link
+from dashboard.canvas import Canvas, Cell, Origin, case_link
 from dashboard.catalog import Catalog, Run
 from dashboard.figures import lanes
 from dashboard.figures.lanes import Lane
@@ -125,7 +125,7 @@ def show_stored(page: Canvas, catalog: Catalog, filters: Filters) -> None:
 
 
 def _verdicts(page: Canvas, filters: Filters, table: pd.DataFrame, name: str, base: str, head: str) -> None:
-    page.source = Source(name, f"Base: {base}. Head: {head}.", filters)
+    page.source = Origin(name, f"Base: {base}. Head: {head}.", filters)
     notes, rows = table["notes"].iloc[0], len(table)
     table = filters.apply(table)
     if table.empty:

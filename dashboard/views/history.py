@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from dashboard import catalog, words
-from dashboard.canvas import Canvas, Cell, Source, case_link
+from dashboard.canvas import Canvas, Cell, Origin, case_link
 from dashboard.catalog import Run
 from dashboard.figures import curves
 from dashboard.views import timelines
@@ -40,7 +40,7 @@ def show(page: Canvas, view: View) -> None:
     rows = view.filters.apply(rows).astype({"x": int}).sort_values("x", kind="stable")
     ordered = [runs[place] for place in alike]
     span = f"{words.count(len(ordered), 'run')} on {view.run.hardware}, up to {ordered[-1].commit_in_words}."
-    page.source = Source(f"history to {ordered[-1].key}", span, view.filters)
+    page.source = Origin(f"history to {ordered[-1].key}", span, view.filters)
 
     failing = _failing(rows)
     page.answer(_failures(failing), found.summary)

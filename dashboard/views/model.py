@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from dashboard import words
-from dashboard.canvas import Canvas, Source
+from dashboard.canvas import Canvas, Origin
 from dashboard.catalog import Catalog
 from dashboard.figures import lanes
 from dashboard.figures.lanes import Lane
@@ -42,7 +42,7 @@ def show_stored(page: Canvas, catalog: Catalog) -> None:
 
 def _diagnosis(page: Canvas, report: Diagnosis, is_reference: bool) -> None:
     kind = "Reference diagnosis, not measured on this machine" if is_reference else "Your diagnosis"
-    page.source = Source(report.diagnosis_id, f"{kind}: {diagnosis_text.title(report)}.")
+    page.source = Origin(report.diagnosis_id, f"{kind}: {diagnosis_text.title(report)}.")
     page.note(page.source.description)
     for sentence, code in diagnosis_text.advice(report):
         page.answer(sentence, "After building the model and its optimizer, add:" * bool(code))

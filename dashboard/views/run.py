@@ -3,7 +3,7 @@
 from functools import lru_cache
 
 from dashboard import words
-from dashboard.canvas import Canvas, Cell, Source, case_link
+from dashboard.canvas import Canvas, Cell, Origin, case_link
 from dashboard.catalog import Run
 from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
 from suites.results import FAILURES
@@ -12,8 +12,8 @@ from suites.results.runs import cautions
 _MOST_RULED_OUT = 4
 
 
-def source_of(view: View) -> Source:
-    return Source(view.run.key, view.run.summary, view.filters)
+def source_of(view: View) -> Origin:
+    return Origin(view.run.key, view.run.summary, view.filters)
 
 
 def describe_run(page: Canvas, view: View) -> None:

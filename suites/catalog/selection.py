@@ -6,13 +6,13 @@ from dataclasses import replace
 from suites.catalog import plugins, registry
 from suites.inputs import custom, replay, survey, team
 from suites.model.cases import DTYPE_BYTES, EDGES_PRESET, Case, Request, Task, Workload
-from suites.model.config import DEFAULT_SEED, Say, Selection
+from suites.model.config import DEFAULT_SEED, Notify, Selection
 from suites.model.errors import UsageError
 from suites.model.measurement import BASELINE
 
 
 def select(
-    asked: Selection, device_type: str, device_bytes: int | None = None, say: Say = lambda text: None
+    asked: Selection, device_type: str, device_bytes: int | None = None, say: Notify = lambda text: None
 ) -> list[Task]:
     """The tasks in running order. `say` hears what a trace held."""
     registry.load()
@@ -36,7 +36,7 @@ def ours(task: Task) -> tuple[str, ...]:
     return tuple(name for name in task.impls if registry.IMPLEMENTATIONS[task.case.suite][name].ours)
 
 
-def _listed(asked: Selection, request: Request, say: Say) -> Iterator[Case]:
+def _listed(asked: Selection, request: Request, say: Notify) -> Iterator[Case]:
     if asked.preset == "survey" and (stray := asked.workload_flags()):
         raise UsageError(f"the survey draws its own shapes, so it cannot go with {stray[0]}")
     if asked.preset == EDGES_PRESET and (stray := asked.workload_flags()):

@@ -30,7 +30,7 @@ def diagnose(given: dict[str, Any]) -> bool:
     import torch
 
     from suites.catalog import plugins
-    from suites.diagnosis import apart, session, subject
+    from suites.diagnosis import processes, session, subject
     from suites.results.files import check_writable
 
     check_writable(out)
@@ -39,8 +39,8 @@ def diagnose(given: dict[str, Any]) -> bool:
     arguments, sys.argv = sys.argv, [str(path)]  # the file may parse its own
     try:
         with chdir("."), subject.left_as_found():
-            file = apart.ModelFile(path, Path.cwd())
-            script = plugins.run_file(path, apart.MODULE)
+            file = processes.ModelFile(path, Path.cwd())
+            script = plugins.run_file(path, processes.MODULE)
             if missing := [name for name in ("build", "step") if not callable(getattr(script, name, None))]:
                 raise UsageError(
                     f"--model {path} must define build() and step(model, optimizer); it has no {missing[0]}"

@@ -12,7 +12,7 @@ from suites.comparison.listing import Changes
 from suites.comparison.sides import device_of, set_up
 from suites.engine.plan import describe
 from suites.model.cases import Case, Task, Workload
-from suites.model.config import CompareConfig, Say
+from suites.model.config import CompareConfig, Notify
 from suites.model.errors import ComparisonError
 from suites.results.comparisons import summary
 
@@ -33,7 +33,7 @@ TASKS = [
 ]
 
 
-def calibrate(config: CompareConfig, say: Say) -> tuple[str, bool]:
+def calibrate(config: CompareConfig, say: Notify) -> tuple[str, bool]:
     """A Markdown report, and whether this machine meets the targets."""
     registry.load()
     lines, passed = [_HEADING, "|---|---|---|---|---|---|"], True

@@ -14,10 +14,10 @@ from suites.comparison import edges, listing, sources, trailers
 from suites.comparison.load import Load
 from suites.comparison.pairs import Contest, time_in_pairs
 from suites.comparison.sides import Side, device_of, set_up
-from suites.engine.plan import Offer, Plan, describe
+from suites.engine.plan import Plan, SidePlan, describe
 from suites.engine.process import add_second_opinion
 from suites.model.cases import Task
-from suites.model.config import CompareConfig, Say
+from suites.model.config import CompareConfig, Notify
 from suites.model.errors import ComparisonError
 from suites.model.measurement import BASELINE, MEASURED, Row, columns
 from suites.results import commands
@@ -30,7 +30,7 @@ Rows = dict[Key, Row]
 _SHARED_ROOM = 0.8  # of a device's memory, for both sides' tensors; contexts and scratch take the rest
 
 
-def compare(config: CompareConfig, accepted: list[Acceptance], say: Say, progress: Say) -> pd.DataFrame:
+def compare(config: CompareConfig, accepted: list[Acceptance], say: Notify, progress: Notify) -> pd.DataFrame:
     device = device_of(config)
     if not config.plugin:  # the harness alone decides, so a mistake in the flags shows at once
         plans = [describe(selection.select(config, device.type, device.memory_bytes, say), device)] * 2
@@ -66,15 +66,15 @@ def _with_commands(table: pd.DataFrame, config: CompareConfig) -> pd.DataFrame:
     return table.assign(rerun=rerun, command=pd.Series(alone, table.index))
 
 
-def _plans(config: CompareConfig, sides: Sequence[Side], say: Say, progress: Say) -> list[Plan]:
+def _plans(config: CompareConfig, sides: Sequence[Side], say: Notify, progress: Notify) -> list[Plan]:
     """Each side's plug-ins may register other names, so the command loads none and asks each side."""
-    offers: list[Offer] = []
+    planned: list[SidePlan] = []
     for side in sides:
         progress(f"loading the {side.name}'s plug-ins")
         with closing(side.worker()) as worker:
             worker.wait_until_ready(math.inf)
-            offers.append(worker.call("offer", config))
-    base, head = offers
+            planned.append(worker.call("side_plan", config))
+    base, head = planned
     if base.unknown & head.unknown or not (base.plan.tasks or head.plan.tasks):
         raise ComparisonError(head.refusal)
     for line in head.said:
@@ -96,7 +96,7 @@ def _worth_running(config: CompareConfig, plan: Plan, side: Side) -> Plan:
     return plan if config.plugin else plan.only("ours")
 
 
-def check(side: Side, plan: Plan, progress: Say) -> Rows:
+def check(side: Side, plan: Plan, progress: Notify) -> Rows:
     """All that needs no clock. One worker runs at a time, so that none takes another's memory."""
     progress(f"building and loading the {side.name}")
     with closing(side.worker()) as worker:
@@ -119,7 +119,7 @@ def judge(
     plan: Plan,
     checked: Sequence[Rows],
     changes: listing.Changes,
-    progress: Say,
+    progress: Notify,
 ) -> pd.DataFrame:
     """Time what is right on both sides, and give the verdicts. `plan` is the head's."""
     base, head = rows = [{key: dict(row) for key, row in found.items()} for found in checked]
@@ -127,7 +127,7 @@ def judge(
     device = devices.get(used.device)
     room, others = 0 if device.exclusive else _SHARED_ROOM * device.capacity() / 2, device.other_processes(0)
     contests = {
-        key: Contest(task.case, impl, apart=plan.device_bytes[task.case.id] > room)
+        key: Contest(task.case, impl, sequential=plan.device_bytes[task.case.id] > room)
         for task in plan.tasks
         if not task.case.workload.edge
         for impl in task.impls
@@ -149,9 +149,11 @@ def judge(
     notes += edges.drop_unchanged(
         base, head, {task.case.id for task in plan.tasks if task.case.workload.edge}
     )
-    if apart := sum(contest.apart for contest in contests.values()):
+    if sequential := sum(contest.sequential for contest in contests.values()):
         why = "admits one process at a time" if device.exclusive else "does not hold both"
-        notes.append(f"In {apart} of {len(contests)} rows one side ran after the other: {device.name} {why}.")
+        notes.append(
+            f"In {sequential} of {len(contests)} rows one side ran after the other: {device.name} {why}."
+        )
     if drifting := sum(contest.drifts for contest in contests.values()):
         notes.append(
             f"In {drifting} of {len(contests)} rows the ratio drifts as the calls go on; see their reasons."

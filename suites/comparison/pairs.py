@@ -14,7 +14,7 @@ from suites.comparison.sides import Side, workers
 from suites.devices import host
 from suites.engine.process import WorkerProcess
 from suites.model.cases import Case, Task
-from suites.model.config import Say
+from suites.model.config import Notify
 from suites.model.errors import Failed
 from suites.results.verdicts import LOOKS, Timing, judge
 
@@ -31,7 +31,7 @@ class Contest:
 
     case: Case
     impl: str
-    apart: bool = False  # the sides cannot be on the device together, so one follows the other
+    sequential: bool = False  # the sides cannot be on the device together, so one follows the other
     log_ratios: list[float] = field(default_factory=list)  # one for each pair
     seconds: tuple[list[float], list[float]] = field(default_factory=lambda: ([], []))  # by side, then pair
     log_drifts: list[float] = field(default_factory=list)  # a pair's late log ratio less its early one
@@ -53,7 +53,7 @@ class _Pair:
 
 
 def time_in_pairs(
-    sides: Sequence[Side], contests: Sequence[Contest], threshold: float, budget_s: float, progress: Say
+    sides: Sequence[Side], contests: Sequence[Contest], threshold: float, budget_s: float, progress: Notify
 ) -> None:
     """Fill in each contest's timing. Looks after the first must fit in the budget.
 
@@ -108,9 +108,9 @@ def _run_pair(sides: Sequence[Side], contests: Sequence[Contest]) -> None:
     # A random order varies what the heap holds. A case's implementations stay together, to share inputs.
     places = {contest.case.id: random.random() for contest in contests}
     pairs = [_Pair(contest) for contest in sorted(contests, key=lambda contest: places[contest.case.id])]
-    _serve(sides, (0, 1), [pair for pair in pairs if not pair.contest.apart])
+    _serve(sides, (0, 1), [pair for pair in pairs if not pair.contest.sequential])
     for side in random.sample((0, 1), 2):
-        _serve(sides, (side,), [p for p in pairs if p.contest.apart and not p.contest.failure])
+        _serve(sides, (side,), [p for p in pairs if p.contest.sequential and not p.contest.failure])
     for pair in pairs:
         if not pair.contest.failure:
             base, head = pair.times[0], pair.times[1]
@@ -152,8 +152,8 @@ def _take_turns(sides: Sequence[Side], processes: dict[int, WorkerProcess], pair
                 for side in (*order, *reversed(order)):
                     pair.times[side].append(processes[side].call("turn", pair.calls, pair.warm))
     except Failed as error:
-        if error.status == "out_of_memory" and not contest.apart:  # the other side may have taken it
-            contest.apart = True
+        if error.status == "out_of_memory" and not contest.sequential:  # the other side may have taken it
+            contest.sequential = True
         else:
             contest.failure = (side, error)
         return False

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 
 from suites import devices
 from suites.comparison import sources
-from suites.comparison.sources import Source
+from suites.comparison.sources import Version
 from suites.devices import allocator
 from suites.engine.launchers import ForkServer, Spawner
 from suites.engine.process import WorkerProcess, environment
@@ -23,7 +23,7 @@ _NAMES = ("base", "head")
 @dataclass(frozen=True)
 class Side:
     name: str  # "base" or "head"
-    source: Source
+    source: Version
     launcher: Spawner
     settings: Settings
     notes: Sequence[str] = ()
@@ -72,7 +72,7 @@ def set_up(config: CompareConfig, kernels: bool) -> Iterator[list[Side]]:
         yield sides
 
 
-def _copies(config: CompareConfig, repo: Path | None, folder: Path, pythons: Sequence[str]) -> list[Source]:
+def _copies(config: CompareConfig, repo: Path | None, folder: Path, pythons: Sequence[str]) -> list[Version]:
     base, head = (folder / name / "source" for name in _NAMES)
     if repo is None:
         labels = (config.base_python or pythons[0], config.head_python or pythons[1])
@@ -90,7 +90,7 @@ def _copies(config: CompareConfig, repo: Path | None, folder: Path, pythons: Seq
 
 
 def _plugins(
-    config: CompareConfig, repo: Path | None, side: str, source: Source, both: Sequence[Source]
+    config: CompareConfig, repo: Path | None, side: str, source: Version, both: Sequence[Version]
 ) -> tuple[list[str], list[str]]:
     """The files that one side loads, and what a reader must know of them."""
     files, notes = [], []

@@ -23,7 +23,7 @@ WORKING_TREE = "working tree"
 
 
 @dataclass(frozen=True)
-class Source:
+class Version:
     label: str
     commit: str | None  # of the repository that is compared
     root: Path  # the copy
@@ -44,7 +44,7 @@ def repository() -> Path:
         raise ComparisonError(f"comparing commits needs a git clone: {error}") from error
 
 
-def export(repo: Path, ref: str | None, target: Path, whole: bool = False) -> Source:
+def export(repo: Path, ref: str | None, target: Path, whole: bool = False) -> Version:
     """Export a commit, or with no `ref` a snapshot of the working tree, so later edits do not matter.
 
     Only FOLDERS, unless `whole`: a plug-in may import or read any file.
@@ -56,19 +56,19 @@ def export(repo: Path, ref: str | None, target: Path, whole: bool = False) -> So
     else:
         _copy_commit(repo, commit, target, only)
     subject = None if ref is None else provenance.describe(repo, commit)[1]
-    return Source(ref or WORKING_TREE, commit, target, subject)
+    return Version(ref or WORKING_TREE, commit, target, subject)
 
 
-def export_installed(label: str, target: Path) -> Source:
+def export_installed(label: str, target: Path) -> Version:
     """The kernels that `import embedlab` finds."""
     spec = find_spec("embedlab")
     if not spec or not spec.origin:
         raise ComparisonError("embedlab is not installed in this Python")
     shutil.copytree(Path(spec.origin).parent, target / KERNELS)
-    return Source(label, None, target)
+    return Version(label, None, target)
 
 
-def snapshot(repo: Path, source: Source) -> Snapshot:
+def snapshot(repo: Path, source: Version) -> Snapshot:
     """Where a side's plug-ins find the repository's modules."""
     folders = [source.root, source.root / "src"]
     for name in _installed_from(repo):  # `pip install .` leaves one commit's copy, which no side may use

@@ -15,12 +15,12 @@ import torch
 
 import embedlab
 from suites.devices import allocator
-from suites.diagnosis import apart, divergence, shares, training, turns
+from suites.diagnosis import divergence, processes, shares, training, turns
 from suites.diagnosis.correctness import Judge
 from suites.diagnosis.remedies import AS_WRITTEN, Remedy, remedies
-from suites.diagnosis.subject import Build, Script, Step, Subject, left_as_found
+from suites.diagnosis.subject import Build, Script, StepFunction, Subject, left_as_found
 from suites.engine.examine import failure
-from suites.model.config import RunConfig, Say
+from suites.model.config import Notify, RunConfig
 from suites.model.errors import UsageError
 from suites.results import diagnoses, new_run_id, words
 from suites.results.diagnoses import OUTSIDE, PARTS, Divergence, Outcome
@@ -46,12 +46,12 @@ def _users_own(turn: turns.Turn) -> turns.Turn:
 
 def diagnose(
     build: Build,
-    step: Step,
+    step: StepFunction,
     *,
     name: str | None = None,
     out: str | os.PathLike[str] | None = RunConfig.out,
-    say: Say = lambda text: None,
-    file: apart.ModelFile | None = None,
+    say: Notify = lambda text: None,
+    file: processes.ModelFile | None = None,
 ) -> Report:
     """Measure how much of a training step its lookups take, and what each remedy gains.
 
@@ -71,7 +71,7 @@ def diagnose(
 
 
 class _Session:
-    def __init__(self, script: Script, say: Say, file: apart.ModelFile | None) -> None:
+    def __init__(self, script: Script, say: Notify, file: processes.ModelFile | None) -> None:
         self._script, self._say, self._busy = script, say, list[bool]()
         say("Building the model, and taking its first steps")
         # The second is built first: were they one model, any step would train the user's own.
@@ -93,10 +93,10 @@ class _Session:
         sites, step_s, watched = self._shares(spare)
         tried = list(remedies(spare.model, spare.optimizer, watched)) if watched.calls else []
         del spare, watched
-        self._parting: Divergence | None = None
+        self._divergence: Divergence | None = None
         if not repeats:
             self._say("Finding where two runs first differ")
-            self._parting = divergence.find(lambda: partial(Subject(self._script).train, self._plan.total))
+            self._divergence = divergence.find(lambda: partial(Subject(self._script).train, self._plan.total))
         if any("embedlab" in remedy.code for remedy in tried if not remedy.excuse):
             self._load_kernels()
 
@@ -113,7 +113,7 @@ class _Session:
             f"{'retained' if allocator.is_retained() else 'system'} allocator",
             outcomes=(as_written, *outcomes),
             sites=sites,
-            divergence=self._parting,
+            divergence=self._divergence,
             notes=tuple(self._notes()),
         )
 
@@ -174,7 +174,7 @@ class _Session:
         def measure() -> Outcome:
             first = training.train(self._script, remedy, self._plan).fingerprint
             subject, second = training.train(self._script, remedy, self._plan)
-            same_data = self._parting != OUTSIDE
+            same_data = self._divergence != OUTSIDE
             repeats = second == first if same_data else None
             checked = self._judge.judged(replace(outcome, reproducible=repeats), subject, same_data)
             if checked.status != "ok":
@@ -213,7 +213,7 @@ class _Session:
     def _confirmed(self, outcome: Outcome, remedy: Remedy) -> Outcome:
         if not self._file:
             return self._timed(outcome, Subject(self._script, remedy).train(), turns.CONFIRMATION)
-        with apart.sides(self._file, remedy.code, self._busy) as (written, remedied):
+        with processes.sides(self._file, remedy.code, self._busy) as (written, remedied):
             outcome = turns.paired(outcome, _users_own(written), remedied, turns.CONFIRMATION)
         self._remarks.append(
             f"The row of {remedy.name} is from two new processes, as plain scripts would run. "

@@ -48,7 +48,7 @@ class Watched:
 
 def watch(model: nn.Module, run: Callable[[], object], synchronize: Callable[[], None]) -> Watched:
     """Runs one step. The optimizer is called once more for each table, so use a model that can be spared."""
-    toll_s = _toll_s()
+    cost_per_call_s = _watching_cost_s()
     with ExitStack() as hooks, (clock := _Clock(model, synchronize, hooks)):
         hooks.enter_context(register_optimizer_step_pre_hook(clock.update_tables))
         hooks.enter_context(register_optimizer_step_post_hook(clock.restore_gradients))
@@ -58,12 +58,12 @@ def watch(model: nn.Module, run: Callable[[], object], synchronize: Callable[[],
         synchronize()
         elapsed = perf_counter() - started
     found = clock.found
-    elapsed -= found.seconds.pop(_WATCHING, 0) + clock.passed * toll_s
+    elapsed -= found.seconds.pop(_WATCHING, 0) + clock.passed * cost_per_call_s
     found.step_s = max(elapsed, sum(found.seconds.values()))
     return found
 
 
-def _toll_s() -> float:
+def _watching_cost_s() -> float:
     """What it costs a call that is no lookup to pass the clock."""
     probe = torch.empty(0, device="cpu")
     with _Clock(nn.Module(), lambda: None, ExitStack()):

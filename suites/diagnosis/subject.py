@@ -17,7 +17,7 @@ from suites.diagnosis.remedies import AS_WRITTEN, Remedy
 from suites.model.errors import UsageError
 
 Build = Callable[[], tuple[nn.Module, Any]]
-Step = Callable[[Any, Any], object]
+StepFunction = Callable[[Any, Any], object]
 
 _WARM_UP_STEPS = 3
 
@@ -25,7 +25,7 @@ _WARM_UP_STEPS = 3
 @dataclass(frozen=True)
 class Script:
     build: Build
-    step: Step
+    step: StepFunction
 
 
 class Subject:

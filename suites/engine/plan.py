@@ -27,7 +27,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Offer:
+class SidePlan:
     """A side's plan, and what it has to say of the request."""
 
     plan: Plan
@@ -41,7 +41,7 @@ def describe(tasks: Sequence[Task], device: Device) -> Plan:
     return Plan(tasks, rows, {task.case.id: capacity.device_bytes(task.case, device) for task in tasks})
 
 
-def offer(asked: Selection, device: Device) -> Offer:
+def for_side(asked: Selection, device: Device) -> SidePlan:
     """As much of the request as the plug-ins that are loaded allow: the other side may have the rest."""
     impls = [name for name in asked.impl if any(name in names for names in registry.IMPLEMENTATIONS.values())]
     suites = [name for name in asked.suite if name in registry.SUITES]
@@ -56,5 +56,5 @@ def offer(asked: Selection, device: Device) -> Offer:
         except UsageError as error:
             refusal = refusal or str(error)
         else:
-            return Offer(describe(tasks, device), said, unknown, refusal)
-    return Offer(Plan(), said, unknown, refusal)
+            return SidePlan(describe(tasks, device), said, unknown, refusal)
+    return SidePlan(Plan(), said, unknown, refusal)

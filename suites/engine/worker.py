@@ -75,11 +75,11 @@ class Worker:
     def torch_version(self) -> str:
         return str(torch.__version__)
 
-    def offer(self, asked: Selection) -> plan.Offer:
+    def side_plan(self, asked: Selection) -> plan.SidePlan:
         with chdir(self._started_in):  # both sides read the same --trace, not their copies'
-            return plan.offer(asked, self.device)
+            return plan.for_side(asked, self.device)
 
-    def survey(self) -> tuple[int, Bandwidth | None]:
+    def probe_device(self) -> tuple[int, Bandwidth | None]:
         """The device's free bytes and, where anything is timed, its bandwidth."""
         if self.settings.preset == EDGES_PRESET:
             return self.device.free_bytes(), None

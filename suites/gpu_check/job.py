@@ -15,7 +15,7 @@ from functools import partial
 from pathlib import Path
 
 from suites.devices import Device
-from suites.model.config import Say
+from suites.model.config import Notify
 
 _GRACE_S = 10  # between the interrupt, which lets a tool write its report, and the kill
 
@@ -53,7 +53,7 @@ class Job:
     code: str  # names the source and torch, so that a later call goes on only with results of its own
     out: Path
     deadline: float  # on time.monotonic()
-    say: Say
+    say: Notify
 
     def left(self) -> float:
         """Seconds until the deadline."""

@@ -15,12 +15,12 @@ from suites.engine import provenance
 from suites.gpu_check import nvidia_tools, op_tests, sweep, timings, tuning
 from suites.gpu_check.job import Job, Verdict, worker
 from suites.gpu_check.ledger import work_through
-from suites.model.config import Say
+from suites.model.config import Notify
 from suites.model.errors import UsageError
 from suites.results.words import size
 
 
-class Step(NamedTuple):
+class Check(NamedTuple):
     run: Callable[[Job], Verdict]
     weight: int  # it may take this share of the time that is left, against the steps after it
 
@@ -36,17 +36,17 @@ def _checks(job: Job) -> Verdict:
 
 
 STEPS = {
-    "digests": Step(_checks, 3),
-    "memcheck": Step(nvidia_tools.sanitize, 4),
-    "goals": Step(timings.goals, 7),
-    "training": Step(timings.training, 3),
-    "tests": Step(_checks, 3),
-    "ops": Step(op_tests.run, 2),
-    "sweep": Step(sweep.run, 6),
-    "ncu": Step(nvidia_tools.ncu, 4),
-    "racecheck": Step(nvidia_tools.sanitize, 2),
-    "synccheck": Step(nvidia_tools.sanitize, 2),
-    "benchmark": Step(timings.benchmark, 6),
+    "digests": Check(_checks, 3),
+    "memcheck": Check(nvidia_tools.sanitize, 4),
+    "goals": Check(timings.goals, 7),
+    "training": Check(timings.training, 3),
+    "tests": Check(_checks, 3),
+    "ops": Check(op_tests.run, 2),
+    "sweep": Check(sweep.run, 6),
+    "ncu": Check(nvidia_tools.ncu, 4),
+    "racecheck": Check(nvidia_tools.sanitize, 2),
+    "synccheck": Check(nvidia_tools.sanitize, 2),
+    "benchmark": Check(timings.benchmark, 6),
 }
 
 
@@ -67,7 +67,7 @@ def find_gpu() -> Device:
     return devices.get("cuda:0")
 
 
-def check(gpu: Device, names: Sequence[str], out: Path, deadline: float, say: Say) -> list[Outcome]:
+def check(gpu: Device, names: Sequence[str], out: Path, deadline: float, say: Notify) -> list[Outcome]:
     """Builds the kernels, and then runs the named steps until `deadline`, which is on `time.monotonic`."""
     software = provenance.software(())
     versions = (

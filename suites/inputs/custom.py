@@ -12,7 +12,7 @@ import numpy as np
 from suites.inputs import traces
 from suites.inputs.workloads import printable
 from suites.model.cases import BATCHES, Lookups, Workload
-from suites.model.config import SHAPE_FLAGS, TRACE_FLAGS, Say, Selection, as_flags
+from suites.model.config import SHAPE_FLAGS, TRACE_FLAGS, Notify, Selection, as_flags
 from suites.model.errors import UsageError
 
 ROWS, DIM, LOOKUPS, BAG_SIZE = 100_000, 64, 16_384, 32
@@ -30,7 +30,7 @@ class Shape(NamedTuple):
     zipf: float | None
 
 
-def workloads(asked: Selection, say: Say) -> list[Workload]:
+def workloads(asked: Selection, say: Notify) -> list[Workload]:
     """One for each point of a sweep, and none where the preset's stand. `say` hears what a trace held."""
     axes = [value if isinstance(value := getattr(asked, name), list) else [value] for name in SHAPE_FLAGS]
     if (count := math.prod(map(len, axes))) > MAX_SWEEP:
@@ -53,7 +53,7 @@ def workloads(asked: Selection, say: Say) -> list[Workload]:
 
 
 def _from_trace(
-    read: Callable[..., list[traces.Trace]], table: str | None, asked: Shape, say: Say
+    read: Callable[..., list[traces.Trace]], table: str | None, asked: Shape, say: Notify
 ) -> Workload:
     if asked.zipf is not None:
         raise UsageError("--zipf describes made-up indices, so it cannot go with --trace")
@@ -73,7 +73,7 @@ def _from_trace(
     return replace(load, source="trace", trace=Lookups(found.indices, offsets, found.weights))
 
 
-def _of_tables(found: list[traces.Trace], asked: Shape, say: Say) -> Workload:
+def _of_tables(found: list[traces.Trace], asked: Shape, say: Notify) -> Workload:
     """A call takes the same samples from every table: as many as hold about --lookups indices in all."""
     edges = [
         np.arange(0, len(trace.indices) + 1, asked.bag_size or 1)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from suites.inputs.traces import TraceError, replays
 from suites.inputs.workloads import printable
 from suites.model.cases import Case, Workload
-from suites.model.config import SHAPE_FLAGS, TRACE_FLAGS, Say, Selection, as_flags
+from suites.model.config import SHAPE_FLAGS, TRACE_FLAGS, Notify, Selection, as_flags
 from suites.model.errors import UsageError
 from suites.model.traces import ALL_TABLES
 
@@ -21,7 +21,7 @@ def is_meant(given: dict[str, object]) -> bool:
     return not asks_more and isinstance(trace := given.get("trace"), str) and replays.holds_calls(trace)
 
 
-def cases(asked: Selection, say: Say) -> list[Case]:
+def cases(asked: Selection, say: Notify) -> list[Case]:
     """The busiest come first."""
     if asked.trace is None or not replays.holds_calls(asked.trace):
         raise UsageError(

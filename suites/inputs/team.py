@@ -12,7 +12,7 @@ from typing import Any
 from suites.inputs import custom, traces
 from suites.inputs.workloads import printable
 from suites.model.cases import DTYPE_BYTES, INDEX_DTYPES, PHASES, Case
-from suites.model.config import SHAPE_FLAGS, TRACE_FLAGS, Say, Selection
+from suites.model.config import SHAPE_FLAGS, TRACE_FLAGS, Notify, Selection
 from suites.model.errors import UsageError
 
 MAX_BYTES = 2**20
@@ -68,7 +68,7 @@ _SINGLE: dict[str, Check] = {
 }
 
 
-def read(file: str, say: Say) -> list[Case]:
+def read(file: str, say: Notify) -> list[Case]:
     path = Path(file).expanduser()
     try:
         if not path.is_file() or path.stat().st_size > MAX_BYTES:
@@ -94,7 +94,7 @@ def read(file: str, say: Say) -> list[Case]:
     return list(listed.values())
 
 
-def cases(entry: Mapping[str, Any], folder: Path, say: Say) -> list[Case]:
+def cases(entry: Mapping[str, Any], folder: Path, say: Notify) -> list[Case]:
     """One [[workload]] table's cases. Its trace is found from `folder`."""
     _check_keys(entry, [*_SINGLE, *_LISTS])
     lists = {key: _listed(key, entry[key]) for key in _LISTS if key in entry}

@@ -5,7 +5,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, ClassVar
 
-Say = Callable[[str], object]  # how the layers below the commands tell the user something
+Notify = Callable[[str], object]  # how the layers below the commands tell the user something
 
 ALLOCATORS = ("retained", "system")
 DEFAULT_SEED = 0  # of the survey

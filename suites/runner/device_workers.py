@@ -41,7 +41,7 @@ class DeviceWorkers:
             worker.wait_until_ready()
         self._free_on_host = host.available_bytes() // self._devices_in_use
         try:
-            self._free, self._bandwidth = workers[0].call("survey")
+            self._free, self._bandwidth = workers[0].call("probe_device")
         except Failed as failure:
             raise UsageError(f"could not measure {self.device.name}'s bandwidth: {failure.reason}") from None
 

@@ -16,7 +16,7 @@ from suites.catalog import registry, selection
 from suites.devices import Device, allocator, host
 from suites.engine import capacity, provenance
 from suites.model.cases import Task
-from suites.model.config import RunConfig, Say, Settings, as_flags
+from suites.model.config import Notify, RunConfig, Settings, as_flags
 from suites.model.errors import UsageError, with_advice
 from suites.model.measurement import Commit, Measurement, Row, Run
 from suites.runner import resume
@@ -27,7 +27,7 @@ from suites.runner.journal import Journal
 _EDGE_ROWS_PER_SAVE = 200  # rewriting the file costs many times what an edge case does
 
 
-def plan(config: RunConfig, say: Say) -> tuple[list[Device], list[Task]]:
+def plan(config: RunConfig, say: Notify) -> tuple[list[Device], list[Task]]:
     chosen = devices.resolve(config.device)
     tasks = selection.select(config, chosen[0].type, min(device.memory_bytes for device in chosen), say)
     place, shares = map(int, (config.shard or "1/1").split("/"))
@@ -37,7 +37,7 @@ def plan(config: RunConfig, say: Say) -> tuple[list[Device], list[Task]]:
 def run(
     config: RunConfig,
     journal: Journal | None,
-    say: Say,
+    say: Notify,
     progress: Callable[[int, int, str], object],
     first: Sequence[str] = (),
     seconds: float | None = None,

@@ -17,7 +17,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from suites import results
-from suites.model.config import RunConfig, Say
+from suites.model.config import Notify, RunConfig
 from suites.model.errors import UsageError, cause_in
 from suites.results.files import check_writable
 from suites.runner import resume
@@ -40,7 +40,7 @@ class Sweep:
     flags: dict[str, Any] = field(default_factory=dict)  # those that are not at their defaults
 
 
-def run(config: RunConfig, given: dict[str, Any], argv: list[str], say: Say) -> Path:
+def run(config: RunConfig, given: dict[str, Any], argv: list[str], say: Notify) -> Path:
     """The merged run's file. `given` holds the flags that `argv` names."""
     if config.shard:
         raise UsageError("--executor slurm chooses the shards itself: use --slurm-shards, not --shard")
@@ -67,7 +67,7 @@ def run(config: RunConfig, given: dict[str, Any], argv: list[str], say: Say) -> 
         raise KeyboardInterrupt(_outlook(folder)) from None
 
 
-def _plan(config: RunConfig, argv: list[str], home: Path, say: Say) -> Path:
+def _plan(config: RunConfig, argv: list[str], home: Path, say: Notify) -> Path:
     from suites.catalog import registry, selection  # these import torch
 
     gpus = config.slurm_gpus or ("1" if "cuda" in config.device.lower() else None)
@@ -102,7 +102,7 @@ def _unfinished(home: Path) -> Path:
     return plans[-1].parent
 
 
-def _supervise(sweep: Sweep, folder: Path, say: Say) -> None:
+def _supervise(sweep: Sweep, folder: Path, say: Notify) -> None:
     shards = {number: folder / f"shard-{number}" for number in range(1, sweep.shards + 1)}
     name = f"embedlab-{folder.name}"
     fruitless: Counter[tuple[int, int]] = Counter()  # losses, by shard and by how many cases it had by then

@@ -7,7 +7,7 @@ import pytest
 
 from suites.catalog import registry
 from suites.comparison import calibration
-from suites.comparison.sources import Source
+from suites.comparison.sources import Version
 from suites.model.config import CompareConfig, Settings
 from suites.model.measurement import Measurement
 from tests.suite.helpers import examine
@@ -22,7 +22,7 @@ class ScriptedSide:
     response: float
     planted: float | None = None
     notes = ()
-    source = Source("", None, None)
+    source = Version("", None, None)
     settings = Settings("cpu", 1, "retained", "smoke")
 
     start = wait_until_ready = close = send = lambda self, *_: None

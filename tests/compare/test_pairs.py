@@ -47,18 +47,19 @@ class ScriptedSide:
         return factor if self.head else 1
 
 
-def run(names, budget_s=1e9, apart=False):
+def run(names, budget_s=1e9, sequential=False):
     sides = [ScriptedSide("base"), ScriptedSide("head")]
     contests = {
-        name: Contest(Case("gather", Workload(name, 1, 1, 1), "forward"), "embedlab", apart) for name in names
+        name: Contest(Case("gather", Workload(name, 1, 1, 1), "forward"), "embedlab", sequential)
+        for name in names
     }
     time_in_pairs(sides, list(contests.values()), 0.03, budget_s, lambda text: None)
     return sides, contests
 
 
-@pytest.mark.parametrize("apart", [False, True])
-def test_only_undecided_cases_get_more_pairs_and_turns_are_equal(apart):
-    (base, head), contests = run(["slower", "faster", "same", "noisy"], apart=apart)
+@pytest.mark.parametrize("sequential", [False, True])
+def test_only_undecided_cases_get_more_pairs_and_turns_are_equal(sequential):
+    (base, head), contests = run(["slower", "faster", "same", "noisy"], sequential=sequential)
     assert {name: (c.timing.verdict, c.timing.pairs) for name, c in contests.items()} == {
         "slower": ("slower", LOOKS[0]),
         "faster": ("faster", LOOKS[0]),

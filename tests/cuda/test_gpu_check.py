@@ -56,7 +56,7 @@ class Machine:
         monkeypatch.setattr(sys, "executable", str(home / "bin/python"))
         monkeypatch.setattr(session, "find_gpu", lambda: self.gpu)
         for name in ("goals", "training"):  # which test_gpu_check_timings.py tests
-            monkeypatch.setitem(session.STEPS, name, session.Step(lambda job: Verdict.OK, 1))
+            monkeypatch.setitem(session.STEPS, name, session.Check(lambda job: Verdict.OK, 1))
 
     def check(self, *steps, faults="", **variables):
         """The exit status, and the verdicts after that of a good build."""
@@ -164,7 +164,7 @@ def test_a_failed_build_stops_it(machine):
 
 def test_a_hang_leaves_time_for_later_steps_and_is_tried_last_next_time(machine, monkeypatch):
     monkeypatch.setitem(
-        session.STEPS, "goals", session.Step(lambda job: Verdict.OK if job.left() else None, 3)
+        session.STEPS, "goals", session.Check(lambda job: Verdict.OK if job.left() else None, 3)
     )
     outcome = machine.check("tests", "goals", faults="hang:first", GPU_CHECK_SECONDS=8)
     assert outcome == (1, {"tests": "unfinished", "goals": "ok"})

@@ -43,7 +43,7 @@ class Learner:
 
 
 @dataclass(frozen=True)
-class Step:
+class Training:
     """The first of a batch's arguments."""
 
     start: Sequence[Tensor]  # the tables before training, the narrowest first
@@ -90,7 +90,7 @@ class TrainingStep(Study):
             )
 
         for calls in seeded.steps(load):
-            step = Step(start, [[bags(batch) for batch in call] for call in calls], learners)
+            step = Training(start, [[bags(batch) for batch in call] for call in calls], learners)
             samples = len(step.calls[0][0].offsets)
             upstream = seeded.values((samples, sum(t.size(1) for t in start)), case.dtype, device, "upstream")
             # The tensors come again on their own, for the inputs' digest.
@@ -101,7 +101,7 @@ class TrainingStep(Study):
 
     def reference(self, inputs: Inputs) -> list[Expected]:
         """The last call's output, each table's touched rows after the update, and that no other row moved."""
-        step: Step = inputs.args[0]
+        step: Training = inputs.args[0]
         edges = np.cumsum([table.size(1) for table in step.start])[:-1]
         outputs, updated = [], []
         for number, upstream in enumerate(np.split(reference.host(inputs.upstream), edges, axis=1)):
@@ -139,7 +139,7 @@ class TrainingStep(Study):
 
 def train(inputs: Inputs, build: Callable[[Case, Sequence[Tensor]], Learner]) -> Call:
     """One batch's step, on the learner that `build` makes once for the case."""
-    step: Step = inputs.args[0]
+    step: Training = inputs.args[0]
     if build not in step.learners:
         step.learners[build] = build(inputs.case, step.start)
     learner = step.learners[build]

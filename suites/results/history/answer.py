@@ -56,7 +56,7 @@ def find(rows: pd.DataFrame, config: HistoryConfig) -> History:
         dict.fromkeys(_notes(rows, found, config)),
     )
     history = History(steps, len(placed), comparable, config.recent, list(notes))
-    steps.sort(key=lambda step: (history.alarms(step), step.is_regression, step.gravity), reverse=True)
+    steps.sort(key=lambda step: (history.alarms(step), step.is_regression, step.severity), reverse=True)
     return history
 
 

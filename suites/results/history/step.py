@@ -6,7 +6,7 @@ from suites.model.measurement import Row
 from suites.results import commands
 from suites.results.gates import GUARDED
 
-_GRAVITY = {"status": 3, "determinism": 2, "bits": 1}  # a time and a peak go by their size
+_SEVERITY = {"status": 3, "determinism": 2, "bits": 1}  # a time and a peak go by their size
 
 
 @dataclass(frozen=True)
@@ -57,5 +57,9 @@ class Step:
         return self.worse and not self.undone and caused and self.row["origin"] in GUARDED
 
     @property
-    def gravity(self) -> tuple[bool, int, float]:
-        return self.worse, _GRAVITY.get(self.measure, 0), max(self.ratio, 1 / self.ratio) if self.ratio else 1
+    def severity(self) -> tuple[bool, int, float]:
+        return (
+            self.worse,
+            _SEVERITY.get(self.measure, 0),
+            max(self.ratio, 1 / self.ratio) if self.ratio else 1,
+        )

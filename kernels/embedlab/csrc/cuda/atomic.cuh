@@ -7,9 +7,9 @@ namespace embedlab::gpu {
 
 constexpr int kAtomicsEach = kBatch / 2;
 
-// A thread takes one vector of columns of a few entries, `apart` from each other.
+// A thread takes one vector of columns of a few entries, `step` from each other.
 template <class T, int N>
-EMBEDLAB_KERNEL void atomic_sum_kernel(Transpose problem, Cells cells, uint32_t apart, T* out) {
+EMBEDLAB_KERNEL void atomic_sum_kernel(Transpose problem, Cells cells, uint32_t step, T* out) {
   if (thread_number() >= cells.count) return;
   const Targets& targets = problem.targets;
   const Terms& terms = problem.terms;
@@ -19,7 +19,7 @@ EMBEDLAB_KERNEL void atomic_sum_kernel(Transpose problem, Cells cells, uint32_t 
   Point<uint32_t> points[kAtomicsEach];
 #pragma unroll
   for (int u = 0; u < kAtomicsEach; ++u) {
-    positions[u] = lesser(uint32_t(cell.item) + u * apart, targets.entries - 1);
+    positions[u] = lesser(uint32_t(cell.item) + u * step, targets.entries - 1);
     points[u] = targets.axes[positions[u]];
     sources[u] = terms.source(positions[u], points[u]);
   }
@@ -45,7 +45,7 @@ EMBEDLAB_KERNEL void atomic_sum_kernel(Transpose problem, Cells cells, uint32_t 
   check_indices(targets.bounds, rows);
 #pragma unroll
   for (int u = 0; u < kAtomicsEach; ++u) {
-    if (uint32_t(cell.item) + u * apart >= targets.entries || targets.bounds.is_skipped(rows[u])) continue;
+    if (uint32_t(cell.item) + u * step >= targets.entries || targets.bounds.is_skipped(rows[u])) continue;
     const auto term = x[u].elements();
     const int64_t at = targets.target(points[u], rows[u]) * terms.grad.cols + cell.vector * N;
     if constexpr (sizeof(T) * N == 2) {
@@ -67,10 +67,10 @@ inline void sum_atomic(Host& host, const Transpose& problem, void* out) {
   const Matrix& grad = problem.terms.grad;
   with_vector(grad.dtype, vector_bytes(grad), [&](auto zero, auto n) {
     using T = decltype(zero);
-    const uint32_t apart = uint32_t(ceil_div(problem.targets.entries, kAtomicsEach));
-    const Cells cells(apart, grad.cols / n);
+    const uint32_t step = uint32_t(ceil_div(problem.targets.entries, kAtomicsEach));
+    const Cells cells(step, grad.cols / n);
     launch("atomic_sum", atomic_sum_kernel<T, decltype(n)::value>, grid_of(cells.count), problem, cells,
-           apart, static_cast<T*>(out));
+           step, static_cast<T*>(out));
   });
 }
 
