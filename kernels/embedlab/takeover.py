@@ -1,4 +1,4 @@
-"""Puts our kernels under stock's own ops, so that a model needs no change. See csrc/torch/takeover.cpp."""
+"""Puts our kernels under stock's own ops, so that a model needs no change. See csrc/torch/takeover.h."""
 
 import ctypes
 from collections.abc import Iterator
