@@ -19,6 +19,7 @@ _PER_TABLE = {"padding_idx": None, "max_norm": None, "scale_grad_by_freq": False
 class EmbeddingBagCollection(EmbeddingBag):
     """One bag for each of several tables, with the bits of separate `EmbeddingBag`s.
 
+    `rows` lists the tables' heights, `dim` is their width, and the other arguments are `EmbeddingBag`'s.
     `weight` holds the tables one after the other, and `starts` each one's first row. It is an `EmbeddingBag`
     because DDP expects a sparse gradient from no other kind of module.
     """

@@ -227,7 +227,7 @@ _REPLACEMENTS: dict[type, type] = {
 
 
 def convert(optimizer: Optimizer) -> Optimizer:
-    """Switch stock's SGD, Adagrad or SparseAdam to ours in place, with its state, hooks and schedulers."""
+    """Switch `optimizer`, stock's SGD, Adagrad or SparseAdam, to ours. Its state and hooks stay."""
     if isinstance(optimizer, _RowWise):
         return optimizer
     if type(optimizer) not in _REPLACEMENTS:

@@ -56,7 +56,8 @@ def diagnose(
     """Measure how much of a training step its lookups take, and what each remedy gains.
 
     `build()` returns a new model and its optimizer, and `step(model, optimizer)` takes one step. Both run
-    many times, in this process. The report is stored under `out`, unless that is None. `say` hears progress.
+    many times, in this process. The report is titled `name` and stored under `out`, unless that is None.
+    `say` is called with each line of progress.
     Given the `file` that defines both, advice for a CPU is confirmed in new processes.
     """
     if not (callable(build) and callable(step)):

@@ -43,6 +43,7 @@ class NewerSchema(StoreError):
 
 
 def write(path: Path | str, rows: Iterable[Mapping[str, Any]]) -> None:
+    """Store `rows`, each a mapping from column to value, as a run in `path`. The file appears whole."""
     write_atomically(Path(path), to_table(rows))
 
 
@@ -65,7 +66,7 @@ def list_files(folder: Path | str) -> list[Path]:
 
 
 def read_table(path: Path | str, columns: Sequence[str] | None = None) -> pa.Table:
-    """One run, with every column of today's schema (filled in for an older file), or only `columns`."""
+    """The run in `path`, with all of today's columns (filled in for an older file), or only `columns`."""
     path = Path(path)
     try:
         with path.open("rb") as handle:
@@ -90,14 +91,14 @@ def read_table(path: Path | str, columns: Sequence[str] | None = None) -> pa.Tab
 
 
 def read(path: Path | str, columns: Sequence[str] | None = None) -> "pd.DataFrame":
-    """`read_table` as a data frame."""
+    """The run in the file `path` as a data frame, with every column or only `columns`."""
     return read_table(path, columns).to_pandas(ignore_metadata=True)
 
 
 def read_folder(
     folder: Path | str, columns: Sequence[str] | None = None
 ) -> tuple["pd.DataFrame", list[StoreError]]:
-    """The rows of every run in `folder`, and an error for each file that was skipped."""
+    """The rows of every run in `folder` (or only `columns`), and an error for each skipped file."""
     tables, skipped = [], []
     names = list(columns or COLUMNS)
     for path in list_files(folder):

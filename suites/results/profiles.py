@@ -44,4 +44,5 @@ class Profile(NamedTuple):
 
 
 def read(folder: Path) -> Profile:
+    """The profile that `--profile` stored in `folder` for one implementation of one case."""
     return Profile(pd.read_parquet(folder / KERNELS), pd.read_parquet(folder / MEMORY), folder / TRACE)

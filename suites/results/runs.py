@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 def new_run_id(started: datetime | None = None) -> str:
-    """Unique, and in time order when sorted."""
+    """A unique id for a run that began at `started`, or now. Ids sort in time order."""
     return f"{started or datetime.now(UTC):%Y%m%d-%H%M%S-%f}-{secrets.token_hex(2)}"
 
 
@@ -46,7 +46,10 @@ def merge(paths: Sequence[Path | str], folder: Path | str) -> Path:
 
 
 def speedups(rows: "pd.DataFrame", baseline: str = BASELINE) -> "pd.Series":
-    """Each `ok` row's speed over the baseline's in the same run and case. The baseline may be `inexact`."""
+    """For each `ok` one of `rows`, its speed over the implementation `baseline` in the same run and case.
+
+    The baseline may be `inexact`.
+    """
     seconds = rows["time_median_s"].where(rows["status"].isin(MEASURED)).astype(float)
     stock = seconds.where(rows["impl"] == baseline).groupby([rows["run_id"], rows["case"]]).transform("max")
     return (stock / seconds).where(rows["status"] == "ok")

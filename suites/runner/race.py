@@ -56,6 +56,10 @@ def race(
     """Check and time `functions` beside stock and embedlab, and return a row for each one and phase.
 
     Each takes the arguments of stock's `op`. `options`, such as `mode="mean"`, are as in a workloads file.
+    The table has `rows` x `dim` values of `dtype`, on `device`. There are `lookups` indices of `index_dtype`,
+    in bags of `bag_size`, with the skew `zipf`. A list of values for a size or the skew races each of them.
+    `phases` names what is timed, and `peers` adds other libraries' kernels.
+
     They run with this process's threads and allocator, and one that crashes the process takes it down.
 
     With `edges`, each function is then checked on the tiny edge cases that are called like the race's own.

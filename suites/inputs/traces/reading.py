@@ -87,12 +87,15 @@ def _checked(raw: Raw, name: str, remap: bool, rows: int | None) -> Trace:
 
 
 def read(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = None) -> Trace:
-    """The file's first `lookups` lookups, for a table of `rows` rows (by default, as many as it needs)."""
+    """The first `lookups` lookups of the file and columns that `source` names.
+
+    They are for a table of `rows` rows, or by default of as many as they need.
+    """
     return read_tables(source, lookups, rows)[0]
 
 
 def read_tables(source: Source, lookups: int = MAX_LOOKUPS, rows: int | None = None) -> list[Trace]:
-    """The same for the chosen table, or under `--table all` for each one that has lookups."""
+    """As `read`, for the table that `source` chooses or, if that is "all", for each that has lookups."""
     path, pool = Path(source.trace).expanduser(), pa.default_memory_pool()
     # Arrow's own pool keeps what it frees, which adds half to the peak.
     pa.set_memory_pool(pa.system_memory_pool())

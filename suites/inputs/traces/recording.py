@@ -125,7 +125,7 @@ class _Recorder(TorchFunctionMode):
 
 @contextmanager
 def record(path: str | os.PathLike[str], model: nn.Module | None = None) -> Iterator[None]:
-    """Save the lookups made by this thread inside the block, for `--trace`.
+    """Save the lookups made by this thread inside the block to `path`, for `--trace`.
 
     Modules are named within the outermost one that is called, or within `model`. Compiled models run eagerly
     meanwhile. If the block raises, an existing file stays as it was.
