@@ -27,7 +27,7 @@ jobs:
       - name: Install, with nvcc for the CUDA build tests
         run: scripts/setup dev cuda
       - name: Test
-        run: scripts/test
+        run: scripts/test --slow-builds
       - name: Lint
         run: |
           .venv/bin/ruff check

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 
-def test_the_documented_command(tmp_path):
+def test_the_documented_command(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # with which pytest-benchmark times nothing
     pytest.importorskip("pygal")
     cases = "--cases=--suite embedding --impl torch,embedlab -k small/backward/float32/int64 -k max_norm"
     outputs = [f"--benchmark-json={tmp_path}/out.json", f"--benchmark-histogram={tmp_path}/plot"]

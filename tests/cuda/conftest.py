@@ -6,7 +6,7 @@ from tests.cuda.sanitized import Driver
 
 
 @pytest.fixture(scope="session")
-def driver(tmp_path_factory):
+def driver(slow_builds, tmp_path_factory):
     return Driver(tmp_path_factory.mktemp("driver"))
 
 

@@ -187,7 +187,7 @@ def test_too_many_indices_is_a_clear_error(launches):
 
 
 @pytest.fixture(scope="module")
-def planted(tmp_path_factory):
+def planted(slow_builds, tmp_path_factory):
     """One build that holds every bug, each switched on by $PLANTED_BUG. It also has another batch size."""
     folder = tmp_path_factory.mktemp("planted")
     kernels = shutil.copytree(CSRC / "cuda", folder / "cuda")

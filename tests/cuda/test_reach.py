@@ -58,5 +58,5 @@ def test_it_updates_and_adds_into_16_bit_tables(outcomes, check, dtype):
 
 @pytest.mark.parametrize("check", CHECKS)
 def test_it_launches_every_op_that_enable_replaces(outcomes, check):
-    labels = set(re.findall(r'serve<aten::\w+>\(to, "(\w+)"', (CSRC / "torch/takeover.cpp").read_text()))
+    labels = set(re.findall(r'>\(\s*to,\s+"(\w+)"', (CSRC / "torch/ops.cpp").read_text()))
     assert reached(outcomes, check, "enabled") == labels != set()

@@ -80,7 +80,7 @@ def test_the_summary_counts_only_this_code_on_this_gpu(table, monkeypatch):
 
 def test_another_batch_is_another_build_that_serves_only_for_a_while(monkeypatch):
     installed = []
-    monkeypatch.setattr(tuning._build_cuda, "library", lambda: emulator.library("cuda", []))
+    monkeypatch.setattr(tuning.cuda, "library", lambda: emulator.library("cuda", []))
     monkeypatch.setattr(tuning, "_path", lambda batch=None: tuning.library(batch).nvcc_flags)
     monkeypatch.setattr(tuning._native, "install_backend", lambda _, flags, symbol: installed.append(flags))
     with tuning.tuned("batch", 4):

@@ -40,17 +40,20 @@ def test_filter_open_a_case_and_download(results):
         settle(page)
         assert listening_on(server) == {"127.0.0.1"}
 
+        # Until the filter applies, embedding's answer is there too.
+        answer = "Of 1 case, each against"
+        gathers_alone = page.locator("body", has_text=answer, has_not_text="my-kernel out of embedding")
         page.get_by_role("combobox", name="Op or study").click()
         page.get_by_role("option", name="gather").click()
         page.keyboard.press("Escape")
-        page.get_by_text("Of 1 case, each against").wait_for()
+        gathers_alone.wait_for()
         page.wait_for_url(lambda address: "suite=gather" in address and "run=new" in address)
         page.get_by_text("Memory", exact=True).click()
         page.wait_for_url(lambda address: "page=memory" in address and "suite=gather" in address)
         page.go_back()
-        page.get_by_text("Of 1 case, each against").wait_for()
+        gathers_alone.wait_for()
         page.reload()
-        page.get_by_text("Of 1 case, each against").wait_for()
+        gathers_alone.wait_for()
         settle(page)
         assert set(pd.read_csv(download(page, "Download CSV").path())["suite"]) == {"gather"}
         picture = download(page, "Download SVG")

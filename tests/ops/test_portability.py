@@ -43,7 +43,7 @@ def test_portable_twins_have_the_same_bits(tmp_path, native, flags):
 
 
 @needs_arm
-def test_arm_has_the_same_bits(tmp_path, native):
+def test_arm_has_the_same_bits(slow_builds, tmp_path, native):
     assert digest(tmp_path, [ARM_COMPILER, "-static"], [ARM_EMULATOR]) == native
 
 
@@ -66,7 +66,7 @@ def kernel_digests(folder, compiler, kernels, emulator=()):
 
 
 @pytest.fixture(scope="module")
-def native_kernels(tmp_path_factory):
+def native_kernels(slow_builds, tmp_path_factory):
     library = cache.build(libraries.cpu())
     lines = kernel_digests(tmp_path_factory.mktemp("kernels"), toolchain.cxx(), [library])()
     assert len({line.split()[-1] for line in lines}) > 1000

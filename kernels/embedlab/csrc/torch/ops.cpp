@@ -18,6 +18,7 @@
 
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 
 #include "torch/ops/add.h"
@@ -44,10 +45,12 @@ template <class Result, class... Args, Result (*Body)(Args...)>
 struct Function<Body> {
   static inline std::optional<c10::FunctionSchema> schema;
 
-  static Result call(Args... args) {
+  static Result call(Args... args) try {
     check_each_tensor(check_dense, *schema, args...);
     const ForkGuard fork_guard;
     return Body(args...);
+  } catch (const std::length_error& limit) {  // some versions of torch.ops would make it a ValueError
+    TORCH_CHECK(false, limit.what());
   }
 
   static void define(torch::Library& library, const std::string& text) {

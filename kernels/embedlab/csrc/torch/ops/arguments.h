@@ -9,6 +9,7 @@
 #include <ATen/core/DimVector.h>
 #include <ATen/core/grad_mode.h>
 #include <ATen/native/Resize.h>
+#include <c10/core/SymIntArrayRef.h>
 #include <c10/core/impl/TorchDispatchModeTLS.h>
 #include <c10/util/Exception.h>
 
