@@ -13,7 +13,7 @@ from suites.model.measurement import FAILURES
 from suites.results import advice, edges, findings, ranking, words
 from suites.results.runs import cautions
 
-_WIDTH = 110
+_WIDTH = 120
 _LISTED = 3  # losses and failures
 _LISTED_CALLS = 10
 _TABLED_ROWS = 8  # so few fit on the screen with the rest

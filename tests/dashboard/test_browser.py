@@ -42,7 +42,8 @@ def test_filter_open_a_case_and_download(results):
 
         # Until the filter applies, embedding's answer is there too.
         answer = "Of 1 case, each against"
-        gathers_alone = page.locator("body", has_text=answer, has_not_text="my-kernel out of embedding")
+        main = page.get_by_test_id("stMainBlockContainer")
+        gathers_alone = main.filter(has_text=answer, has_not_text="my-kernel out of embedding")
         page.get_by_role("combobox", name="Op or study").click()
         page.get_by_role("option", name="gather").click()
         page.keyboard.press("Escape")

@@ -138,8 +138,8 @@ def test_without_slurm(folder, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("flags", "memory"),
     [
-        (["--device=cuda"], "15G"),
-        (["--device=cuda:all", "--slurm-gpus=h100:2"], "30G"),
+        (["--device=cuda"], "20G"),
+        (["--device=cuda:all", "--slurm-gpus=h100:2"], "40G"),
         (["--device=cuda", "--slurm-option=mem-per-cpu=9G"], None),
     ],
 )
