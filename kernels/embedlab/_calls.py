@@ -51,7 +51,7 @@ def _is_jagged(value: Any) -> Any:
 
 def _run(op: Any, *args: Any) -> Any:
     # torch.compile cannot trace a sparse gradient, so that breaks the graph. An export has no backward.
-    compiling = torch.compiler.is_compiling() and not torch.compiler.is_exporting()
+    compiling = torch.compiler.is_compiling() and not _is_exporting()
     sparse = compiling and isinstance(args[-1], int) and args[-1] & FLAGS["Sparse"]
     return _untraced(op, *args) if sparse and torch.is_grad_enabled() and args[0].requires_grad else op(*args)
 
@@ -66,8 +66,14 @@ def _refuse_onnx(name: str) -> None:
         raise NotImplementedError(f"ONNX has no translation of embedlab.{name}. {WAY_OUT}")
 
 
-# The exporter's second attempt traces with Dynamo, which must run the check rather than trace it.
+def _is_exporting() -> bool:
+    return torch.compiler.is_exporting()
+
+
+# Dynamo must run these checks rather than trace them. The ONNX exporter's second attempt uses Dynamo, and in
+# torch 2.11 a traced is_exporting() is true under torch.compile too.
 _refuse_onnx._dynamo_marked_constant = True  # type: ignore[attr-defined]
+_is_exporting._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
 def _raise_clearer(name: str, args: tuple[Any, ...], error: Exception) -> None:
