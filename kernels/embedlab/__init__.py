@@ -5,7 +5,15 @@ from embedlab._native import load
 from embedlab.build import toolchain
 from embedlab.build.toolchain import BuildError
 from embedlab.collection import EmbeddingBagCollection
-from embedlab.functional import embedding, embedding_bag, gather, index_add, index_select, scatter_add
+from embedlab.functional import (
+    aggregate,
+    embedding,
+    embedding_bag,
+    gather,
+    index_add,
+    index_select,
+    scatter_add,
+)
 from embedlab.modules import Embedding, EmbeddingBag, convert, revert
 from embedlab.takeover import coverage, disable, enable, enabled
 
@@ -14,6 +22,7 @@ __all__ = [
     "Embedding",
     "EmbeddingBag",
     "EmbeddingBagCollection",
+    "aggregate",
     "convert",
     "coverage",
     "disable",

@@ -13,6 +13,8 @@ from embedlab._flags import FLAGS
 from embedlab._native import WAY_OUT, shortcuts
 from embedlab.build.toolchain import BuildError
 
+_TAKE_FLAGS = ("embedding", "embedding_bag", "gather")  # for the table's gradient, as their last argument
+
 
 def call(name: str, args: tuple[Any, ...]) -> Any:
     """Runs `torch.ops.embedlab.<name>.front`, whose first argument is the table."""
@@ -33,7 +35,7 @@ def _through_torch_ops(name: str, table: Any, *rest: Any) -> Any:
     _native.prepare(name, table.device.type if isinstance(table, Tensor) else "meta")
     op = getattr(torch.ops.embedlab, name).front
     if name == "embedding" and _is_jagged(input := rest[0]):
-        values = _run(op, table, input.values(), *rest[1:])
+        values = _run(name, op, table, input.values(), *rest[1:])
         # Without the longest length, torch would pad the result to the total one.
         known = input._ragged_idx, input._maybe_min_seqlen, input._maybe_max_seqlen
         return torch.nested.nested_tensor_from_jagged(values, input.offsets(), input.lengths(), *known)
@@ -41,18 +43,18 @@ def _through_torch_ops(name: str, table: Any, *rest: Any) -> Any:
         if (weights := rest[2]) is not None and not _is_jagged(weights):
             raise ValueError("If input is nested, then per_sample_weights must be nested if specified")
         packed, weights = input.contiguous(), None if weights is None else weights.contiguous().values()
-        return _run(op, table, packed.values(), packed.offsets(), weights, True, *rest[4:])
-    return _run(op, table, *rest)
+        return _run(name, op, table, packed.values(), packed.offsets(), weights, True, *rest[4:])
+    return _run(name, op, table, *rest)
 
 
 def _is_jagged(value: Any) -> Any:
     return isinstance(value, Tensor) and value.layout == torch.jagged
 
 
-def _run(op: Any, *args: Any) -> Any:
+def _run(name: str, op: Any, *args: Any) -> Any:
     # torch.compile cannot trace a sparse gradient, so that breaks the graph. An export has no backward.
     compiling = torch.compiler.is_compiling() and not _is_exporting()
-    sparse = compiling and isinstance(args[-1], int) and args[-1] & FLAGS["Sparse"]
+    sparse = compiling and name in _TAKE_FLAGS and args[-1] & FLAGS["Sparse"]
     return _untraced(op, *args) if sparse and torch.is_grad_enabled() and args[0].requires_grad else op(*args)
 
 

@@ -3,5 +3,5 @@
 import re
 from pathlib import Path
 
-_HEADER = Path(__file__).with_name("csrc") / "torch/flags.h"
-FLAGS = {name: 1 << int(bit) for name, bit in re.findall(r"k(\w+) = 1 << (\d+)", _HEADER.read_text())}
+HEADER = Path(__file__).with_name("csrc") / "torch/flags.h"
+FLAGS = {name: 1 << int(bit) for name, bit in re.findall(r"k(\w+) = 1 << (\d+)", HEADER.read_text())}

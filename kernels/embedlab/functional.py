@@ -1,4 +1,4 @@
-"""The ops. Each takes the arguments of its namesake in torch, and csrc/torch/ops/ checks them."""
+"""The ops. One that has a namesake in torch takes its arguments, and csrc/torch/ops/ checks them."""
 
 from torch import Tensor
 
@@ -86,6 +86,25 @@ def gather(
     """
     flags = gradient_flags(algorithm, sparse_grad, coalesce, accumulate, "sparse_grad")
     return call("gather", (input, dim, index, out, flags))
+
+
+def aggregate(
+    x: Tensor,
+    senders: Tensor,
+    receivers: Tensor,
+    weights: Tensor | None = None,
+    *,
+    reduce: str = "sum",
+    rows: int | None = None,
+) -> Tensor:
+    """For each receiver, the rows of `x` that its edges send, reduced to one. With no edges it gets zeros.
+
+    senders, receivers: edge e goes from row `senders[e]` of `x` to row `receivers[e]` of the result.
+    weights: a factor for each edge, or (edges, heads) of them for `x` of shape (nodes, heads, width).
+    reduce: "sum", "mean", "amax" or "amin". Edges that tie for a maximum share its gradient equally.
+    rows: the number of receivers. The default is that of the rows of `x`.
+    """
+    return call("aggregate", (x, senders, receivers, weights, reduce, rows))
 
 
 def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None = None) -> Tensor:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import torch
 
 from embedlab import _native
+from embedlab.compiler import hooks
 
 _Report = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_int64)
 _depth = 0  # calls of enable() that no disable() has answered
@@ -20,17 +21,19 @@ class Calls:
     ours: int = 0
     stock: int = 0
     reasons: dict[str, int] = field(default_factory=dict)  # stock's calls, by why it got them
+    inductor: int = 0  # calls in compiled code that need no fixed order
 
 
 def enable() -> None:
     """Run stock's lookups, and their backwards, on embedlab's kernels in every thread of this process.
 
-    Calls nest: stock returns when each has had its `disable()`. A device's kernels are built at its first
-    lookup, unless `embedlab.load` came before.
+    It holds inside torch.compile too. Calls nest: stock returns when each has had its `disable()`. A device's
+    kernels are built at its first lookup, unless `embedlab.load` came before.
     """
     global _depth
     _native.bindings()  # a build must not hold up a fork, as the lock below would
     with _native.registering:
+        hooks.install()
         _switch(True)
         _depth += 1
 
@@ -50,6 +53,7 @@ def _switch(on: bool) -> None:
         raise RuntimeError(
             f"embedlab cannot serve the lookups of torch {torch.__version__}: {failure.decode()}"
         )
+    hooks.enabled = on
 
 
 def depth() -> int:
@@ -82,4 +86,9 @@ def coverage(*, reset: bool = False) -> dict[str, Calls]:
     if _native.bindings.cache_info().currsize:  # or else nothing can have been counted, so build nothing
         with _native.registering:  # another thread's first enable() may be listing the ops
             _native.bindings().embedlab_coverage(_Report(report), ctypes.c_bool(reset))
+    for label, count in hooks.left_to_inductor.copy().items():
+        if count:
+            counts.setdefault(label, Calls()).inductor = count
+        if reset:
+            hooks.left_to_inductor[label] -= count
     return counts

@@ -22,6 +22,12 @@ OPS = {
     "scatter_add": "scatter_add",
     "__getitem__": "index",
     "index_put": "index_put",
+    "scatter": "scatter",
+    "index_copy": "index_copy",
+    "take": "take",
+    "put": "put",
+    **{f"scatter_reduce:{reduce}": "scatter_reduce" for reduce in ("sum", "mean", "amax", "amin", "prod")},
+    **{f"index_reduce:{reduce}": "index_reduce" for reduce in ("mean", "amax", "amin", "prod")},
 }
 
 
@@ -31,7 +37,8 @@ def opinfo(name):
         from torch.testing._internal.common_methods_invocations import op_db
     # Importing torch's test helpers freezes the backends' flags, which other tests set.
     torch.backends.__allow_nonbracketed_mutation_flag = True
-    return next(op for op in op_db if op.name == name)
+    name, _, variant = name.partition(":")
+    return next(op for op in op_db if op.name == name and variant in ("", op.variant_test_name))
 
 
 def outcome(function, sample):
@@ -73,11 +80,11 @@ def test_samples_agree_with_stock(device, name, dtype):
         if name in embedlab.__all__ and (dtype != torch.int64 or "add" not in name):
             torch.testing.assert_close(outcome(getattr(embedlab, name), sample), want, atol=1e-4, rtol=1e-5)
     calls = embedlab.coverage()[OPS[name]]
-    assert calls.ours or (dtype == torch.int64 and calls.stock) or name == "index_put"
+    assert calls.ours or (dtype == torch.int64 and calls.stock) or name == "index_put" or "prod" in name
 
 
 @pytest.mark.parametrize(
-    "name", ["nn.functional.embedding", "gather", "index_select", "index_add", "scatter_add"]
+    "name", ["nn.functional.embedding", "gather", "index_select", "index_add", "scatter_add", "scatter", "take"]
 )
 def test_errors_are_stocks(name):
     op = opinfo(name)

@@ -1,1 +1,1 @@
-"""Rules that let torch trace and batch the primitives. They are registered when the bindings load."""
+"""Rules that let torch trace and batch the primitives, and the pass that takes enable() into Inductor."""

@@ -80,6 +80,20 @@ def _in_place(*_: object) -> None:
 
 _rule("renorm_")(_in_place)
 _rule("add_at_")(_in_place)
+_rule("reduce_edges_")(_in_place)
+
+
+def _per_receiver(values: Tensor, *rest: Any) -> Tensor:
+    return values.new_empty((rest[-2], *values.shape[1:]))
+
+
+_rule("sum_edges")(_per_receiver)
+_rule("max_edges")(_per_receiver)
+
+
+@_rule("dot_edges")
+def _dot_edges(values: Tensor, grad: Tensor, senders: Tensor | None, receivers: Tensor, *rest: Any) -> Tensor:
+    return values.new_empty((receivers.size(0), rest[-2]))
 
 
 @_rule("add_at")

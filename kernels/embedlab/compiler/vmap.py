@@ -112,5 +112,5 @@ def _renorm(info: Any, dims: Dims, *args: Any) -> tuple[None, None]:
     return None, None
 
 
-for _name in ("pool_max", "dot", "clip_factors", "interleave"):
+for _name in ("pool_max", "dot", "clip_factors", "interleave", "sum_edges", "dot_edges", "max_edges"):
     register_vmap(f"embedlab::{_name}", functools.partial(_loop, getattr(_ops, _name)))

@@ -8,6 +8,7 @@
 
 #include <cstdint>
 
+#include "common/edges.h"
 #include "common/operands.h"
 
 namespace embedlab {
@@ -98,6 +99,21 @@ class Backend {
   // Adds scatter's sums, unrounded, into row o * rows + r and column c of `into`. Elements that no index
   // names are neither read nor written. On the CPU nothing is written unless all indices are valid.
   virtual void scatter_add(Host&, const Cube& terms, const Picks&, const Addend& into) const = 0;
+  // Replaces each element of `into` that an index names with the chosen one of its terms. With
+  // `include_self`, its old value is a term too. A term is read through `Senders`, and rounded after its
+  // weight; only a maximum or minimum of whole rows may list any. The last term is copied as bytes, of any
+  // dtype. No index is skipped and `alpha` is unused. On the CPU nothing is written unless all are valid.
+  virtual void choose(Host&, const Cube& terms, const Picks&, const Senders&, Choice, bool include_self,
+                      const Addend& into) const = 0;
+
+  // out[r] = the sum of weight * values[sender] over the edges that r receives, in their order. `mean`
+  // divides it by their number. Where `into` has data, the sums are added into it, as in scatter_add.
+  // `values.col_stride` is 1.
+  virtual void sum_edges(Host&, const Matrix& values, const Edges&, bool mean, void* out,
+                         const Addend& into) const = 0;
+  // out[e, h] = the dot product of head h of values[sender] and of grad[receiver], in the lane order. Both
+  // have contiguous columns, and the senders have no weights.
+  virtual void dot_edges(Host&, const Matrix& values, const Matrix& grad, const Edges&, void* out) const = 0;
 
   // Whether the indices strictly ascend, as a coalesced gradient's do. If so, they are valid. May
   // synchronise.

@@ -1,70 +1,10 @@
 // Sums along a row, in the shared lane order: sample-weight gradients, and the norms behind max_norm.
+#include "cpu/dot_product.h"
 #include "cpu/kernels.h"
-#include "cpu/memory.h"
 #include "cpu/sort.h"
 
 namespace embedlab::cpu {
 namespace {
-
-// The vector at `col`, with zeros past the row's end.
-template <class T>
-EMBEDLAB_INLINE typename Simd<T>::Value load_padded(const RowView<T>& row, int64_t col, int64_t cols) {
-  if (col + Simd<T>::kWidth <= cols) return row.template load<Simd<T>>(col);
-  typename Simd<T>::Value value{};
-  for (int k = 0; col + k < cols; ++k) value[k] = row.template load<Scalar<T>>(col + k);
-  return value;
-}
-
-template <class Value, int Count>
-EMBEDLAB_INLINE auto merge_lanes(Value (&lanes)[Count]) {
-  EMBEDLAB_UNROLL
-  for (int step = Count / 2; step > 0; step /= 2) {
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < step; ++k) lanes[k] += lanes[k + step];
-  }
-  const Value v = lanes[0];
-  if constexpr (Count == 4) {
-    const auto half = Vector<float, 4>{v[0], v[1], v[2], v[3]} + Vector<float, 4>{v[4], v[5], v[6], v[7]};
-    return (half[0] + half[2]) + (half[1] + half[3]);
-  } else {
-    return (v[0] + v[2]) + (v[1] + v[3]);
-  }
-}
-
-template <class T>
-EMBEDLAB_INLINE Acc<T> dot_product(const RowView<T>& a, const RowView<T>& b, int64_t cols) {
-  constexpr int kWidth = Simd<T>::kWidth;
-  typename Simd<T>::Value lanes[kLanes / kWidth] = {};
-  for (int64_t c = 0; c < cols; c += kLanes) {
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < kLanes / kWidth; ++k) {
-      const int64_t col = c + k * kWidth;
-      if (col < cols) lanes[k] = Simd<T>::fma(load_padded(a, col, cols), load_padded(b, col, cols), lanes[k]);
-    }
-  }
-  return merge_lanes(lanes) + Acc<T>(0);
-}
-
-// The same for contiguous rows of whole vectors, which is most of them. It prefetches the row at `coming`.
-template <class T>
-EMBEDLAB_INLINE Acc<T> dot_product(const T* a, const T* b, int64_t cols, uintptr_t coming) {
-  using Lanes = Simd<T>;
-  typename Lanes::Value lanes[kLanes / Lanes::kWidth] = {};
-  const auto fold = [&](int64_t count) EMBEDLAB_LAMBDA {
-    EMBEDLAB_UNROLL
-    for (int k = 0; k < kLanes / Lanes::kWidth; ++k) {
-      const int col = k * Lanes::kWidth;
-      if (col < count) lanes[k] = Lanes::fma(Lanes::load(a + col), Lanes::load(b + col), lanes[k]);
-    }
-  };
-  for (; cols >= kLanes; cols -= kLanes, a += kLanes, b += kLanes, coming += kLanes * sizeof(T)) {
-    EMBEDLAB_UNROLL
-    for (size_t byte = 0; byte < kLanes * sizeof(T); byte += kLine) prefetch(coming + byte);
-    fold(kLanes);
-  }
-  if (cols) prefetch_span(coming, cols * sizeof(T)), fold(cols);
-  return merge_lanes(lanes) + Acc<T>(0);
-}
 
 template <class T, bool Plain>
 void dot_range(const Matrix table, const Matrix grad, const Entries entries, const Bags bags, int64_t begin,

@@ -75,7 +75,7 @@ EMBEDLAB_INLINE void for_run_batches(const Sorted sorted, int64_t p, int64_t sto
 
 struct RunSegments final : Segments {
   Sorted sorted;
-  int64_t tasks, rows, row_bytes;
+  int64_t tasks, rows, row_bytes, stride_bytes;
   bool by_frequency;
   char* out;
   // A coalesced result has a row for each run only, and lists their keys. Both are null for a dense one.
@@ -100,6 +100,8 @@ struct RunSegments final : Segments {
     const int64_t first = ranks ? sorted.run_near(task, tasks) : sorted.lower_bound(next);
     const int64_t stop = ranks ? sorted.run_near(task + 1, tasks) : sorted.lower_bound(end_row);
     const auto zero_up_to = [&](int64_t row) EMBEDLAB_LAMBDA {
+      for (; self.stride_bytes != self.row_bytes && next < row; ++next)
+        zero(self.out + next * self.stride_bytes, self.row_bytes, false);
       if (row > next) zero(self.out + next * self.row_bytes, (row - next) * self.row_bytes, streaming);
       next = row;
     };
@@ -107,7 +109,7 @@ struct RunSegments final : Segments {
       char* rows[kBatchSegments];
       int64_t divisors[kBatchSegments];
       const auto fetch = [&](int64_t k) EMBEDLAB_LAMBDA {
-        const char* const row = self.out + self.sorted.key(bounds[k]) * self.row_bytes;
+        const char* const row = self.out + self.sorted.key(bounds[k]) * self.stride_bytes;
         prefetch_span(row, std::min(self.row_bytes, kPrefetchedBytes)), prefetch(row + self.row_bytes - 1);
       };
       for (int64_t k = 0; fetches && k < std::min(kRunsAhead, count); ++k) fetch(k);
@@ -115,7 +117,7 @@ struct RunSegments final : Segments {
         if (fetches && k + kRunsAhead < count) fetch(k + kRunsAhead);
         if (self.ranks) self.keys[next] = self.sorted.key(bounds[k]);
         else zero_up_to(self.sorted.key(bounds[k]));
-        rows[k] = self.out + next * self.row_bytes;
+        rows[k] = self.out + next * self.stride_bytes;
       }
       for (int64_t k = 0; self.by_frequency && k < count; ++k) divisors[k] = bounds[k + 1] - bounds[k];
       visit({count, bounds, rows, self.by_frequency ? divisors : nullptr});
@@ -147,20 +149,21 @@ struct AddedRuns final : Segments {
   }
 };
 
-void sum_runs(Host& host, const Matrix& grad, const Sorted& sorted, Weights weights, int64_t rows,
-              bool by_frequency, void* out, bool coalesced) {
-  const int64_t row_bytes = grad.cols * grad.element_size;
+void sum_runs(Host& host, const Terms& terms, const Sorted& sorted, int64_t rows, bool by_frequency,
+              void* out, int64_t out_stride, bool coalesced) {
+  const int64_t row_bytes = terms.source.cols * terms.source.element_size;
   Plan plan(host, sorted.count, coalesced ? 0 : rows, row_bytes);
   RunSegments runs;
   runs.sorted = sorted, runs.tasks = plan.tasks, runs.rows = rows, runs.row_bytes = row_bytes;
   runs.by_frequency = by_frequency, runs.out = static_cast<char*>(out);
+  runs.stride_bytes = out_stride * terms.source.element_size;
   if (coalesced) {
     runs.ranks = rank_runs(host, sorted, plan.workers, plan.tasks);
     const Coalesced result = host.coalesced_output(runs.ranks[plan.tasks]);
     runs.keys = result.keys, runs.out = static_cast<char*>(result.values);
     plan.output_bytes = runs.ranks[plan.tasks] * row_bytes;
   }
-  sum_segments(host, plan, GradTerms(grad, sorted, weights), runs);
+  sum_segments(host, plan, terms, runs);
 }
 
 // Trades each word's payload, a position, for that entry's bag, and lists the sample weights in sorted order.
@@ -200,23 +203,34 @@ void spread_entries(Host& host, const Matrix& grad, const Entries& entries, cons
     if (entries.weights) weights = {resolve_positions<T>(host, sorted, entries, bags), true};
     else weights = {mean_weights<T>(host, entries, bags), false};
   });
-  sum_runs(host, grad, sorted, weights, entries.rows, by_frequency, out, coalesced);
+  sum_runs(host, GradTerms(grad, sorted, weights), sorted, entries.rows, by_frequency, out, grad.cols,
+           coalesced);
 }
 
 }  // namespace
 
 void spread_sorted(Host& host, const Matrix& grad, const Sorted& sorted, int64_t rows, void* out) {
-  sum_runs(host, grad, sorted, {}, rows, false, out, false);
+  sum_runs(host, GradTerms(grad, sorted), sorted, rows, false, out, grad.cols, false);
+}
+
+void spread_sorted(Host& host, const Terms& terms, const Sorted& sorted, int64_t rows, bool mean, void* out,
+                   int64_t out_stride) {
+  sum_runs(host, terms, sorted, rows, mean, out, out_stride, false);
 }
 
 void add_sorted(Host& host, const Matrix& grad, const Sorted& sorted, const Addend& into) {
+  add_sorted(host, GradTerms(grad, sorted), sorted, into);
+}
+
+void add_sorted(Host& host, const Terms& terms, const Sorted& sorted, const Addend& into) {
+  const Matrix& grad = terms.source;
   const int64_t row_bytes = grad.cols * grad.element_size;
   Plan plan(host, sorted.count, 0, row_bytes);
   plan.alpha = into.alpha;
   AddedRuns runs;
   runs.sorted = sorted, runs.tasks = plan.tasks, runs.row_bytes = row_bytes;
   runs.stride_bytes = into.row_stride * grad.element_size, runs.into = static_cast<char*>(into.data);
-  sum_segments(host, plan, GradTerms(grad, sorted), runs);
+  sum_segments(host, plan, terms, runs);
 }
 
 void Kernels::spread(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,

@@ -1,8 +1,10 @@
 // The CUDA Backend. This is the one file that compiles the kernels; each header holds kernels and their
 // launcher.
 #include "cuda/atomic.cuh"
+#include "cuda/choose.cuh"
 #include "cuda/copy.cuh"
 #include "cuda/describe_bags.cuh"
+#include "cuda/edges.cuh"
 #include "cuda/interleave.cuh"
 #include "cuda/lanes.cuh"
 #include "cuda/pool.cuh"
@@ -95,6 +97,23 @@ class CudaBackend final : public Backend {
 
   void scatter_add(Host& host, const Cube& terms, const Picks& picks, const Addend& into) const override {
     if (picks.outer * picks.count * picks.inner > 0) gpu::scatter(host, terms, picks, nullptr, into);
+  }
+
+  void choose(Host& host, const Cube& terms, const Picks& picks, const Senders& senders, Choice choice,
+              bool include_self, const Addend& into) const override {
+    if (picks.outer * picks.count * picks.inner == 0) return;
+    if (choice == Choice::last) assign_last(host, terms, picks, into);
+    else keep_extremes(terms, picks, senders, choice == Choice::least, include_self, into);
+  }
+
+  void sum_edges(Host& host, const Matrix& values, const Edges& edges, bool mean, void* out,
+                 const Addend& into) const override {
+    gpu::sum_edges(host, values, edges, mean, out, into);
+  }
+
+  void dot_edges(Host&, const Matrix& values, const Matrix& grad, const Edges& edges,
+                 void* out) const override {
+    gpu::dot_edges(values, grad, edges, out);
   }
 
   bool ascends(Host& host, const Entries& entries) const override { return gpu::ascends(host, entries); }

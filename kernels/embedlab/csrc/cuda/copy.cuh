@@ -72,18 +72,10 @@ inline void copy_picks(const Cube& source, const Picks& picks, const Bounds& bou
     launch("copy", copy_kernel<W, I>, grid_of(ceil_div(count, kCopiesEach)), copy,
            static_cast<const W*>(source.data), static_cast<W*>(out));
   };
-  const auto with_word = [&](auto word) {
+  with_word(bytes, [&](auto word) {
     if (reach > kMaxCount || tuning.wide) run(word, uint64_t{});
     else run(word, uint32_t{});
-  };
-  switch (bytes) {
-    case 1: return with_word(Word<1>{});
-    case 2: return with_word(Word<2>{});
-    case 4: return with_word(Word<4>{});
-    case 8: return with_word(Word<8>{});
-    case 16: return with_word(Word<16>{});
-    default: throw std::logic_error("embedlab: elements must be 1, 2, 4, 8 or 16 bytes long");
-  }
+  });
 }
 
 // A lookup that clips or divides, and so cannot copy bytes.

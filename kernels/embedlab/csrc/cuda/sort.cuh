@@ -100,8 +100,8 @@ inline int sort_slices(const Targets& targets) {
   return suits_merge_sort(targets) && targets.entries > kTile ? 2 : 1;
 }
 
-// There must be at least one entry, and no more words of marks than entries. Key is uint64_t exactly if
-// `needs_wide_keys`.
+// There must be at least one entry, and no more words of marks than entries. Key must be uint64_t if
+// there are more targets than kMaxCount.
 template <class Key>
 Sorted<Key> sort_entries(Host& host, const Targets& targets, ZeroFill& zeros) {
   host.stage("embedlab::sort");

@@ -12,6 +12,19 @@ using Word = std::conditional_t<
         Bytes == 8, uint2,
         std::conditional_t<Bytes == 4, uint32_t, std::conditional_t<Bytes == 2, uint16_t, uint8_t>>>>;
 
+// Calls `body` with a word of that size, for copies of any dtype.
+template <class Body>
+void with_word(int bytes, Body&& body) {
+  switch (bytes) {
+    case 1: return body(Word<1>{});
+    case 2: return body(Word<2>{});
+    case 4: return body(Word<4>{});
+    case 8: return body(Word<8>{});
+    case 16: return body(Word<16>{});
+    default: throw std::logic_error("embedlab: elements must be 1, 2, 4, 8 or 16 bytes long");
+  }
+}
+
 // N neighbouring elements. They stay packed in whole registers until they are used.
 template <class T, int N>
 struct Vector {

@@ -125,6 +125,56 @@ std::tuple<Tensor, Tensor> pool_max(const Tensor& table, const Tensor& indices, 
   return {out, flags & kArgmax ? argmax : argmax.new_empty_symint({0, argmax.sym_size(1)})};
 }
 
+Slots edge_slots(const Tensor& first, const Tensor& second, const OptionalTensor& senders,
+                 const Tensor& receivers, const OptionalTensor& sent, const OptionalTensor& received,
+                 const OptionalTensor& scales) {
+  TORCH_CHECK(present(senders) || !needs_history(first, second), "a derivative needs the senders listed");
+  return {first,
+          second,
+          or_undefined(senders),
+          receivers,
+          or_undefined(scales),
+          or_undefined(sent),
+          or_undefined(received)};
+}
+
+Tensor sum_edges(const Tensor& values, const OptionalTensor& weights, const OptionalTensor& senders,
+                 const Tensor& receivers, const OptionalTensor& sent, const OptionalTensor& received,
+                 const OptionalTensor& scales, c10::SymInt rows, int64_t flags) {
+  const Slots inputs = edge_slots(values, or_undefined(weights), senders, receivers, sent, received, scales);
+  return differentiable(
+      Primitive::sum_edges, inputs, 0, flags, [&](const Tensor& a, const Tensor& b, const Tensor&) {
+        return op::sum_edges(a, optional(b), senders, receivers, sent, received, scales, rows, flags);
+      });
+}
+
+Tensor dot_edges(const Tensor& values, const Tensor& grad, const OptionalTensor& senders,
+                 const Tensor& receivers, const OptionalTensor& sent, const OptionalTensor& received,
+                 const OptionalTensor& scales, c10::SymInt heads, int64_t flags) {
+  const Slots inputs = edge_slots(values, grad, senders, receivers, sent, received, scales);
+  return differentiable(
+      Primitive::dot_edges, inputs, 0, flags, [&](const Tensor& a, const Tensor& b, const Tensor&) {
+        return op::dot_edges(a, b, senders, receivers, sent, received, scales, heads, flags);
+      });
+}
+
+Tensor max_edges(const Tensor& values, const OptionalTensor& weights, const OptionalTensor& senders,
+                 const Tensor& receivers, c10::SymInt rows, int64_t flags) {
+  Tensor out =
+      below_autograd([&] { return op::max_edges(values, weights, senders, receivers, rows, flags); });
+  const Tensor factors = or_undefined(weights);
+  if (!needs_history(values, factors) && !tangent_of(values).defined() && !tangent_of(factors).defined())
+    return out;
+  const Slots inputs = edge_slots(values, factors, senders, receivers, values.detach(), out.detach(),
+                                  factors.defined() ? factors.detach() : factors);
+  record(out, Primitive::sum_edges, inputs, 0, kMean);
+  set_tangent(out, inputs, [&](const Tensor& a, const Tensor& b, const Tensor&) {
+    const SavedEdges edges{inputs, kMean};
+    return edges.per_term(edges.sum(a, b, rows));
+  });
+  return out;
+}
+
 TORCH_LIBRARY_IMPL(embedlab, Autograd, library) {
   library.impl("pool", pool);
   library.impl("pool_max", pool_max);
@@ -133,7 +183,11 @@ TORCH_LIBRARY_IMPL(embedlab, Autograd, library) {
   library.impl("gather", gather);
   library.impl("scatter", scatter);
   library.impl("add_at", add_at);
-  for (const char* name : {"add_at_", "clip_factors", "renorm_", "ascends", "update_", "interleave"})
+  library.impl("sum_edges", sum_edges);
+  library.impl("dot_edges", dot_edges);
+  library.impl("max_edges", max_edges);
+  for (const char* name :
+       {"add_at_", "reduce_edges_", "clip_factors", "renorm_", "ascends", "update_", "interleave"})
     library.impl(name, torch::CppFunction::makeFallthrough());
 }
 

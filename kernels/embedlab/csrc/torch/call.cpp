@@ -149,6 +149,8 @@ void Call::bad_index(int64_t value, int64_t bound) {
               " which is not in the valid range [0, ", bound, ")");
   TORCH_CHECK_INDEX(op_ != Op::slices, "index out of range in self: index holds ", value, ", and dimension ",
                     gather_dim_, " has size ", bound);
+  TORCH_CHECK_INDEX(op_ != Op::edges, "index out of range: a sender or a receiver is ", value,
+                    ", where there are ", bound, " rows");
   TORCH_CHECK_INDEX(op_ != Op::subscript, "index ", value, " is out of bounds for dimension ", gather_dim_,
                     " with size ", bound);
   TORCH_CHECK(false, "index ", value, " is out of bounds for dimension ", gather_dim_, " with size ", bound);

@@ -52,7 +52,7 @@ class ForkGuard {
 class Call final : public Host {
  public:
   // Each op words a bad index as its stock counterpart does.
-  enum class Op { embedding, embedding_bag, gather, slices, subscript };
+  enum class Op { embedding, embedding_bag, gather, slices, subscript, edges };
 
   Call(const Tensor& on, Op op, int64_t gather_dim = 0);
 

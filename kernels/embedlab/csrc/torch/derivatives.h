@@ -2,7 +2,9 @@
 //
 // pool, spread and dot are the three partial derivatives of one trilinear form, the sum over entries i of
 // weights[i] * <table[row of i], grad[bag of i]>. gather and scatter are each other's transpose, and add_at
-// is a scatter plus its base. So the set is closed, and every order of derivative runs in our kernels.
+// is a scatter plus its base. sum_edges and dot_edges are the partial derivatives of such a form too, and a
+// maximum differentiates as the mean of the edges that tie for it. So the set is closed, and every order of
+// derivative runs in our kernels.
 #pragma once
 
 #include <array>
@@ -13,11 +15,12 @@
 
 namespace embedlab {
 
-enum class Primitive : int64_t { pool, spread, dot, gather, scatter, densify, add_at };
+enum class Primitive : int64_t { pool, spread, dot, gather, scatter, densify, add_at, sum_edges, dot_edges };
 
 // What a primitive's backward needs. `first` and `second` are its differentiable inputs, in schema order;
 // each is kept only if the other's gradient is wanted.
-enum Slot { kFirst, kSecond, kIndices, kOffsets, kClip, kSlots };
+enum Slot { kFirst, kSecond, kIndices, kOffsets, kClip, kSent, kReceived, kSlots };
+constexpr Slot kSenders = kIndices, kReceivers = kOffsets, kScales = kClip;
 using Slots = std::array<Tensor, kSlots>;
 
 struct Settings {
@@ -33,6 +36,46 @@ Tensor densified(const Tensor& grad);
 inline OptionalTensor optional(const Tensor& tensor) {
   return tensor.defined() ? OptionalTensor(tensor) : std::nullopt;
 }
+
+// The calls that can be made on the edges, and the ties, in a primitive's slots.
+struct SavedEdges {
+  const Slots& slots;
+  int64_t flags;
+
+  Tensor sum(const Tensor& values, const Tensor& weights, c10::SymInt rows) const {
+    return op::sum_edges(values, optional(weights), slots[kSenders], slots[kReceivers],
+                         optional(slots[kSent]), optional(slots[kReceived]), optional(slots[kScales]), rows,
+                         flags & kScalesReceived);
+  }
+  // From the receivers back to the senders.
+  Tensor reversed_sum(const Tensor& values, const Tensor& weights, c10::SymInt rows) const {
+    return op::sum_edges(values, optional(weights), slots[kReceivers], slots[kSenders],
+                         optional(slots[kReceived]), optional(slots[kSent]), optional(slots[kScales]), rows,
+                         ~flags & kScalesReceived);
+  }
+  Tensor dot(const Tensor& values, const Tensor& grad, c10::SymInt heads) const {
+    return op::dot_edges(values, grad, slots[kSenders], slots[kReceivers], optional(slots[kSent]),
+                         optional(slots[kReceived]), optional(slots[kScales]), heads,
+                         flags & kScalesReceived);
+  }
+
+  // For a mean, divides each receiver's row by its number of terms.
+  Tensor per_term(const Tensor& sums) const {
+    if (!(flags & kMean)) return sums;
+    const Tensor &receivers = slots[kReceivers], &sent = slots[kSent];
+    const at::ScalarType wide = c10::promoteTypes(sums.scalar_type(), at::kFloat);
+    const c10::SymInt rows = sums.sym_size(0);
+    Tensor counts;
+    if (sent.defined()) {
+      counts = sum(sent.new_ones({}).expand_as(sent), Tensor(), rows).to(wide);
+    } else {
+      const Tensor ones = receivers.new_ones({}, wide).expand_as(receivers);
+      counts = op::scatter(ones, 0, receivers, {rows}, 0);
+      while (counts.dim() < sums.dim()) counts = counts.unsqueeze(1);
+    }
+    return sums.div(counts.clamp_min(1)).to(sums.scalar_type());
+  }
+};
 
 inline std::array<Tensor, 2> backward(const Settings& settings, const Slots& saved, const Tensor& given,
                                       std::array<bool, 2> wanted) {
@@ -80,6 +123,19 @@ inline std::array<Tensor, 2> backward(const Settings& settings, const Slots& sav
       if (wanted[1]) grads[1] = op::gather(upstream, dim, indices, flags);
       if (wanted[1] && settings.alpha != 1) grads[1] = grads[1].mul(settings.alpha);
       break;
+    case Primitive::sum_edges: {
+      const SavedEdges edges{saved, flags};
+      const Tensor shares = edges.per_term(upstream);
+      if (wanted[0]) grads[0] = edges.reversed_sum(shares, second, settings.first_shape[0]);
+      if (wanted[1]) grads[1] = edges.dot(first, shares, second.sym_size(1));
+      break;
+    }
+    case Primitive::dot_edges: {
+      const SavedEdges edges{saved, flags};
+      if (wanted[0]) grads[0] = edges.reversed_sum(second, upstream, settings.first_shape[0]);
+      if (wanted[1]) grads[1] = edges.sum(first, upstream, second.sym_size(0));
+      break;
+    }
     case Primitive::densify: break;
   }
   return grads;

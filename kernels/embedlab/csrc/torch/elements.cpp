@@ -1,4 +1,4 @@
-// The elementwise gather, its transpose, and the transpose added into existing values, for any rank.
+// The elementwise gather, its transpose, and the ways to write into existing values, for any rank.
 #include <ATen/WrapDimUtils.h>
 #include <ATen/core/DimVector.h>
 #include <ATen/core/LegacyTypeDispatch.h>
@@ -83,9 +83,10 @@ Folded row_terms(const Tensor& given, const Picks& picks, int64_t dim) {
   return {given.as_strided(stored, given.strides()).contiguous().expand(given.sizes()), given.sizes(), dim};
 }
 
-// Adds into `base` where it lies, unless its layout is not an Addend's. It is as large as the index reaches.
-bool add_in_layout(Call& call, const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index,
-                   double alpha) {
+// Calls kernel(terms, picks, into) on `base` where it lies, unless its layout is not an Addend's. It is as
+// large as the index reaches.
+bool write_in_layout(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index,
+                     auto&& kernel) {
   const Folded positions(index, index.sizes(), dim);
   const Picks picks = picks_of(positions, index.sizes(), dim, base.size(dim), 0);
   int64_t row_stride, col_stride;
@@ -94,9 +95,42 @@ bool add_in_layout(Call& call, const Tensor& base, const Tensor& terms, int64_t 
     return false;
   if (picks.outer * picks.rows <= 1) row_stride = picks.inner;
   if (col_stride != 1 || row_stride < picks.inner) return false;
-  call->scatter_add(call, row_terms(terms, picks, dim).cube(), picks,
-                    {base.mutable_data_ptr(), row_stride, alpha});
+  kernel(row_terms(terms, picks, dim).cube(), picks, Addend{base.mutable_data_ptr(), row_stride, 1});
   return true;
+}
+
+// The same for any `base` and index. A complex value is written as two real ones.
+void write_into(Call& call, const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index,
+                auto&& kernel) {
+  call.check_operand(terms, "source");
+  EMBEDLAB_REQUIRE(Error, terms.scalar_type() == base.scalar_type() && terms.sizes() == index.sizes(),
+                   "source must have input's dtype and the index's shape");
+  if (index.numel() == 0) return;
+  call.check_operand(index, "index");
+  check_index(index, at_least_1d(base.sizes()), dim);
+
+  at::DimVector reached(at_least_1d(index.sizes()));
+  reached[dim] = at_least_1d(base.sizes())[dim];
+  Tensor corner =
+      base.sizes() == at::IntArrayRef(reached) ? base : base.as_strided(reached, at_least_1d(base.strides()));
+  const auto operand = [&](const Tensor& given) {
+    const Tensor unshared = may_overlap(given, base) ? given.clone() : given;
+    return unshared.dim() ? unshared : unshared.view({1});
+  };
+  Tensor values = operand(terms), positions = operand(index);
+  if (base.is_complex()) {  // one more axis, of two reals
+    corner = at::view_as_real(corner);
+    values = at::view_as_real(values);
+    positions = positions.unsqueeze(-1).expand(values.sizes());
+  }
+  if (write_in_layout(corner, values, dim, positions, kernel)) return;
+  const MemoryOrder order(corner);
+  if (write_in_layout(corner.permute(order.axes), values.permute(order.axes), order.inverse[dim],
+                      positions.permute(order.axes), kernel))
+    return;
+  const Tensor copy = corner.clone(at::MemoryFormat::Contiguous);
+  TORCH_INTERNAL_ASSERT(write_in_layout(copy, values, dim, positions, kernel));
+  corner.copy_(copy);
 }
 
 // Stock's sparse layout: the coordinates of every index element, in order.
@@ -202,48 +236,35 @@ void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor
               int64_t flags) {
   dim = at::maybe_wrap_dim(dim, base.dim());
   Call call(base, op_of(flags), dim);
-  call.check_operand(terms, "source");
-  EMBEDLAB_REQUIRE(Error, terms.scalar_type() == base.scalar_type() && terms.sizes() == index.sizes(),
-                   "source must have input's dtype and the index's shape");
   if (!base.is_complex()) check_floating(base, "input");
-  if (index.numel() == 0) return;
-  if (alpha != 1) check_alpha(alpha, c10::toRealValueType(base.scalar_type()));
-  const at::IntArrayRef extents = at_least_1d(index.sizes());
-  call.check_operand(index, "index");
-  check_index(index, at_least_1d(base.sizes()), dim);
-
-  at::DimVector reached(extents);
-  reached[dim] = at_least_1d(base.sizes())[dim];
-  Tensor corner =
-      base.sizes() == at::IntArrayRef(reached) ? base : base.as_strided(reached, at_least_1d(base.strides()));
-  const auto operand = [&](const Tensor& given) {
-    const Tensor unshared = may_overlap(given, base) ? given.clone() : given;
-    return unshared.dim() ? unshared : unshared.view({1});
-  };
-  Tensor values = operand(terms), positions = operand(index);
-  if (base.is_complex()) {  // one more axis, of two reals
-    corner = at::view_as_real(corner);
-    values = at::view_as_real(values);
-    positions = positions.unsqueeze(-1).expand(values.sizes());
-  }
-  if (add_in_layout(call, corner, values, dim, positions, alpha)) return;
-  const MemoryOrder order(corner);
-  if (add_in_layout(call, corner.permute(order.axes), values.permute(order.axes), order.inverse[dim],
-                    positions.permute(order.axes), alpha))
-    return;
-  const Tensor copy = corner.clone(at::MemoryFormat::Contiguous);
-  TORCH_INTERNAL_ASSERT(add_in_layout(call, copy, values, dim, positions, alpha));
-  corner.copy_(copy);
+  if (alpha != 1 && index.numel() > 0) check_alpha(alpha, c10::toRealValueType(base.scalar_type()));
+  write_into(call, base, terms, dim, index, [&](const Cube& cube, const Picks& picks, const Addend& into) {
+    call->scatter_add(call, cube, picks, {into.data, into.row_stride, alpha});
+  });
 }
 
-Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
-              int64_t flags) {
-  const ForkGuard fork_guard;
-  const Tensor out = Call(base, op_of(flags)).empty(base.sizes(), base.scalar_type());
+void choose_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, Choice choice,
+                 bool include_self, int64_t flags) {
+  Call call(base, op_of(flags), dim);
+  if (choice != Choice::last) check_floating(base, "input");
+  write_into(call, base, terms, dim, index, [&](const Cube& cube, const Picks& picks, const Addend& into) {
+    call->choose(call, cube, picks, {}, choice, include_self, into);
+  });
+}
+
+Tensor contiguous_copy(const Tensor& base) {
+  const Call call(base, Call::Op::gather);
+  const Tensor out = call.empty(base.sizes(), base.scalar_type());
   // torch's copy takes a microsecond to start, which is as long as a small sum.
   if (base.is_cpu() && base.is_contiguous() && base.nbytes() > 0 && base.nbytes() < kSmallBytes)
     std::memcpy(out.data_ptr(), base.const_data_ptr(), base.nbytes());
   else out.copy_(base);
+  return out;
+}
+
+Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
+              int64_t flags) {
+  const Tensor out = contiguous_copy(base);
   add_into(out, terms, dim, index, alpha, flags);
   return out;
 }

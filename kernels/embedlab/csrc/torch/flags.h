@@ -22,6 +22,11 @@ enum Flag : int64_t {
   kAccumulate = 1 << 13,  // a gradient that only joins a dense `.grad` may come as its touched rows
   kSources = 1 << 14,     // interleave also returns where each entry was before
   kStockBags = 1 << 15,  // the call is stock's bag: on a GPU, its offsets and argmax are as in stock's kernel
+  kGreatest = 1 << 16,   // the edges are reduced to their maximum
+  kLeast = 1 << 17,
+  kIncludeSelf = 1 << 18,     // the old value takes part in a maximum or minimum
+  kScalesReceived = 1 << 19,  // the scales of ties multiply the receiver's row, and not the sender's
+  kFused = 1 << 20,           // a compiled graph makes this call in place of stock's ops, so it is counted
 };
 
 }  // namespace embedlab

@@ -27,6 +27,12 @@ inline Matrix table_of(const Tensor& table) {
   return matrix_of(table);
 }
 
+// The gradient of a sum is one value expanded, and needs only one real row.
+inline Tensor with_contiguous_columns(const Tensor& matrix) {
+  if (matrix.numel() == 0 || matrix.size(1) == 1 || matrix.stride(1) == 1) return matrix;
+  return matrix.stride(0) == 0 ? matrix[0].contiguous().expand_as(matrix) : matrix.contiguous();
+}
+
 // The entries and bags of a call, with the tensors behind them kept alive.
 class Lookups {
  public:
@@ -85,11 +91,7 @@ class Lookups {
     call_.check_operand(grad, "grad");
     EMBEDLAB_REQUIRE(Error, grad.dim() > 0 && grad.sizes() == at::IntArrayRef(output_shape(grad.size(-1))),
                      "grad has shape ", grad.sizes(), ", which is not the output's");
-    grad_ = grad.dim() == 2 ? grad : grad.reshape({bags.count, grad.size(-1)});
-    if (grad_.numel() > 0 && grad_.size(1) > 1 && grad_.stride(1) != 1) {
-      // The gradient of a sum is one value expanded, and needs only one real row.
-      grad_ = grad_.stride(0) == 0 ? grad_[0].contiguous().expand_as(grad_) : grad_.contiguous();
-    }
+    grad_ = with_contiguous_columns(grad.dim() == 2 ? grad : grad.reshape({bags.count, grad.size(-1)}));
     return matrix_of(grad_);
   }
 

@@ -39,7 +39,8 @@ class Backward final : public torch::autograd::Node {
   }
 
   std::string name() const override {
-    static const char* const names[] = {"Pool", "Spread", "Dot", "Gather", "Scatter", "Densify", "AddAt"};
+    static const char* const names[] = {"Pool",    "Spread", "Dot",      "Gather",  "Scatter",
+                                        "Densify", "AddAt",  "SumEdges", "DotEdges"};
     return std::string("Embedlab") + names[int(settings_.primitive)] + "Backward";
   }
 

@@ -10,9 +10,15 @@
 #include <ATen/ops/embedding_renorm_ops.h>
 #include <ATen/ops/gather_ops.h>
 #include <ATen/ops/index_add_ops.h>
+#include <ATen/ops/index_copy_ops.h>
 #include <ATen/ops/index_ops.h>
+#include <ATen/ops/index_reduce_ops.h>
 #include <ATen/ops/index_select_ops.h>
+#include <ATen/ops/put_ops.h>
 #include <ATen/ops/scatter_add_ops.h>
+#include <ATen/ops/scatter_ops.h>
+#include <ATen/ops/scatter_reduce_ops.h>
+#include <ATen/ops/take_ops.h>
 #include <c10/util/Exception.h>
 #include <torch/library.h>
 
@@ -22,8 +28,10 @@
 #include <string>
 
 #include "torch/ops/add.h"
+#include "torch/ops/aggregate.h"
 #include "torch/ops/embedding_bag.h"
 #include "torch/ops/gather.h"
+#include "torch/ops/reduce.h"
 #include "torch/ops/subscript.h"
 #include "torch/takeover.h"
 
@@ -83,6 +91,9 @@ TORCH_LIBRARY_FRAGMENT(embedlab, library) {
   Function<scatter_add>::define(library, "scatter_add" + along + "Tensor src, Tensor(a!)? out) -> Tensor");
   Function<index_add>::define(
       library, "index_add" + along + "Tensor source, Scalar alpha, Tensor(a!)? out) -> Tensor");
+  Function<aggregate>::define(library,
+                              "aggregate.front(Tensor x, Tensor senders, Tensor receivers, Tensor? weights, "
+                              "str reduce, SymInt? rows) -> Tensor");
 }
 
 torch::Library* serve_stock() {
@@ -105,6 +116,16 @@ torch::Library* serve_stock() {
   serve<stock_scatter_add, aten::scatter_add, aten::scatter_add_, aten::scatter_add_out>(to, "scatter_add");
   serve<stock_index_add, aten::index_add, aten::index_add_, aten::index_add_out>(to, "index_add");
   serve<stock_index_put, aten::_index_put_impl_>(to, "index_put");
+  serve<stock_scatter_reduce, aten::scatter_reduce_two, aten::scatter_reduce__two,
+        aten::scatter_reduce_two_out>(to, "scatter_reduce");
+  serve<stock_index_reduce, aten::index_reduce, aten::index_reduce_, aten::index_reduce_out>(to,
+                                                                                             "index_reduce");
+  serve<stock_scatter, aten::scatter_src, aten::scatter__src, aten::scatter_src_out>(to, "scatter");
+  serve<stock_scatter_with, aten::scatter_reduce, aten::scatter__reduce, aten::scatter_reduce_out>(to,
+                                                                                                   "scatter");
+  serve<stock_index_copy, aten::index_copy, aten::index_copy_, aten::index_copy_out>(to, "index_copy");
+  serve<stock_take, aten::take, aten::take_out>(to, "take");
+  serve<stock_put, aten::put_>(to, "put");
   return library.release();
 }
 
@@ -132,6 +153,8 @@ EMBEDLAB_EXPORT void embedlab_coverage(void (*report)(const char* op, const char
         report(op.label, kReasons[reason], count);
     }
   }
+  if (const int64_t count = reset ? primitive::fused_calls.exchange(0) : primitive::fused_calls.load())
+    report("aggregate", "", count);
 }
 
 }  // namespace embedlab

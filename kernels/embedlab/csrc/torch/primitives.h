@@ -5,8 +5,10 @@
 #include <c10/core/SymIntArrayRef.h>
 #include <torch/library.h>
 
+#include <atomic>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "torch/call.h"
 
@@ -40,6 +42,21 @@ void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor
               int64_t flags);
 Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
               int64_t flags);
+void choose_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, Choice,
+                 bool include_self, int64_t flags);
+Tensor contiguous_copy(const Tensor& base);
+
+// In edges.cpp. Values are (senders, ...), and weights (edges, heads). Without `senders`, edge e carries
+// row e. `sent`, `received` and `scales` are the Ties of common/edges.h.
+Tensor sum_edges(const Tensor& values, const OptionalTensor& weights, const OptionalTensor& senders,
+                 const Tensor& receivers, const OptionalTensor& sent, const OptionalTensor& received,
+                 const OptionalTensor& scales, c10::SymInt rows, int64_t flags);
+Tensor dot_edges(const Tensor& values, const Tensor& grad, const OptionalTensor& senders,
+                 const Tensor& receivers, const OptionalTensor& sent, const OptionalTensor& received,
+                 const OptionalTensor& scales, c10::SymInt heads, int64_t flags);
+Tensor max_edges(const Tensor& values, const OptionalTensor& weights, const OptionalTensor& senders,
+                 const Tensor& receivers, c10::SymInt rows, int64_t flags);
+inline std::atomic<int64_t> fused_calls = 0;  // those with kFused, for embedlab.coverage()
 
 // In training.cpp.
 std::tuple<Tensor, Tensor, Tensor> interleave(const Tensor& starts, const Tensor& indices,
@@ -74,6 +91,9 @@ inline constexpr Dispatched<primitive::gather> gather{"embedlab::gather"};
 inline constexpr Dispatched<primitive::scatter> scatter{"embedlab::scatter"};
 inline constexpr Dispatched<primitive::add_at> add_at{"embedlab::add_at"};
 inline constexpr Dispatched<primitive::add_into> add_at_{"embedlab::add_at_"};
+inline constexpr Dispatched<primitive::sum_edges> sum_edges{"embedlab::sum_edges"};
+inline constexpr Dispatched<primitive::dot_edges> dot_edges{"embedlab::dot_edges"};
+inline constexpr Dispatched<primitive::max_edges> max_edges{"embedlab::max_edges"};
 inline constexpr Dispatched<primitive::interleave> interleave{"embedlab::interleave"};
 
 }  // namespace op
@@ -81,8 +101,9 @@ inline constexpr Dispatched<primitive::interleave> interleave{"embedlab::interle
 // Declares an op, and registers `Kernel` for it at each of `keys`.
 template <auto Kernel>
 void define(torch::Library& library, const std::string& schema,
-            std::initializer_list<c10::DispatchKey> keys = {c10::DispatchKey::CPU, c10::DispatchKey::CUDA}) {
-  library.set_python_module("embedlab.compiler.fake").def(schema.c_str());
+            std::initializer_list<c10::DispatchKey> keys = {c10::DispatchKey::CPU, c10::DispatchKey::CUDA},
+            const std::vector<at::Tag>& tags = {}) {
+  library.set_python_module("embedlab.compiler.fake").def(schema.c_str(), tags);
   const std::string name = schema.substr(0, schema.find('('));
   for (const c10::DispatchKey key : keys) library.impl(name.c_str(), torch::dispatch(key, TORCH_FN(Kernel)));
 }

@@ -20,6 +20,9 @@ struct Addition {
 inline void check_source(const char* op, const Tensor& input, const Tensor& source) {
   EMBEDLAB_REQUIRE(Error, source.scalar_type() == input.scalar_type(), op, "(): input (", input.scalar_type(),
                    ") and source (", source.scalar_type(), ") must have the same scalar type");
+}
+
+inline void check_summable(const char* op, const Tensor& input) {
   EMBEDLAB_REQUIRE(NotImplementedError, can_sum(input), "embedlab.", op, " adds floating-point values, not ",
                    input.scalar_type(), ". Use torch.", op, ": an integer sum is the same in any order.");
 }
@@ -61,7 +64,8 @@ inline Addition check_index_add(const Tensor& input, int64_t dim, const Tensor& 
   return {source.mul(alpha), dim, positions, 1, kSlices};
 }
 
-inline Tensor add(const Tensor& input, const Addition& call, const OptionalTensor& out) {
+inline Tensor add(const char* name, const Tensor& input, const Addition& call, const OptionalTensor& out) {
+  check_summable(name, input);
   const auto& [terms, dim, index, alpha, flags] = call;
   if (!present(out) || !out->is_same(input) || !are_plain(input, terms, index))
     return into_out(op::add_at(input, terms, dim, index, alpha, flags), out);
@@ -71,29 +75,33 @@ inline Tensor add(const Tensor& input, const Addition& call, const OptionalTenso
 
 inline Tensor scatter_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src,
                           const OptionalTensor& out) {
-  return add(input, check_scatter_add(input, dim, index, src), out);
+  return add("scatter_add", input, check_scatter_add(input, dim, index, src), out);
 }
 
 inline Tensor index_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& source,
                         const at::Scalar& alpha, const OptionalTensor& out) {
-  return add(input, check_index_add(input, dim, index, source, alpha), out);
+  return add("index_add", input, check_index_add(input, dim, index, source, alpha), out);
 }
 
-// `check` gives the call, once it is known to be one of ours.
-inline Outcome<> stock_add(const Tensor& input, const Tensor& given_index, const Tensor& source,
-                           const Tensor& out, auto&& check) {
-  if (input.numel() == 0 || given_index.numel() == 0) return Reason::empty;
-  if (!can_sum(input)) return Reason::dtype;
+// `check` gives the call, once it is known to be one of ours, and write(base, call) makes it in place.
+inline Outcome<> stock_write(const Tensor& input, const Tensor& index, const Tensor& source,
+                             const Tensor& out, auto&& check, auto&& write) {
+  if (input.numel() == 0 || index.numel() == 0) return Reason::empty;
   const bool in_place = out.is_same(input);
-  if (in_place &&
-      (may_overlap_itself(input) || may_overlap(input, source) || may_overlap(input, given_index)))
+  if (in_place && (may_overlap_itself(input) || may_overlap(input, source) || may_overlap(input, index)))
     return Reason::overlap;
-  const auto [terms, dim, index, alpha, flags] = check();
-  if (!in_place)
-    return into_stock_out(primitive::add_at(input, terms, dim, index, alpha, flags), out, input, index,
-                          source);
-  primitive::add_into(input, terms, dim, index, alpha, flags);
-  return input;
+  const Addition call = check();
+  Tensor result = in_place ? input : primitive::contiguous_copy(input);
+  write(result, call);
+  return in_place ? Outcome<>(input) : into_stock_out(std::move(result), out, input, index, source);
+}
+
+inline Outcome<> stock_add(const Tensor& input, const Tensor& index, const Tensor& source, const Tensor& out,
+                           auto&& check) {
+  if (!can_sum(input)) return Reason::dtype;
+  return stock_write(input, index, source, out, check, [](const Tensor& base, const Addition& call) {
+    primitive::add_into(base, call.terms, call.dim, call.index, call.alpha, call.flags);
+  });
 }
 
 inline Outcome<> stock_scatter_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src,

@@ -26,8 +26,7 @@ namespace embedlab {
 enum class Reason {
   none,
   mask,
-  several,
-  assigns,
+  product,
   dtype,
   empty,
   scalar,
@@ -41,8 +40,7 @@ enum class Reason {
 };
 constexpr const char* kReasons[] = {"",
                                     "the index is a mask",
-                                    "there are several index tensors",
-                                    "it assigns without accumulate",
+                                    "it multiplies its terms",
                                     "the values are not floating point",
                                     "a tensor is empty",
                                     "the input has no dimensions",

@@ -1,0 +1,73 @@
+"""Makes torch.compile follow embedlab.enable(), without importing Inductor before the user's code does."""
+
+import functools
+import importlib
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from importlib.abc import MetaPathFinder
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+from typing import Any
+
+import torch
+
+_COMPILER = "torch._inductor.compile_fx"
+
+enabled = False  # Dynamo guards each compiled function on this
+left_to_inductor: Counter[str] = (
+    Counter()
+)  # by op, the calls that compiled graphs have made in their own code
+
+
+@functools.cache
+def install() -> None:
+    if _COMPILER not in sys.modules:
+        sys.meta_path.insert(0, _Finder())
+        return
+    _patch(importlib.import_module(_COMPILER))
+    torch._dynamo.reset_code_caches()  # what was compiled so far has no guard
+
+
+class _Finder(MetaPathFinder):
+    """Patches the compiler once it has been imported."""
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if name == _COMPILER else None
+        if spec and spec.loader:
+            execute = spec.loader.exec_module
+
+            def execute_and_patch(module: ModuleType) -> None:
+                execute(module)
+                _patch(module)
+
+            spec.loader.exec_module = execute_and_patch  # type: ignore[method-assign]
+        return spec
+
+
+def _patch(compiler: Any) -> None:
+    """Every way into Inductor ends in these two, however the caller imported it."""
+    if not hasattr(compiler, "_compile_fx_main") or not hasattr(compiler, "select_decomp_table"):
+        warnings.warn(
+            f"embedlab.enable() cannot reach compiled regions on torch {torch.__version__}.", stacklevel=2
+        )
+        return
+    stock = compiler._compile_fx_main
+
+    @functools.wraps(stock)
+    def compile_graph(*args: Any, **kwargs: Any) -> Any:
+        from embedlab.compiler import inductor
+
+        return inductor.compile_graph(stock, *args, **kwargs)
+
+    compiler._compile_fx_main, compiler.select_decomp_table = compile_graph, decompositions
+
+
+def decompositions() -> Any:
+    """Inductor pickles this function into its cache keys, so it cannot be a closure."""
+    from embedlab.compiler import inductor
+
+    return inductor.decompositions()
