@@ -125,7 +125,10 @@ def _max_norm(page: Canvas, rows: pd.DataFrame) -> None:
 
 def _graph_network(page: Canvas, rows: pd.DataFrame) -> None:
     _time_and_memory(page, "A graph network's step", rows)
-    page.note("Two layers written with x[senders] and index_add_. Every row runs the same code.")
+    page.note(
+        "Two layers written with x[senders] and index_add_. Every row runs the same code. "
+        "A run with --peers adds rows that compile it."
+    )
 
 
 # title: the suite, its figures, its own columns

@@ -166,8 +166,8 @@ def implementation(
     if sum_order not in ("fixed", "atomic", "unstated"):
         raise UsageError(f"{name}: sum_order must be fixed, atomic or unstated, not {sum_order!r}")
     caller = sys._getframe(1).f_globals.get("__name__", "")
-    origin = origin or ("stock" if caller.startswith(f"{__package__}.") else "plugin")
-    traits = (sparse, strict, "peer" if peer else origin, sum_order, usage)
+    origin = origin or ("peer" if peer else "stock" if caller.startswith(f"{__package__}.") else "plugin")
+    traits = (sparse, strict, origin, sum_order, usage)
 
     def register(function: F) -> F:
         entries = IMPLEMENTATIONS.setdefault(suite, {})

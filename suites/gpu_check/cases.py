@@ -75,6 +75,10 @@ SMALL = [
     case("index_add1", 20, 300, 500, F16),
     case("scatter_add0", 200, 9, 300, F64, in_place=True),
     case("scatter_add1", 20, 1500, 500),
+    case("aggregate", 300, 16, 5000, reduce="sum", heads=1),
+    case("aggregate", 300, 24, 700, BF16, reduce="mean", heads=3),
+    case("aggregate", 300, 6, 700, F16, reduce="amax", heads=2),
+    case("aggregate", 300, 8, 700, F64, reduce="amin", heads=1),
     case("accumulate", 2000, 16, 700),
     case("collection", 300, 16, 768, mode="sum", per_sample_weights=True),
     case("collection", 300, 8, 768, BF16, mode="mean", sparse=True, coalesce=True),
@@ -98,6 +102,12 @@ SMALL = [
     stock("subscript1", 3, 9000, 5000),  # whose backward sorts one index for all rows
     stock("index_add0", 300, 16, 700, BF16, in_place=True),
     stock("scatter_add0", 200, 9, 300),
+    stock("scatter_reduce0", 200, 9, 300, reduce="amax", include_self=False),
+    stock("index_reduce0", 300, 16, 700, BF16, reduce="mean"),
+    stock("scatter1", 20, 300, 500, F16),
+    stock("index_copy0", 300, 12, 700),
+    stock("pairs", 300, 12, 700),
+    stock("take", 300, 12, 700),
 ]
 
 LARGE = [
@@ -119,5 +129,7 @@ LARGE = [
     case("expanded", 4096, 1024, 4096),
     stock("subscript1", 512, 50257, 50257, BF16),
     case("index_add0", 8192, 4096, 65536, BF16, skewed=False),  # the experts' combine
+    case("aggregate", 170000, 128, 1200000, reduce="sum", heads=1),
+    case("aggregate", 170000, 128, 1200000, reduce="amax", heads=4),
     case("update", 1000000, 64, 131072, BF16, states=1),
 ]

@@ -13,6 +13,8 @@ from suites.gpu_check.cases import Case
 from suites.gpu_check.ledger import Wrong
 from suites.inputs import seeded
 
+_WRITES = ("index_add", "index_reduce", "index_copy", "scatter_add", "scatter_reduce", "scatter")
+
 
 class Problem:
     """`results` changes no input, so it can be repeated. Another seed changes only `index`."""
@@ -51,9 +53,9 @@ class Problem:
         return results
 
     def _results(self) -> list[Tensor]:
-        if self.case.op in ("step", "update", "accumulate"):
+        if self.case.op in ("step", "update", "accumulate", "aggregate"):
             return getattr(self, f"_{self.case.op}")()
-        if "_add" in self.case.op:
+        if self.case.op[:-1] in _WRITES:
             shape = list(self.table.shape)
             shape[self._axis] = self.case.lookups
             terms = self._values("terms", *shape).requires_grad_()
@@ -76,6 +78,10 @@ class Problem:
             return self._bags(index, **self.options)
         if op == "index_select":
             return elements.index_select(table, 0, index)
+        if op == "pairs":
+            return table[index, index % self.case.dim]
+        if op == "take":
+            return table.take(index.long())
         if op.startswith("subscript"):
             return table[:, index] if self._axis else table[index]
         index = index[:, None].expand(-1, self.case.dim) if op == "expanded" else index
@@ -84,7 +90,15 @@ class Problem:
     def _add(self, table: Tensor, terms: Tensor) -> Tensor:
         add = getattr(torch if self.case.enabled else embedlab, self.case.op[:-1])
         options = {"out": table} if "in_place" in self.options else self.options
-        return add(table, self._axis, self.index, terms, **options)
+        index = self.index.long() if self.case.op.startswith("index_copy") else self.index
+        return add(table, self._axis, index, terms, **options)
+
+    def _aggregate(self) -> list[Tensor]:
+        weights = self._values("weights", self.case.lookups, self.options["heads"]).requires_grad_()
+        output = embedlab.aggregate(
+            self.table, self.index.flip(0), self.index, weights, reduce=self.options["reduce"]
+        )
+        return self._with_gradients(output, self.table, weights)
 
     def _accumulate(self) -> list[Tensor]:
         table = self._copy()
@@ -125,7 +139,7 @@ class Problem:
         if case.op == "update":  # distinct rows, ascending
             return np.sort(np.argsort(seeded.bits(case.rows, seed))[: case.lookups])
         shape: tuple[int, ...] = (case.lookups // 32, 32) if case.op == "bags" else (case.lookups,)
-        if case.op.startswith(("gather", "scatter_add")):
+        if case.op.startswith(("gather", "scatter")):
             shape = (case.rows, case.lookups) if self._axis else (case.lookups, case.dim)
         bound = case.dim if self._axis else case.rows // 4 if case.op == "collection" else case.rows
         draws = seeded.uniform(math.prod(shape), seed).reshape(shape) ** (8 if case.skewed else 1)

@@ -134,3 +134,10 @@ def skew_columns(indices: np.ndarray) -> Row:
     else:
         counts = np.unique(indices, return_counts=True)[1]
     return {"distinct_rows": int((counts > 0).sum()), "hottest_share": float(counts.max() / indices.size)}
+
+
+def edges(load: Workload) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Senders and receivers. Both have the workload's skew, and are paired at random."""
+    for number, batch in enumerate(lookups(load)):
+        senders = batch.indices
+        yield senders, senders[np.argsort(bits(len(senders), f"edges {number}"), kind="stable")]

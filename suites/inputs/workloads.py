@@ -38,6 +38,7 @@ LOGITS = Workload("logits", 4_096, 30_000, 4_096, zipf=1.05)
 
 # Nodes, features and edges of about ogbn-arxiv's size. The busiest node has some 1% of the edges.
 GRAPH = Workload("graph", 170_000, 128, 1_200_000, zipf=0.75)
+LAYER_GRAPH = Workload("layer-graph", 100_000, 64, 1_000_000)
 SMALL_GRAPH = replace(GRAPH, name="small-graph", rows=300, dim=20, lookups=2_100)
 # Tokens, their width, and tokens x k choices among the experts.
 EXPERTS = 64

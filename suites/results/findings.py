@@ -199,13 +199,16 @@ def _max_norm(rows: pd.DataFrame) -> Parts:
 
 
 def _graph_network(rows: pd.DataFrame) -> Parts:
-    ours = rows["origin"] == "ours"
-    if (pairs := _joined(rows[rows["impl"] == BASELINE], rows[ours], ["case"])).empty:
+    stock, sentences = rows[rows["impl"] == BASELINE], []
+    for impl, how in (("embedlab-enable", "Under"), ("embedlab-enable-compile", "Compiled under")):
+        if not (pairs := _joined(stock, rows[rows["impl"] == impl], ["case"])).empty:
+            sentences.append(
+                f"{how} embedlab.enable() the step is {words.span(pairs['ratio'])} as fast, "
+                f"which is {impl} against {BASELINE}{_doubt(pairs)}"
+            )
+    if not sentences:
         return
-    yield (
-        f"Under embedlab.enable() the step is {words.span(pairs['ratio'])} as fast, "
-        f"which is {pairs['impl_other'].iloc[0]} against {BASELINE}{_doubt(pairs)}"
-    )
+    yield " ".join(sentences)
     for row in rows.to_dict("records"):
         facts = _cost(row["time_median_s"], row["peak_bytes"])
         if pd.notna(distinct := row["distinct_results"]):

@@ -14,6 +14,9 @@ from tests.cuda import emulator
 ROUNDS = {
     "rows": 100,
     "picks": 300,
+    "edges": 200,
+    "long_edges": 8,
+    "bad_edges": 60,
     "training": 200,
     "bad_training": 60,
     "long_runs": 8,
@@ -72,6 +75,14 @@ BUGS = {
         "bad_training",
         "expected an assert",
     ),
+    "first_assignment_wins": (
+        "choose.cuh",
+        "s + 1 < sorted.count && sorted.keys.current[s + 1]",
+        "s > 0 && sorted.keys.current[s - 1]",
+        "picks",
+        "bits differ",
+    ),
+    "adds_to_no_edge": ("edges.cuh", "(count == 0) return", "(false) return", "edges", "bits differ"),
     "adds_to_unnamed": ("spread.cuh", "terms == 0", "false", "picks", "bits differ"),
     "stale_indices": ("bags.cuh", "first + Count < end_", "first + Count + 1 < end_", "rows", "bits differ"),
     "slice_without_tail": ("zeros.cuh", "threadIdx.x < bytes % 16", "false", "rows", "bits differ"),
@@ -98,7 +109,7 @@ def test_every_kernel_is_reached(driver):
     kernels = set(re.findall(r"EMBEDLAB_KERNEL void (\w+)_kernel", source))
     reached = {
         name
-        for group in ("rows", "picks", "training")
+        for group in ("rows", "picks", "edges", "training")
         for name in driver.run(group, ROUNDS[group]).stdout.split()
     }
     assert len(kernels) > 20

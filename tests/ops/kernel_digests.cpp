@@ -1,6 +1,7 @@
 // Runs every method of the CPU Backend on seeded problems, and prints a hash of each call's results.
 #include <cstdio>
 
+#include "../cuda/driver/edges.h"
 #include "../cuda/driver/training.h"
 
 using namespace driver;
@@ -44,6 +45,7 @@ int main() {
     print(row_calls(in, rows, backend));
     print(pick_calls(in, {in.one_of({1, 3, 40}), in.one_of({1, 8, 65, 300}), in.one_of({1, 1, 5, 16}),
                           in.one_of({1, 5, 64, 2000}), in.one_of({0, 50}), in.one_in(4)}));
+    print(edge_calls(in, draw_edges(in)));
     print(update_calls(in));
     print({interleave_call(in)});
   }

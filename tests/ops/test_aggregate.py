@@ -185,6 +185,12 @@ def test_layouts_and_thread_counts_change_no_bit(reduce):
         assert_same_bits(*pair)
 
 
+def test_more_senders_than_a_sorted_word_has_room_for():
+    (senders, receivers), row, weights = graph(3000, 9000), values(1, 8), values(9000, seed=4)
+    got = embedlab.aggregate(row.expand(2**40, 8), senders * 2**28, receivers, weights, rows=3000)
+    assert_same_bits(got, embedlab.aggregate(row, senders * 0, receivers, weights, rows=3000))
+
+
 @pytest.mark.parametrize("reduce", REDUCTIONS)
 def test_no_temporary_has_a_row_for_each_edge(reduce):
     senders, receivers = graph(100, 20_000)

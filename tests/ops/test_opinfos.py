@@ -84,7 +84,8 @@ def test_samples_agree_with_stock(device, name, dtype):
 
 
 @pytest.mark.parametrize(
-    "name", ["nn.functional.embedding", "gather", "index_select", "index_add", "scatter_add", "scatter", "take"]
+    "name",
+    ["nn.functional.embedding", "gather", "index_select", "index_add", "scatter_add", "scatter", "take"],
 )
 def test_errors_are_stocks(name):
     op = opinfo(name)

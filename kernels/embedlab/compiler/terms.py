@@ -53,9 +53,11 @@ class Terms:
 
 def _is_reshape(node: Node) -> bool:
     """Whether it keeps each edge's row, in the same order."""
-    if node.target not in _RESHAPES:
+    if node.target not in (*_RESHAPES, aten.expand.default):
         return False
     before, after = value(node.args[0]).shape, value(node).shape
+    if node.target is aten.expand.default:
+        return same(before, after)
     return bool(before and after) and same(before[0], after[0])
 
 

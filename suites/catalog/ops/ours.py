@@ -30,7 +30,7 @@ def public(name: str) -> Any:
     return getattr(package(), name)
 
 
-def _enabled() -> AbstractContextManager[None]:
+def enabled() -> AbstractContextManager[None]:
     return public("enabled")()
 
 
@@ -41,7 +41,7 @@ def register_enabled(suite: str, function: Callable[..., Tensor], **promises: An
         "embedlab-enable",
         suite,
         setup=True,
-        context=_enabled,
+        context=enabled,
         origin="ours",
         usage="embedlab.enable()",
         **promises,

@@ -11,6 +11,7 @@ from suites.catalog.ops.base import BACKWARD, GRADIENTS, is_dense, is_sparse
 from suites.catalog.registry import F, implementation
 from suites.model.cases import Case
 
+FLAG = "torch.use_deterministic_algorithms(True)"
 _gradients = partial(implementation, phases=GRADIENTS)
 
 
@@ -36,9 +37,8 @@ def _spelling(suite: str, function: Callable[..., torch.Tensor]) -> str:
 def register_dense(suite: str, function: Callable[..., torch.Tensor], summing: Sequence[str]) -> None:
     """Stock as it is, and under its deterministic flag in the phases that sum."""
     implementation("torch", suite, usage=f"{_spelling(suite, function)}(...)")(function)
-    flag = "torch.use_deterministic_algorithms(True)"
     implementation(
-        "torch-deterministic", suite, phases=summing, when=is_dense, context=deterministic, usage=flag
+        "torch-deterministic", suite, phases=summing, when=is_dense, context=deterministic, usage=FLAG
     )(function)
 
 

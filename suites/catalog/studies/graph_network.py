@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from suites.catalog.ops import ours, reference, stock
+from suites.catalog.peers import compiled
 from suites.catalog.problem import Expected, Inputs
 from suites.catalog.registry import implementation, suite
 from suites.catalog.studies.study import Study
@@ -31,10 +32,7 @@ class GraphNetwork(Study):
         layers = tuple(
             seeded.values((load.dim, load.dim), case.dtype, device, name) for name in ("first", "second")
         )
-        for number, batch in enumerate(seeded.lookups(load)):
-            # Both ends of the edges have the workload's skew, and are paired at random.
-            senders = batch.indices
-            receivers = senders[np.argsort(seeded.bits(len(senders), f"edges {number}"), kind="stable")]
+        for senders, receivers in seeded.edges(load):
             edges = (seeded.index_tensor(ends, case.index_dtype, device) for ends in (senders, receivers))
             yield Inputs(
                 case, (*edges, features, targets, *layers), wrt=layers, columns=seeded.skew_columns(senders)
@@ -83,3 +81,4 @@ def loss(
 implementation("torch", "graph_network")(loss)
 implementation("torch-deterministic", "graph_network", context=stock.deterministic)(loss)
 ours.register_enabled("graph_network", loss)  # stock's matmul takes part, so it promises no bits
+compiled.register("graph_network", loss, enabled=True)

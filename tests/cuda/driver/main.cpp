@@ -11,6 +11,7 @@
 #include <set>
 #include <sstream>
 
+#include "edges.h"
 #include "training.h"
 
 namespace driver {
@@ -193,6 +194,19 @@ using Group = void (*)(Inputs&, const std::string&);
 const std::map<std::string, Group> groups{
     {"rows", [](Inputs& in, auto& label) { compare(label, row_calls(in, draw_rows(in), *cpu)); }},
     {"picks", [](Inputs& in, auto& label) { compare(label, pick_calls(in, draw_picks(in))); }},
+    {"edges", [](Inputs& in, auto& label) { compare(label, edge_calls(in, draw_edges(in))); }},
+    {"long_edges",
+     [](Inputs& in, auto& label) {
+       compare(label,
+               edge_calls(in, {50, 3, in.one_of({4096, 4200}), in.one_of({1, 2}), in.one_of({1, 4}), 99}));
+     }},
+    {"bad_edges",
+     [](Inputs& in, auto& label) {
+       EdgeShape shape = draw_edges(in);
+       shape.count += 1;
+       (in.one_in(2) ? shape.bad_sender : shape.bad_receiver) = true;
+       expect_assert(label, edge_calls(in, shape), "index out of range");
+     }},
     {"training",
      [](Inputs& in, auto& label) {
        compare(label, update_calls(in));

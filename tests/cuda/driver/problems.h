@@ -278,7 +278,15 @@ inline std::vector<Named> pick_calls(Inputs& in, const PickShape& shape) {
     char* data = static_cast<char*>(c.output(dtype, shift + span * size)) + shift;
     b.scatter_add(c, grad, picks, {memcpy(data, existing, span * size), pitch, alpha});
   };
-  return {
+  const auto choose = [=, include_self = in.one_in(2)](const Cube& terms, Choice choice) -> Method {
+    return [=](const Backend& b, Call& c) {
+      const int step = terms.element_size;
+      char* data = static_cast<char*>(c.output(terms.dtype, span * step));
+      if (terms.dtype != Dtype::bytes) memcpy(data, existing, span * step);
+      b.choose(c, terms, picks, {}, choice, include_self, {data, pitch, 1});
+    };
+  };
+  std::vector<Named> calls{
       {"scatter_add", scatter_add},
       {"gather",
        [=](auto& b, Call& c) { b.gather(c, source, picks, c.output(Dtype::bytes, picked * any_size)); }},
@@ -291,6 +299,11 @@ inline std::vector<Named> pick_calls(Inputs& in, const PickShape& shape) {
       {"scatter_atomic",
        [=](auto& b, Call& c) { b.scatter_atomic(c, countable, picks, c.output(dtype, bytes)); }},
   };
+  if (skip_empty) return calls;
+  calls.push_back(
+      {"assign", choose(cube(Dtype::bytes, any_size, shape.count, Values::spread), Choice::last)});
+  calls.push_back({"extremes", choose(grad, in.one_in(2) ? Choice::greatest : Choice::least)});
+  return calls;
 }
 
 }  // namespace driver

@@ -1,10 +1,9 @@
-// Assignments, maxima and minima. They need no sort: each element belongs to one worker, which meets its
-// terms in source order.
+// Assignments, maxima and minima. Each element belongs to one worker, which meets its terms in source order.
 //
-// Workers share out the outer slices. Where those are too few, they also split the columns or, if the index
-// names whole rows, the rows: each then reads all the indices, and keeps those of its own rows.
+// Workers share out the outer slices. Where those are too few, they also split the columns or, to assign
+// whole rows, the rows: each then reads all the indices, and keeps those of its own blocks of rows. Maxima of
+// whole rows are sorted instead, so that a row stays in the cache while all its terms come.
 #include <bit>
-#include <utility>
 
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
@@ -13,7 +12,7 @@
 namespace embedlab::cpu {
 namespace {
 
-constexpr int64_t kListed = 512, kRowsAhead = 12, kPrefetchedBytes = 512;
+constexpr int64_t kListed = 512, kRowsAhead = 12, kSendersAhead = 48, kPrefetchedBytes = 512;
 
 struct Job {
   Cube terms;
@@ -38,6 +37,9 @@ struct Job {
 // Part `part` of `parts` of the outer slice `o`. `parts` is a power of two.
 struct Share {
   int64_t o, part, parts;
+  int block_bits;
+
+  bool owns(int64_t row) const { return (row >> block_bits & (parts - 1)) == part; }
 };
 
 // Calls visit(target, term, j) on the elements of a share's columns.
@@ -59,47 +61,37 @@ void for_elements(const Job job, Share mine, Visit visit) {
   }
 }
 
-// Calls visit(target row, term row, j, row) on the picks of a share's rows, with the rows to come prefetched.
-template <class T, class Visit>
-void for_rows(const Job job, Share mine, Visit visit) {
-  const int64_t bytes = std::min<int64_t>(job.picks.inner * sizeof(T), kPrefetchedBytes);
-  int64_t own[kListed];
+template <class T>
+void assign(const Job job, Share mine) {
+  if (!job.names_rows()) return for_elements<T>(job, mine, [](T& to, const T& term, int64_t) { to = term; });
+  const int64_t cols = job.picks.inner, stride = job.terms.inner_stride,
+                bytes = std::min<int64_t>(cols * sizeof(T), kPrefetchedBytes);
+  T* targets[kListed];
+  const T* terms[kListed];
   for (int64_t begin = 0; begin < job.picks.count; begin += kListed) {
     int64_t count = 0;
     for (int64_t j = begin; j < std::min(begin + kListed, job.picks.count); ++j) {
-      own[count] = j;
-      count += (job.pick(mine.o, j, 0) & (mine.parts - 1)) == mine.part;
+      const int64_t row = job.pick(mine.o, j, 0);
+      targets[count] = job.target_row<T>(mine.o, row);
+      terms[count] = job.term_row<T>(mine.o, j);
+      count += mine.owns(row);
     }
-    for (int64_t k = -kRowsAhead; k < count; ++k) {
-      if (k + kRowsAhead < count) {
-        const int64_t j = own[k + kRowsAhead];
-        prefetch_span(job.target_row<T>(mine.o, job.pick(mine.o, j, 0)), bytes);
-        if (job.senders.rows.data) prefetch_span(job.term_row<T>(mine.o, j), bytes);
-      }
-      if (k < 0) continue;
-      const int64_t j = own[k], row = job.pick(mine.o, j, 0);
-      visit(job.target_row<T>(mine.o, row), job.term_row<T>(mine.o, j), j, row);
+    for (int64_t k = 0; k < count; ++k) {
+      prefetch_span(targets[std::min(k + kRowsAhead, count - 1)], bytes);
+      if (stride == 1) std::copy_n(terms[k], cols, targets[k]);
+      else if (stride == 0) std::fill_n(targets[k], cols, *terms[k]);
+      else
+        for (int64_t c = 0; c < cols; ++c) targets[k][c] = terms[k][c * stride];
     }
   }
 }
 
-template <class T>
-void assign(const Job& job, Share mine) {
-  if (!job.names_rows()) return for_elements<T>(job, mine, [](T& to, const T& term, int64_t) { to = term; });
-  const int64_t cols = job.picks.inner, stride = job.terms.inner_stride;
-  for_rows<T>(job, mine, [=](T* to, const T* from, int64_t, int64_t) {
-    if (stride == 1) std::copy_n(from, cols, to);
-    else if (stride == 0) std::fill_n(to, cols, *from);
-    else
-      for (int64_t c = 0; c < cols; ++c) to[c] = from[c * stride];
-  });
-}
-
-// `extreme` of common/edges.h, for vectors too.
+// `extreme` of common/edges.h. A single value goes through a vector too, which spares a branch on its value.
 template <class Value>
 EMBEDLAB_INLINE Value extreme_lanes(Value a, Value b, bool least) {
   if constexpr (std::is_arithmetic_v<Value>) {
-    return extreme(a, b, least);
+    using Wide = Vector<Value, 16 / sizeof(Value)>;
+    return extreme_lanes(Wide{a}, Wide{b}, least)[0];
   } else {
     using Bits = decltype(a == b);
     const Value tied = Value(least ? Bits(a) | Bits(b) : Bits(a) & Bits(b));
@@ -113,37 +105,85 @@ void keep_extreme_elements(const Job& job, Share mine, bool include_self) {
     for_elements<T>(job, mine,
                     [](T& to, const T&, int64_t) { to = narrow<T>(Least ? INFINITY : -INFINITY); });
   for_elements<T>(job, mine, [senders = job.senders](T& to, const T& term, int64_t j) {
-    to = narrow<T>(extreme(clipped<T>(widen(term), senders.weight<T>(j, 0)), widen(to), Least));
+    to = narrow<T>(extreme_lanes(clipped<T>(widen(term), senders.weight<T>(j, 0)), widen(to), Least));
   });
 }
 
-// `met` has a flag for each of the share's rows. Only those that are named are touched.
-template <class T, class Lanes, bool Least>
-void keep_extreme_rows(const Job& job, Share mine, bool include_self, bool* met) {
-  const int shift = std::countr_zero(uint64_t(mine.parts));
-  for (int64_t j = 0; j < job.picks.count; ++j) met[job.pick(mine.o, j, 0) >> shift] = include_self;
-  const Senders senders = job.senders;
-  const int64_t cols = job.picks.inner / senders.heads, stride = job.terms.inner_stride;
-  for_rows<T>(job, mine, [=](T* to, const T* from, int64_t j, int64_t row) EMBEDLAB_LAMBDA {
-    // The first term meets itself in place of the old value.
-    const bool first = !std::exchange(met[row >> shift], true);
-    for (int64_t head = 0; head < senders.heads; ++head, to += cols, from += cols * stride) {
-      const RowView<T> term{from, stride, senders.weight<T>(j, head)};
+// `Plain` terms have contiguous columns and no weights.
+template <class T, class Lanes, bool Least, bool Plain>
+void keep_extreme_run(const Job& shared, const Sorted sorted, bool include_self, int64_t begin, int64_t end) {
+  const Job job = shared;  // a copy that the stores below cannot alias
+  const Senders& senders = job.senders;
+  const int64_t heads = Plain ? 1 : senders.heads, cols = job.picks.inner / heads,
+                stride = Plain ? 1 : job.terms.inner_stride,
+                bytes = std::min<int64_t>(job.picks.inner * sizeof(T), kPrefetchedBytes);
+  const auto entry = [&](int64_t p) { return sorted.payload(std::min(p, sorted.count - 1)); };
+  const auto term_row = [&](int64_t i) {
+    return job.picks.outer == 1 ? job.term_row<T>(0, i)
+                                : job.term_row<T>(i / job.picks.count, i % job.picks.count);
+  };
+  T* const target = job.target_row<T>(0, sorted.key(begin));
+  for (int64_t p = begin; p < end; ++p) {
+    if (senders.rows.data)
+      prefetch(uintptr_t(senders.rows.data) + entry(p + kSendersAhead) * (senders.rows.wide ? 8 : 4));
+    prefetch_span(term_row(entry(p + kRowsAhead)), bytes);
+    const T* const row = term_row(entry(p));
+    const bool first = p == begin && !include_self;
+    for (int64_t head = 0; head < heads; ++head) {
+      const RowView<T> term{row + head * cols * stride, stride,
+                            Plain ? 1 : senders.weight<T>(entry(p), head)};
+      T* const to = target + head * cols;
       for (int64_t c = 0; c < cols; c += Lanes::kWidth) {
         const int64_t col = std::min(c, cols - Lanes::kWidth);
         const auto value = term.template load<Lanes>(col);
         Lanes::store(to + col, first ? value : extreme_lanes(value, Lanes::load(to + col), Least));
       }
     }
+  }
+}
+
+template <class T, bool Least>
+void keep_extreme_rows(Host& host, const Job& job, bool include_self) {
+  const Sorted sorted = sort_rows(host, job.picks);
+  host.stage("embedlab::choose");
+  const int64_t cols = job.picks.inner / job.senders.heads;
+  const bool plain = !job.senders.weights && job.terms.inner_stride == 1;
+  auto keep = keep_extreme_run<T, HalfSimd<T>, Least, true>;
+  if (!plain || cols < HalfSimd<T>::kWidth || cols >= Simd<T>::kWidth) {
+    with_lanes<T>(cols, [&]<class Lanes>(Lanes) {
+      keep = plain ? keep_extreme_run<T, Lanes, Least, true> : keep_extreme_run<T, Lanes, Least, false>;
+    });
+  }
+  for_runs(host, sorted, std::max<int64_t>(job.picks.inner * sizeof(T), kLine),
+           [&](int64_t, int64_t begin, int64_t end) { keep(job, sorted, include_self, begin, end); });
+}
+
+// Calls body(share) in parallel.
+template <class Body>
+void for_shares(Host& host, const Job& job, Body body) {
+  const Picks& picks = job.picks;
+  check_picks(host, picks);
+  host.stage("embedlab::choose");
+  const int64_t size = job.terms.element_size, row_bytes = picks.inner * size;
+  const int threads = workers_for(host, element_count(picks) * (job.names_rows() ? size : kBytesPerPick));
+  // Reading all the indices must stay a small part of a worker's time. A block is a page where it can be, or
+  // a core's prefetcher would keep taking lines from its neighbour.
+  const int64_t most_parts = row_bytes / (job.names_rows() ? 8 : kLine);
+  const int64_t parts =
+      std::bit_floor<uint64_t>(std::max<int64_t>(std::min(ceil_div(threads, picks.outer), most_parts), 1));
+  const int block_bits = bits_for(std::min(kPage / row_bytes, picks.rows / (4 * parts)));
+  const int64_t shares = picks.outer * parts;
+  const int workers = int(std::min<int64_t>(threads, shares));
+  for_workers(host, workers, [&](int worker) {
+    for (int64_t s = share(shares, worker, workers); s < share(shares, worker + 1, workers); ++s)
+      body(Share{s / parts, s % parts, parts, block_bits});
   });
 }
 
 template <class T, bool Least>
-void keep_extremes(const Job& job, Share mine, bool include_self, bool* met) {
-  if (!job.names_rows()) return keep_extreme_elements<T, Least>(job, mine, include_self);
-  with_lanes<T>(job.picks.inner / job.senders.heads, [&]<class Lanes>(Lanes) {
-    keep_extreme_rows<T, Lanes, Least>(job, mine, include_self, met);
-  });
+void keep_extremes(Host& host, const Job& job, bool include_self) {
+  if (job.names_rows()) return keep_extreme_rows<T, Least>(host, job, include_self);
+  for_shares(host, job, [&](Share mine) { keep_extreme_elements<T, Least>(job, mine, include_self); });
 }
 
 }  // namespace
@@ -151,35 +191,14 @@ void keep_extremes(const Job& job, Share mine, bool include_self, bool* met) {
 void Kernels::choose(Host& host, const Cube& terms, const Picks& picks, const Senders& senders, Choice choice,
                      bool include_self, const Addend& into) const {
   if (element_count(picks) == 0) return;
-  check_picks(host, picks);
   if (senders.rows.data) check_indices(host, {senders.rows, picks.count, senders.bound, -1});
-  host.stage("embedlab::choose");
   const Job job{terms, picks, senders, into};
-  const int64_t row_bytes = picks.inner * terms.element_size;
-  int workers =
-      workers_for(host, element_count(picks) * (job.names_rows() ? terms.element_size : kBytesPerPick));
-  // Two workers must not take turns on one cache line, and reading all indices must stay a small part.
-  const int64_t most_parts = job.names_rows() ? row_bytes / kLine * 2 : row_bytes / kLine;
-  const int64_t parts =
-      std::bit_floor<uint64_t>(std::max<int64_t>(std::min(ceil_div(workers, picks.outer), most_parts), 1));
-  const int64_t shares = picks.outer * parts;
-  workers = int(std::min<int64_t>(workers, shares));
-  const bool flags_rows = choice != Choice::last && job.names_rows();
-  const PerWorker<bool> met(host, workers, flags_rows ? ceil_div(picks.rows, parts) : 0);
-
-  const auto for_shares = [&](auto body) {
-    for_workers(host, workers, [&](int worker) {
-      for (int64_t s = share(shares, worker, workers); s < share(shares, worker + 1, workers); ++s)
-        body(Share{s / parts, s % parts, parts}, met[worker]);
-    });
-  };
   if (choice == Choice::last) {
     return with_size(terms.element_size,
-                     [&]<class T>(T) { for_shares([&](Share mine, bool*) { assign<T>(job, mine); }); });
+                     [&]<class T>(T) { for_shares(host, job, [&](Share mine) { assign<T>(job, mine); }); });
   }
   with_dtype(terms.dtype, [&]<class T>(T) {
-    const auto keep = choice == Choice::least ? keep_extremes<T, true> : keep_extremes<T, false>;
-    for_shares([&](Share mine, bool* flags) { keep(job, mine, include_self, flags); });
+    (choice == Choice::least ? keep_extremes<T, true> : keep_extremes<T, false>)(host, job, include_self);
   });
 }
 

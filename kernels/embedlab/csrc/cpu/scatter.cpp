@@ -22,23 +22,6 @@ Sorted sort_elements(Host& host, const Picks& picks) {
   return sorted;
 }
 
-// Keys are output rows, and payloads rows of the gradient.
-Sorted sort_rows(Host& host, const Picks& picks) {
-  IndexGuard guard(picks.rows);
-  const int64_t count = picks.outer * picks.count, keys = picks.outer * picks.rows;
-  const Sorted sorted =
-      sort_words(host, count, keys, true, count, [&](uint64_t* words, int64_t begin, int64_t end, int shift) {
-        const PickCheck check{guard.check(), picks.skip_empty};
-        for (int64_t i = begin; i < end; ++i) {
-          const int64_t row = check(row_pick(picks, i));
-          words[i - begin] =
-              uint64_t(row < 0 ? keys : row_offset(picks, i, picks.rows, 0) + row) << shift | i;
-        }
-      });
-  guard.raise_if_failed(host);
-  return sorted;
-}
-
 template <class T>
 struct ElementSums {
   Cube grad;
@@ -161,6 +144,22 @@ void check_typed_picks(Host& host, const Picks& picks, const Index* index) {
 }
 
 }  // namespace
+
+Sorted sort_rows(Host& host, const Picks& picks) {
+  IndexGuard guard(picks.rows);
+  const int64_t count = picks.outer * picks.count, keys = picks.outer * picks.rows;
+  const Sorted sorted =
+      sort_words(host, count, keys, true, count, [&](uint64_t* words, int64_t begin, int64_t end, int shift) {
+        const PickCheck check{guard.check(), picks.skip_empty};
+        for (int64_t i = begin; i < end; ++i) {
+          const int64_t row = check(row_pick(picks, i));
+          words[i - begin] =
+              uint64_t(row < 0 ? keys : row_offset(picks, i, picks.rows, 0) + row) << shift | i;
+        }
+      });
+  guard.raise_if_failed(host);
+  return sorted;
+}
 
 void check_picks(Host& host, const Picks& picks) {
   with_indices(picks.index, [&](const auto* index) { check_typed_picks(host, picks, index); });

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "cpu/picks.h"
+#include "cpu/sort.h"
 
 namespace embedlab::cpu {
 
@@ -28,6 +29,9 @@ void scatter_strips(Host&, const Cube& grad, const Picks&, const Output&);
 std::optional<int64_t> tile_slots(Host&, const Cube& grad, const Picks&);
 // The output must be contiguous.
 void scatter_tiles(Host&, const Cube& grad, const Picks&, const Output&);
+
+// For an index of whole rows, which it checks. Keys are output rows, and payloads rows of the gradient.
+Sorted sort_rows(Host&, const Picks&);
 
 // For ways that write as they go: existing values must not change before a later bad index is seen.
 void check_picks(Host&, const Picks&);
