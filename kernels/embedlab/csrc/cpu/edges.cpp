@@ -48,22 +48,24 @@ struct SortedEdges : Sorted {
   EMBEDLAB_INLINE int64_t sender(int64_t p) const { return words[p] & sender_mask; }
 };
 
-// A word's payload is its edge's position, and then `sender_bits` of its sender.
+// A word's payload is its edge's position, and then `sender_bits` of its sender. It checks both ends.
 Sorted sort_positions(Host& host, const Edges& edges, int sender_bits) {
   const Entries& receivers = edges.receivers;
-  IndexGuard guard(receivers.rows);
+  IndexGuard guard(receivers.rows), sender_guard(edges.senders.bound);
   const auto fill = [&](uint64_t* words, int64_t begin, int64_t end, int shift) {
     with_indices(receivers.indices, [=, check = guard.check()](const auto* rows) {
       for (int64_t e = begin; e < end; ++e)
         words[e - begin] = uint64_t(check(rows[e])) << shift | e << sender_bits;
     });
-    if (!sender_bits) return;
-    with_indices(edges.senders.rows, [=](const auto* rows) {
-      for (int64_t e = begin; e < end; ++e) words[e - begin] |= rows[e];
+    if (!edges.senders.rows.data) return;
+    with_indices(edges.senders.rows, [=, check = sender_guard.check()](const auto* rows) {
+      const uint64_t kept = (uint64_t(1) << sender_bits) - 1;
+      for (int64_t e = begin; e < end; ++e) words[e - begin] |= check(rows[e]) & kept;
     });
   };
   const Sorted sorted =
       sort_words(host, receivers.count, receivers.rows, false, receivers.count << sender_bits, fill);
+  sender_guard.raise_if_failed(host);
   guard.raise_if_failed(host);
   return sorted;
 }
@@ -191,8 +193,7 @@ void dot_range(const Matrix values, const Matrix grad, const Edges edges, int64_
 
 void Kernels::sum_edges(Host& host, const Matrix& values, const Edges& edges, bool mean, void* out,
                         const Addend& into) const {
-  check_indices(host, edges.listed_senders());
-  if (!has_elements(host, edges.receivers, values.cols)) return;
+  if (!has_elements(host, edges.receivers, values.cols)) return check_indices(host, edges.listed_senders());
   with_dtype(values.dtype, [&]<class T>(T) {
     const SortedEdges<T> sorted = sort_edges<T>(host, edges);
     for (int64_t head = 0; head < edges.senders.heads; ++head) {
