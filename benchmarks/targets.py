@@ -52,6 +52,9 @@ TARGETS = {
         Target("graph row sums, over `index_add_`", f"{GRAPH} and {ROW_SUMS}", "stock", 2.5),
         Target("the same, over `x[idx]`'s backward", f"{GRAPH} and {ROW_SUMS}", "indexing", 5),
         Target("graph `index_add` and `scatter_add`", f"{GRAPH} and {ADDS}", "stock", 2.5),
+        Target(
+            "`aggregate`'s step, over the best peer", "suite == 'aggregate' and phase == 'step'", "peer", 1.1
+        ),
         Target("a graph network's step", f"{GRAPH} and suite == 'graph_network'", "stock", 3),
         Target("a training step, over FBGEMM's fused one", BAG_STEPS, "fused", 2),
         Target("the same: worst", BAG_STEPS, "fused", 1.4, min),

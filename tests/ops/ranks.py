@@ -53,6 +53,33 @@ def training(rank):
     return tables
 
 
+WIDE = 6000  # 50 such rows fill a bucket
+
+
+class GraphModel(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.table, self.scale = torch.nn.Embedding(50, WIDE), torch.nn.Parameter(torch.ones(50, WIDE))
+
+    def forward(self, ids, senders, receivers):
+        x = self.table(ids) * self.scale
+        return torch.zeros_like(x).index_add_(0, receivers, x[senders])
+
+
+def compiled(rank):
+    """The gradients under enable(). Small buckets make Dynamo split the graph."""
+    embedlab.enable()
+    found = {}
+    for name, wrap in (("eager", lambda model: model), ("compiled", torch.compile)):
+        torch.manual_seed(0)
+        module = GraphModel()
+        model = wrap(DistributedDataParallel(module, bucket_cap_mb=1))
+        torch.manual_seed(rank)
+        model(torch.randint(50, (50,)), *torch.randint(50, (2, 900))).backward(torch.randn(50, WIDE))
+        found[name] = torch.cat([parameter.grad for parameter in module.parameters()])
+    return found | {"fused": embedlab.coverage()["aggregate"].ours}
+
+
 def run_ranks(job, folder):
     embedlab.load()
     ranks = [subprocess.Popen([sys.executable, __file__, job, folder, str(rank)]) for rank in range(2)]
@@ -68,6 +95,8 @@ if __name__ == "__main__":
     job, folder, rank = sys.argv[1], Path(sys.argv[2]), int(sys.argv[3])
     os.environ["GLOO_SOCKET_IFNAME"] = "lo0" if sys.platform == "darwin" else "lo"
     dist.init_process_group("gloo", init_method=(folder / "store").as_uri(), rank=rank, world_size=2)
-    torch.save({"max_norm": max_norm, "training": training}[job](rank), folder / f"{rank}.pt")
+    torch.save(
+        {"max_norm": max_norm, "training": training, "compiled": compiled}[job](rank), folder / f"{rank}.pt"
+    )
     dist.barrier()
     dist.destroy_process_group()

@@ -8,12 +8,15 @@ import pytest
 import torch
 from torch._inductor import config
 from torch._inductor.custom_graph_pass import CustomGraphPass
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional
 from torch.profiler import ProfilerActivity, profile
 from torch.utils.checkpoint import checkpoint
 
 import embedlab
 from tests.ops.oracles import BF16, F32, assert_same_bits, repeated, skewed, values
+from tests.ops.ranks import run_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(index_reduce|reduce argument)")
 
@@ -254,6 +257,63 @@ def test_a_buffer_is_written_in_place():
     assert_same_bits(sums, want[1])
 
 
+def reused_slice(x, t, w, s, r):
+    base = torch.cat([x, x])[NODES:]
+    return torch.stack([base.index_add(0, r, t), base.index_add(0, r, x.detach()[s]), base]).detach() * w[0]
+
+
+def own_source(x, t, w, s, r):
+    base = x + 1
+    return base.scatter_add(0, repeated(r[:NODES], x, 0), base)
+
+
+def test_awkward_bases():
+    functions = [
+        reused_slice,
+        own_source,
+        lambda x, t, w, s, r: torch.view_as_real(torch.view_as_complex(x.view(NODES, -1, 2))[s]),
+        lambda x, t, w, s, r: (
+            (x * 2).T.scatter_add(1, r.expand(WIDTH, -1), t.T).detach().as_strided([9], [1]) * w[0]
+        ),
+    ]
+    function, given = side_by_side(functions, operands())
+    with embedlab.enabled():
+        torch.testing.assert_close(results(torch.compile(function), given), results(function, given))
+
+
+def test_a_table_that_the_function_then_changes():
+    def remember(memory, w, s, r):
+        out = torch.zeros_like(memory).index_add(0, r, functional.embedding(s, memory) * w[:, None])
+        memory.mul_(0.5)
+        return out
+
+    x, _, *rest = operands()
+    with embedlab.enabled():
+        got, want = (results(f, (x.detach().clone(), *rest)) for f in (torch.compile(remember), remember))
+    torch.testing.assert_close(got, want, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.skipif(not torch.version.cuda, reason="needs torch's CUDA build, though no GPU")
+def test_a_gpus_sum_gets_its_index_on_the_gpu():
+    embedlab.load("cpu")
+    from embedlab.compiler.inductor import LookupPass
+
+    def add(base, index, terms):
+        rows = torch.ops.prims.iota(4, start=0, step=1, dtype=torch.long, device="cpu", requires_grad=False)
+        return torch.ops.aten.index_put(base, [rows, index], terms, True)
+
+    with FakeTensorMode():
+        given = (
+            torch.empty(4, 5, device="cuda"),
+            torch.empty(4, dtype=torch.long),
+            torch.empty(4, device="cuda"),
+        )
+        graph = make_fx(add, tracing_mode="fake")(*given).graph
+    LookupPass(None)(graph)
+    [call] = graph.find_nodes(op="call_function", target=torch.ops.embedlab.eager_index_put.default)
+    assert [index.meta["val"].device.type for index in call.args[1]] == ["cuda", "cuda"]
+
+
 def test_a_product_is_counted_with_its_reason():
     x, t, _, _, r = (tensor.detach() for tensor in operands())
     with embedlab.enabled():
@@ -281,6 +341,12 @@ def test_a_backward_belongs_to_its_forwards_mode():
         out = torch.compile(layer, fullgraph=True)(*given)
     out.sum().backward()
     assert embedlab.coverage()["aggregate"].ours == 2
+
+
+def test_ddp(tmp_path):
+    for rank in run_ranks("compiled", tmp_path):
+        assert_same_bits(rank["compiled"], rank["eager"])
+        assert rank["fused"] == 2
 
 
 class Doubling(CustomGraphPass):

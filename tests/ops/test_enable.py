@@ -188,10 +188,10 @@ def windows():
 X, I = values(4, 3), tensor([1, 1, 0])  # noqa: E741
 LEFT_TO_STOCK = [
     ("index", "mask", lambda: X[X > 0]),
-    ("index", "several", lambda: X[I, I]),
     ("index", "empty", lambda: X[I[:0]]),
     ("index", "strides", lambda: values(50, 4, 4)[:, :3, :3][I]),
-    ("index_put", "without accumulate", lambda: X.index_put((I[1:],), X[:2])),
+    ("scatter_reduce", "not floating", lambda: I.scatter_reduce(0, I, I, "amax")),
+    ("take", "strides", lambda: X.T.take(I)),
     ("index_put", "mask", lambda: X.index_put((X > 0,), X[0, 0], accumulate=True)),
     ("index_add", "not floating", lambda: I.index_add(0, I, I)),
     ("scatter_add", "not floating", lambda: I.scatter_add(0, I, I)),

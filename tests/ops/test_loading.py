@@ -111,5 +111,5 @@ os.wait()
 def test_enable_loads_a_devices_kernels_at_its_first_lookup_or_says_why_not():
     assert printed(ON_DEMAND) == [
         "embedlab cannot load its kernels for cpu: no compiler",
-        "1.0 {'index': Calls(ours=1, stock=0, reasons={})}",
+        "1.0 {'index': Calls(ours=1, stock=0, reasons={}, inductor=0)}",
     ]

@@ -65,6 +65,51 @@ def test_a_gcns_lookups_repeat_their_bits_at_any_thread_count(geometric, graph, 
         assert_same_bits(runs[-1], runs[0])
 
 
+def compiled_repeats(model, step):
+    """Checks five compiled steps against each other and against stock, and returns their coverage."""
+    torch._dynamo.reset()
+    want, compiled = step(model), torch.compile(model)
+    embedlab.coverage(reset=True)
+    with embedlab.enabled():
+        runs = [step(compiled) for _ in range(5)]
+    for got, reference, *others in zip(runs[0], want, *runs[1:], strict=True):
+        assert (got - reference).norm() <= 1e-4 * reference.norm()
+        for other in others:
+            assert_same_bits(other, got)
+    return embedlab.coverage()
+
+
+@pytest.mark.parametrize(
+    "name, options, fused",
+    [("GCNConv", {}, 2), ("SAGEConv", {}, 2), ("SAGEConv", {"aggr": "max"}, 3), ("GATConv", {"heads": 2}, 3)],
+)
+def test_compiled_graph_layers_are_fused_and_repeat(geometric, graph, name, options, fused):
+    torch.manual_seed(0)
+    layer, features = getattr(geometric, name)(16, 8, **options), graph[0].requires_grad_()
+
+    def step(model):
+        out = model(features, graph[1])
+        return out, *torch.autograd.grad(out, features, values(*out.shape, seed=3))
+
+    assert compiled_repeats(layer, step)["aggregate"].ours == 5 * fused
+
+
+def test_a_compiled_mixture_of_experts_repeats():
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "moe_intermediate_size": 16, "head_dim": 16, "num_hidden_layers": 1}
+    counts = {"num_attention_heads": 2, "num_key_value_heads": 1, "num_experts": 4, "num_experts_per_tok": 3}
+    model = transformers.Qwen3MoeForCausalLM(transformers.Qwen3MoeConfig(vocab_size=50, **sizes, **counts))
+    tokens = skewed(50, 4, 256)
+
+    def step(module):
+        loss = module(input_ids=tokens, labels=tokens, use_cache=False).loss
+        return loss, *torch.autograd.grad(loss, list(model.parameters()))
+
+    served = compiled_repeats(model, step)
+    assert served["embedding_backward"].ours == 5 and not any(calls.stock for calls in served.values())
+
+
 def test_a_tiny_gemma_trains():
     transformers = pytest.importorskip("transformers")
     torch.manual_seed(0)

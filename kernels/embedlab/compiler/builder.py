@@ -1,12 +1,10 @@
 """Reads the shapes in one of Inductor's graphs, and adds nodes to it."""
 
-import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
-from torch._higher_order_ops.auto_functionalize import auto_functionalized
 from torch.fx import Graph, Node, map_arg
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.fx.operator_schemas import normalize_function
@@ -62,12 +60,6 @@ class Builder:
         node.meta = {key: note for key, note in self.current.meta.items() if key not in _OF_THE_VALUE}
         node.meta["val"] = result
         return node
-
-    def call_in_place(self, op: Any, base: Node, **kwargs: Any) -> Node:
-        """`base` after `op` has written it. Inductor copies it first only if its old value is needed."""
-        if not torch._prims_common.is_non_overlapping_and_dense_or_false(value(base)):
-            base = self.call(aten.clone.default, base, memory_format=torch.contiguous_format)
-        return self.call(operator.getitem, self.call(auto_functionalized, op, base=base, **kwargs), 1)
 
     def replace(self, result: Node) -> None:
         self.current.replace_all_uses_with(result)

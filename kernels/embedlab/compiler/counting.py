@@ -6,7 +6,7 @@ from torch.fx import GraphModule
 
 from embedlab.compiler import hooks
 from embedlab.compiler.builder import Builder, value
-from embedlab.compiler.eager import define
+from embedlab.compiler.opaque import define
 
 aten = torch.ops.aten
 

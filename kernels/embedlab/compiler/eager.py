@@ -9,39 +9,21 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx import Node
+from torch.fx import Node, map_arg
 
 from embedlab.compiler.builder import Builder, arguments, same, value
+from embedlab.compiler.opaque import define, out_of_place
 
 aten = torch.ops.aten
-library = torch.library.Library("embedlab", "FRAGMENT")
-
-
-def define(name: str, signature: str, kernel: Any, fake: Any = lambda *_, **__: None) -> Any:
-    library.define(name + signature, tags=[torch.Tag.flexible_layout])
-    library.impl(name, kernel, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"embedlab::{name}", fake, lib=library)
-    return getattr(torch.ops.embedlab, name).default
-
-
-def _twin(in_place: Any) -> Any:
-    """It returns nothing, as torch asks of a custom op that writes an argument."""
-    parameters = str(in_place._schema).partition("(")[2].rpartition(" -> ")[0].replace(" self,", " base,", 1)
-
-    def kernel(*args: Any, **kwargs: Any) -> None:
-        in_place(*args, **kwargs)
-
-    return define(f"eager_{in_place.__name__.replace('.', '')}", f"({parameters} -> ()", kernel)
-
 
 _TWINS = {
-    aten.index_put.default: _twin(aten.index_put_.default),
-    aten.index_add.default: _twin(aten.index_add_.default),
-    aten.index_reduce.default: _twin(aten.index_reduce_.default),
-    aten.scatter.src: _twin(aten.scatter_.src),
-    aten.scatter.reduce: _twin(aten.scatter_.reduce),
-    aten.scatter_add.default: _twin(aten.scatter_add_.default),
-    aten.scatter_reduce.two: _twin(aten.scatter_reduce_.two),
+    aten.index_put.default: out_of_place("eager_index_put", aten.index_put_.default, torch.preserve_format),
+    aten.index_add.default: out_of_place("eager_index_add", aten.index_add_.default),
+    aten.index_reduce.default: out_of_place("eager_index_reduce", aten.index_reduce_.default),
+    aten.scatter.src: out_of_place("eager_scatter", aten.scatter_.src),
+    aten.scatter.reduce: out_of_place("eager_scatter_with", aten.scatter_.reduce),
+    aten.scatter_add.default: out_of_place("eager_scatter_add", aten.scatter_add_.default),
+    aten.scatter_reduce.two: out_of_place("eager_scatter_reduce", aten.scatter_reduce_.two),
 }
 _EMBEDDING_BACKWARD = define(
     "eager_embedding_backward",
@@ -63,12 +45,22 @@ def as_in_eager(builder: Builder, node: Node) -> Node | None:
         return None
     given = arguments(node)
     indices = [index for index in given.get("indices") or [given["index"]] if index is not None]
-    if all(value(index).dtype in (torch.bool, torch.uint8) for index in indices):
+    if any(value(index).dtype in (torch.bool, torch.uint8) for index in indices):
         return None
     assigns = node.target is aten.scatter.src or given.get("accumulate") is False
     if not (_may_race(given, indices) if assigns else can_sum(value(node))):
         return None
-    return builder.call_in_place(_TWINS[node.target], given.pop("input"), **given)
+    args = map_arg(node.args, lambda operand: _on_device(builder, operand, value(node).device))
+    return builder.call(_TWINS[node.target], *args, **node.kwargs)
+
+
+def _on_device(builder: Builder, operand: Node, device: torch.device) -> Node:
+    """A subscript of a GPU's tensor may be on the host. A CUDA graph could not capture its copy in our op."""
+    if getattr(value(operand), "device", device) == device:
+        return operand
+    if operand.target is torch.ops.prims.iota.default:
+        return builder.call(operand.target, *operand.args, **{**operand.kwargs, "device": device})
+    return builder.call(torch.ops.prims.device_put.default, operand, device)
 
 
 def _may_race(given: dict[str, Any], indices: list[Node]) -> bool:

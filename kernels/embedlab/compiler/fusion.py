@@ -8,14 +8,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch._prims_common import is_contiguous_or_false
 from torch.fx import Node
 
 from embedlab._flags import FLAGS
 from embedlab.compiler.builder import Builder, arguments, same, value
+from embedlab.compiler.opaque import out_of_place
 from embedlab.compiler.terms import Index, Reader, Terms
 
 aten, ops = torch.ops.aten, torch.ops.embedlab
 
+_REDUCE_INTO = out_of_place("reduce_edges_copy", ops.reduce_edges_.default)
 _DTYPES = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 _REDUCE_FLAGS = {"sum": 0, "mean": FLAGS["Mean"], "amax": FLAGS["Greatest"], "amin": FLAGS["Least"]}
 
@@ -48,6 +51,7 @@ class Fusion:
         self.builder = builder
         self.reader = Reader(builder)
         self.weighted: set[tuple[Index | None, Index]] = set()  # the edges of the sums that had weights
+        self.wrapped: dict[tuple[Node, Any], Node] = {}
 
     def fuse(self, node: Node) -> Node | None:
         if value(node).dtype not in _DTYPES:
@@ -59,6 +63,8 @@ class Fusion:
             return None
         edges = value(scatter.receivers.vector).size(0)
         if not same(value(scatter.source).shape, (edges, *value(node).shape[1:])):
+            return None
+        if not is_contiguous_or_false(value(node)):  # the primitives' results are
             return None
         if _fill(scatter.source) is not None:
             return self._count(node, scatter, scatter.receivers)
@@ -92,10 +98,11 @@ class Fusion:
         """The index with none that is negative."""
         if not index or not index.wraps:
             return index.vector if index else None
-        call, vector = self.builder.call, self.builder.cast(index.vector, torch.int64)
-        return call(
-            aten.where.self, call(aten.lt.Scalar, vector, 0), call(aten.add.Tensor, vector, rows), vector
-        )
+        if (key := (index.vector, rows)) not in self.wrapped:
+            call, vector = self.builder.call, self.builder.cast(index.vector, torch.int64)
+            from_end = call(aten.add.Tensor, vector, rows)
+            self.wrapped[key] = call(aten.where.self, call(aten.lt.Scalar, vector, 0), from_end, vector)
+        return self.wrapped[key]
 
     def _count(self, node: Node, scatter: Scatter, receivers: Index) -> Node | None:
         """A sum of one constant, as in a mean's backward, is the same in every column."""
@@ -133,11 +140,13 @@ class Fusion:
         if fresh:
             result = builder.call(ops.sum_edges.default, *operands.values(), rows, flags)
             if not same(value(result).shape, value(node).shape):
-                result = builder.call(aten.view.default, result, [rows, *builder.shape(scatter.source)[1:]])
+                result = builder.call(
+                    aten.view.default, result, [rows, *builder.shape(scatter.base or scatter.source)[1:]]
+                )
             return builder.cast(result, value(node).dtype)
         assert scatter.base
         flags |= FLAGS["IncludeSelf"] if scatter.include_self else 0
-        return builder.call_in_place(ops.reduce_edges_.default, scatter.base, **operands, flags=flags)
+        return builder.call(_REDUCE_INTO, scatter.base, *operands.values(), flags)
 
     @staticmethod
     def _can_write_in_place(scatter: Scatter, terms: Terms, dtype: torch.dtype) -> bool:

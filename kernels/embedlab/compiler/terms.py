@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
+from torch._inductor.fx_utils import get_node_storage
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
@@ -76,6 +77,8 @@ class Reader:
     def __init__(self, builder: Builder) -> None:
         self.builder = builder
         self.vectors: dict[Node, Node] = {}
+        writes: Any = builder.graph.find_nodes(op="call_function", target=aten.copy_.default)
+        self.written = {get_node_storage(write.args[0]) for write in writes}  # the inputs that change
 
     def listed(self, index: Node, wraps: bool = False) -> Index | None:
         is_vector = value(index).dim() == 1 and value(index).dtype in (torch.int32, torch.int64)
@@ -124,11 +127,16 @@ class Reader:
 
     def _gathered(self, node: Node) -> Index | None:
         args: Any = node.args
+        if node.target not in (aten.index.Tensor, aten.embedding.default, aten.gather.default):
+            return None
+        # A backward may need the rows as they were gathered, and by then such a table has changed.
+        if get_node_storage(args[0]) in self.written:
+            return None
         if node.target is aten.index.Tensor:
             return self.subscript(args[1])
         if node.target is aten.embedding.default:
             return self.listed(args[1])
-        return self.expanded(*args[:3]) if node.target is aten.gather.default else None
+        return self.expanded(*args[:3])
 
     def is_small(self, terms: Terms) -> bool:
         """Whether work on the whole table costs no more than work on its gathered rows. It is a guess from

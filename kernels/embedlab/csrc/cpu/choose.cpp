@@ -44,26 +44,33 @@ struct Share {
 
 // Calls visit(target, term, j) on the elements of a share's columns.
 template <class T, class Visit>
-void for_elements(const Job job, Share mine, Visit visit) {
-  const int64_t first = share(job.picks.inner, mine.part, mine.parts),
-                stop = share(job.picks.inner, mine.part + 1, mine.parts);
+EMBEDLAB_INLINE void for_elements(const Job& job, Share mine, Visit visit) {
+  const Picks picks = job.picks;  // copies that the stores below cannot alias
+  const Cube terms = job.terms;
+  const int64_t row_stride = job.into.row_stride;
   T* const targets = job.target_row<T>(mine.o, 0);
-  const T* const terms = static_cast<const T*>(job.terms.data) + mine.o * job.terms.outer_stride;
-  if (job.picks.inner == 1 && !job.senders.rows.data) {
-    for (int64_t j = 0; j < job.picks.count; ++j)
-      visit(targets[job.pick(mine.o, j, 0) * job.into.row_stride], terms[j * job.terms.along_stride], j);
-    return;
-  }
-  for (int64_t j = 0; j < job.picks.count; ++j) {
-    const T* const row = job.term_row<T>(mine.o, j);
-    for (int64_t c = first; c < stop; ++c)
-      visit(targets[job.pick(mine.o, j, c) * job.into.row_stride + c], row[c * job.terms.inner_stride], j);
-  }
+  with_indices(picks.index, [&](const auto* all) EMBEDLAB_LAMBDA {
+    const auto* const index = all + mine.o * picks.outer_stride;
+    if (picks.inner == 1 && !job.senders.rows.data) {
+      const T* const line = static_cast<const T*>(terms.data) + mine.o * terms.outer_stride;
+      for (int64_t j = 0; j < picks.count; ++j)
+        visit(targets[index[j * picks.along_stride] * row_stride], line[j * terms.along_stride], j);
+      return;
+    }
+    const int64_t first = share(picks.inner, mine.part, mine.parts),
+                  stop = share(picks.inner, mine.part + 1, mine.parts);
+    for (int64_t j = 0; j < picks.count; ++j) {
+      const T* const row = job.term_row<T>(mine.o, j);
+      for (int64_t c = first; c < stop; ++c) {
+        const int64_t named = index[j * picks.along_stride + c * picks.inner_stride];
+        visit(targets[named * row_stride + c], row[c * terms.inner_stride], j);
+      }
+    }
+  });
 }
 
 template <class T>
-void assign(const Job job, Share mine) {
-  if (!job.names_rows()) return for_elements<T>(job, mine, [](T& to, const T& term, int64_t) { to = term; });
+void assign_rows(const Job job, Share mine) {
   const int64_t cols = job.picks.inner, stride = job.terms.inner_stride,
                 bytes = std::min<int64_t>(cols * sizeof(T), kPrefetchedBytes);
   T* targets[kListed];
@@ -175,8 +182,9 @@ void for_shares(Host& host, const Job& job, Body body) {
   const int64_t shares = picks.outer * parts;
   const int workers = int(std::min<int64_t>(threads, shares));
   for_workers(host, workers, [&](int worker) {
-    for (int64_t s = share(shares, worker, workers); s < share(shares, worker + 1, workers); ++s)
-      body(Share{s / parts, s % parts, parts, block_bits});
+    const int64_t stop = share(shares, worker + 1, workers);
+    for (int64_t s = share(shares, worker, workers); s < stop; ++s)
+      body(Share{s >> std::countr_zero(uint64_t(parts)), s & (parts - 1), parts, block_bits});
   });
 }
 
@@ -194,8 +202,12 @@ void Kernels::choose(Host& host, const Cube& terms, const Picks& picks, const Se
   if (senders.rows.data) check_indices(host, {senders.rows, picks.count, senders.bound, -1});
   const Job job{terms, picks, senders, into};
   if (choice == Choice::last) {
-    return with_size(terms.element_size,
-                     [&]<class T>(T) { for_shares(host, job, [&](Share mine) { assign<T>(job, mine); }); });
+    return with_size(terms.element_size, [&]<class T>(T) {
+      for_shares(host, job, [&](Share mine) {
+        if (job.names_rows()) assign_rows<T>(job, mine);
+        else for_elements<T>(job, mine, [](T& to, const T& term, int64_t) { to = term; });
+      });
+    });
   }
   with_dtype(terms.dtype, [&]<class T>(T) {
     (choice == Choice::least ? keep_extremes<T, true> : keep_extremes<T, false>)(host, job, include_self);
