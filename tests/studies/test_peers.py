@@ -3,6 +3,7 @@ import sys
 import pytest
 import torch
 
+import embedlab
 from suites.engine import trial
 from suites.model.cases import Case, Workload
 from tests.optional import require
@@ -72,3 +73,20 @@ def test_every_case_is_really_compiled():
             prepared = trial.prepare(case, "torch-compile", "cpu")
             assert "CompiledFunction" in prepared.works[0].args[0].grad_fn.name()
             assert examine(case, "torch-compile").status == "ok"
+
+
+@pytest.mark.parametrize("impl", ["torch-csr", "torch-csr-reduce", "embedlab-enable-compile"])
+@pytest.mark.parametrize("options", [{"mode": "mean"}, {"mode": "sum", "per_sample_weights": True}], ids=str)
+def test_aggregates_rivals_are_called_correctly(impl, options):
+    row = examine(Case("aggregate", LOAD, "step", options=options), impl)
+    assert (row.status, row.reason) == ("ok", None)
+
+
+def test_only_the_compiled_row_that_is_ours_runs_our_kernels():
+    (task,) = tasks("--suite=graph_network", "--peers")
+    for impl, fused in (("torch-compile", None), ("embedlab-enable-compile", 4)):
+        prepared = trial.prepare(task.case, impl, "cpu")
+        embedlab.coverage(reset=True)
+        prepared.result()
+        assert getattr(embedlab.coverage().get("aggregate"), "ours", None) == fused
+        assert prepared.impl.ours == bool(fused)

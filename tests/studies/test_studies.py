@@ -12,7 +12,7 @@ from tests.studies.helpers import tasks
 from tests.suite.helpers import examine
 
 STUDIES = ["gradient_penalty", "label_smoothing", "index_width", "max_norm", "graph_network", "training_step"]
-SLICE_OPS = ["index_select", "index_add", "scatter_add"]
+SLICE_OPS = ["index_select", "index_add", "scatter_add", "aggregate"]
 
 
 @pytest.mark.parametrize("study", STUDIES + SLICE_OPS)

@@ -8,7 +8,7 @@ from suites.model.errors import UsageError
 from suites.runner import session
 from tests.suite.helpers import config, plan
 
-OPS = ("embedding", "embedding_bag", "gather", "index_select", "index_add", "scatter_add")
+OPS = ("embedding", "embedding_bag", "gather", "index_select", "index_add", "scatter_add", "aggregate")
 
 
 def ids(*argv):

@@ -1,5 +1,7 @@
 """Lets coverage() count the lookups that a compiled graph makes in Inductor's own code."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 from torch.fx import GraphModule
@@ -10,7 +12,7 @@ from embedlab.compiler.opaque import define
 
 aten = torch.ops.aten
 
-_LABELS = {
+_LABELS: dict[Any, str] = {
     aten.embedding.default: "embedding",
     aten.gather.default: "gather",
     aten.index.Tensor: "index",

@@ -3,21 +3,17 @@
 A sum has a fixed weight for each edge, as a GCN's does, and a mean has none. The gradient is by `x`.
 """
 
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
-import scipy.sparse
 import torch
 from torch import Tensor
 
 from suites.catalog.ops import base, ours, reference, stock
 from suites.catalog.ops.base import FORWARD, INT32, STEP
-from suites.catalog.peers import compiled, enter
 from suites.catalog.problem import Call, Expected, Inputs
-from suites.catalog.registry import Unsupported, implementation, suite
+from suites.catalog.registry import implementation, suite
 from suites.inputs import seeded
 from suites.inputs import workloads as w
 from suites.inputs.survey import Survey
@@ -36,6 +32,9 @@ class Aggregate(base.OpSuite):
     def full(self, request: Request) -> Iterator[Case]:
         for load in (w.LAYER_GRAPH, w.GRAPH):
             yield from self.custom(load, "full")
+
+    def memory_bound(self, request: Request) -> Iterator[Case]:
+        return self.weighted(w.UNCACHED, FORWARD)
 
     def surveyed(self, survey: Survey) -> Iterator[Case]:
         for draw in survey.draws(self.name, 6):
@@ -63,7 +62,7 @@ class Aggregate(base.OpSuite):
 
     def reference(self, inputs: Inputs) -> list[Expected]:
         x = inputs.args[0]
-        senders, receivers, factors = _entries(inputs)
+        senders, receivers, factors = entries(inputs)
         if inputs.upstream is None:
             return [reference.summed_rows(receivers, len(x), factors, x, senders)]
         return [reference.summed_rows(senders, len(x), factors, inputs.upstream, receivers)]
@@ -75,7 +74,7 @@ class Aggregate(base.OpSuite):
         return passes * (listed + inputs.columns["distinct_rows"] * x[0].nbytes), passes * x.nbytes
 
 
-def _entries(inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def entries(inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The senders, the receivers, and each edge's factor."""
     senders, receivers = map(reference.host, inputs.args[1:3])
     if inputs.kwargs["reduce"] == "mean":
@@ -84,11 +83,10 @@ def _entries(inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 def spelled_out(x: Tensor, senders: Tensor, receivers: Tensor, weights: Tensor | None, reduce: str) -> Tensor:
-    """As torch_geometric writes it, which takes stock's fast path for an expanded index."""
+    """As torch_geometric writes it, which takes stock's fast path for an expanded int64 index."""
     terms = x.index_select(0, senders)
     if weights is not None:
         terms = terms * weights[:, None]
-    # That path misreads an int32 index on torch 2.14.
     sums = torch.zeros_like(x).scatter_add_(0, receivers.long()[:, None].expand_as(terms), terms)
     if reduce == "sum":
         return sums
@@ -114,53 +112,3 @@ implementation("torch-deterministic", "aggregate", context=stock.deterministic, 
 )
 def _ours(inputs: Inputs) -> Call:
     return Call(partial(ours.op("aggregate"), *inputs.args, **inputs.kwargs))
-
-
-compiled.register("aggregate", spelled_out, enabled=True)
-
-
-class _Product(torch.autograd.Function):
-    """torch's own backward would transpose the matrix in every step."""
-
-    @staticmethod
-    def forward(
-        ctx: Any, x: Tensor, multiply: Callable[..., Tensor], matrix: Tensor, transposed: Tensor
-    ) -> Tensor:
-        ctx.transposed_product = partial(multiply, transposed)
-        return multiply(matrix, x)
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Any:
-        return ctx.transposed_product(grad), None, None, None
-
-
-def _prepared(multiply: Callable[..., Tensor], inputs: Inputs) -> Call:
-    """The matrix and its transpose are sorted, and their repeated edges merged, off the clock."""
-    x = inputs.args[0]
-    senders, receivers, factors = _entries(inputs)
-
-    def csr(rows: np.ndarray, columns: np.ndarray) -> Tensor:
-        made = scipy.sparse.csr_array((factors, (rows, columns)), shape=(len(x), len(x)))
-        narrow = (
-            max(len(x), made.nnz) < 2**31
-        )  # the libraries behind it would convert wider ones in every call
-        indices = (
-            torch.from_numpy(each.astype("i4" if narrow else "i8")) for each in (made.indptr, made.indices)
-        )
-        values = torch.from_numpy(made.data).to(x.dtype)
-        return torch.sparse_csr_tensor(*indices, values, made.shape, check_invariants=False).to(x.device)
-
-    with warnings.catch_warnings(action="ignore"):  # that CSR tensors are in beta
-        matrices = csr(receivers, senders), csr(senders, receivers)
-    try:
-        multiply(matrices[0], x.detach())
-    except NotImplementedError as error:
-        raise Unsupported(f"torch has no such sparse product of {inputs.case.dtype} here") from error
-    return Call(partial(_Product.apply, x, multiply, *matrices))
-
-
-# They are different kernels, and neither is always the faster.
-enter("torch-csr", "aggregate", usage="torch.sparse.mm(csr, x)")(partial(_prepared, torch.sparse.mm))
-enter("torch-csr-reduce", "aggregate", usage='torch.sparse.mm(csr, x, "sum")')(
-    partial(_prepared, partial(torch.sparse.mm, reduce="sum"))
-)

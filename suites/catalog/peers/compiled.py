@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from suites.catalog.ops import ours
+from suites.catalog.ops import aggregate, ours
 from suites.catalog.peers import enter, refuse_extras
 from suites.catalog.problem import Call, Inputs
 from suites.catalog.registry import Skipped, Unsupported
+from suites.catalog.studies import graph_network
 
 
 def _apply(op: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
@@ -71,3 +72,5 @@ def register(suite: str, function: Callable[..., Tensor], enabled: bool = False)
 register("embedding", functional.embedding)
 register("embedding_bag", functional.embedding_bag)
 register("gather", torch.gather)
+register("aggregate", aggregate.spelled_out, enabled=True)
+register("graph_network", graph_network.loss, enabled=True)

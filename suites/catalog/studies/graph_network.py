@@ -8,7 +8,6 @@ import torch
 from torch import Tensor
 
 from suites.catalog.ops import ours, reference, stock
-from suites.catalog.peers import compiled
 from suites.catalog.problem import Expected, Inputs
 from suites.catalog.registry import implementation, suite
 from suites.catalog.studies.study import Study
@@ -81,4 +80,3 @@ def loss(
 implementation("torch", "graph_network")(loss)
 implementation("torch-deterministic", "graph_network", context=stock.deterministic)(loss)
 ours.register_enabled("graph_network", loss)  # stock's matmul takes part, so it promises no bits
-compiled.register("graph_network", loss, enabled=True)
