@@ -9,10 +9,12 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from suites.diagnosis import lookups
 from suites.diagnosis.fingerprint import digest
 from suites.results.diagnoses import OUTSIDE, UNSEEN, Divergence
 
-_LOOKUPS = ("embedding", "index", "gather", "scatter", "embedlab")  # parts of their names, backwards included
+# These leave some of the integers for their backward unwritten.
+_WITH_SPARE_INTEGERS = ("embedding_bag", "attention")
 
 
 class _Call(NamedTuple):
@@ -30,7 +32,15 @@ def find(prepare: Callable[[], Callable[[], object]]) -> Divergence:
             break
         if one.inputs == other.inputs and one.outputs != other.outputs:
             return Divergence(one.op, one.is_lookup)
-    return UNSEEN if first == second else OUTSIDE
+    # Inputs are left out, because dropout and its like fill a tensor that was never initialised.
+    same = [(call.op, call.outputs) for call in first] == [(call.op, call.outputs) for call in second]
+    return UNSEEN if same else OUTSIDE
+
+
+def runs_compiled_code(step: Callable[[], object]) -> bool:
+    with torch.autograd.profiler.profile() as profile:
+        step()
+    return any(event.key.startswith("Torch-Compiled Region") for event in profile.key_averages())
 
 
 def _logged(run: Callable[[], object]) -> list[_Call]:
@@ -56,12 +66,12 @@ class _Log(TorchDispatchMode):
         kwargs, name = kwargs or {}, func.name()
         if func.is_view or "empty" in name:
             return func(*args, **kwargs)
-        # Stock's bags leave some of the integers for their backward unwritten.
-        inputs = _digest((args, kwargs), floats_only="embedding_bag" in name and "backward" in name)
+        spare = any(part in name for part in _WITH_SPARE_INTEGERS)
+        inputs = _digest((args, kwargs), floats_only=spare and "backward" in name)
         adds_sparse = "add" in name and any(isinstance(a, Tensor) and a.is_sparse for a in args)
         result = func(*args, **kwargs)
-        outputs = _digest(args[:1] if result is None else result, floats_only="embedding_bag" in name)
-        is_lookup = adds_sparse or any(part in name for part in _LOOKUPS)
+        outputs = _digest(args[:1] if result is None else result, floats_only=spare)
+        is_lookup = adds_sparse or lookups.is_lookup(func)
         self.calls.append(
             _Call(f"{name} of a sparse gradient" if adds_sparse else name, is_lookup, inputs, outputs)
         )

@@ -11,17 +11,10 @@ from torch import Tensor, nn
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from suites.diagnosis import lookups
 from suites.diagnosis.remedies import Remedy
 
 _WIDER = {torch.bfloat16: torch.float32, torch.float16: torch.float32, torch.float32: torch.float64}
-_SUMS = (
-    "embedding_dense_backward",
-    "embedding_bag",
-    "index_add",
-    "index_put",
-    "scatter_add",
-    "scatter_reduce",
-)
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -33,8 +26,7 @@ class _WideSums(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        adds = func.namespace == "aten" and any(part in func.name() for part in _SUMS)
-        if not adds or args[0].dtype not in _WIDER or "out" in kwargs:
+        if not lookups.is_sum(func) or args[0].dtype not in _WIDER or "out" in kwargs:
             return func(*args, **kwargs)
         wide_args, wide_kwargs = tree_map_only(Tensor, _widened, (args, kwargs))
         result = func(*wide_args, **wide_kwargs)

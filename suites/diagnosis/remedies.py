@@ -57,7 +57,7 @@ _DETERMINISTIC = Remedy(
     ),
     context=stock.deterministic,
 )
-_ENABLE = Remedy("embedlab.enable()", switch=("embedlab.enable()",), context=embedlab.enabled)
+ENABLE = Remedy("embedlab.enable()", switch=("embedlab.enable()",), context=embedlab.enabled)
 
 
 def remedies(model: nn.Module, optimizer: Any, watched: Watched) -> Iterator[Remedy]:
@@ -74,13 +74,15 @@ def remedies(model: nn.Module, optimizer: Any, watched: Watched) -> Iterator[Rem
     def with_enable(remedy: Remedy) -> Remedy:
         if remedy.excuse or enabled or not unreached:
             return remedy
-        return replace(remedy, switch=_ENABLE.switch, context=_ENABLE.context)
+        return replace(
+            remedy, name=f"{remedy.name} and {ENABLE.name}", switch=ENABLE.switch, context=ENABLE.context
+        )
 
     yield replace(
         _DETERMINISTIC, excuse="it is already on" if torch.are_deterministic_algorithms_enabled() else None
     )
     yield replace(
-        _ENABLE, excuse=enabled or (None if watched.on_stock else "no lookup runs on stock's kernels")
+        ENABLE, excuse=enabled or (None if watched.on_stock else "no lookup runs on stock's kernels")
     )
     yield with_enable(_accumulation(convertible, watched))
     yield _sparse(model, optimizer, modules, watched, ours=False)

@@ -2,6 +2,7 @@
 
 import gc
 import os
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,13 +18,13 @@ import embedlab
 from suites.devices import allocator
 from suites.diagnosis import divergence, processes, shares, training, turns
 from suites.diagnosis.correctness import Judge
-from suites.diagnosis.remedies import AS_WRITTEN, Remedy, remedies
+from suites.diagnosis.remedies import AS_WRITTEN, ENABLE, Remedy, remedies
 from suites.diagnosis.subject import Build, Script, StepFunction, Subject, left_as_found
 from suites.engine.examine import failure
 from suites.model.config import Notify, RunConfig
 from suites.model.errors import UsageError
 from suites.results import diagnoses, new_run_id, words
-from suites.results.diagnoses import OUTSIDE, PARTS, Divergence, Outcome
+from suites.results.diagnoses import COMPILED, COMPILED_LOOKUP, OUTSIDE, PARTS, UNSEEN, Divergence, Outcome
 from suites.results.diagnosis_text import Report
 from suites.results.files import check_writable
 
@@ -90,6 +91,7 @@ class _Session:
     def report(self, name: str | None) -> Report:
         started = datetime.now(UTC)
         spare, repeats = self._train_as_written()
+        self._compiled = "torch._dynamo" in sys.modules and divergence.runs_compiled_code(spare.run)
         self._say("Timing its lookups")
         sites, step_s, watched = self._shares(spare)
         tried = list(remedies(spare.model, spare.optimizer, watched)) if watched.calls else []
@@ -104,6 +106,9 @@ class _Session:
         self._written = turns.turn_of(self._base, self._busy)
         outcomes = [self._try(remedy) for remedy in tried]
         self._confirm(tried, outcomes)
+        if self._divergence == UNSEEN and self._compiled:  # the runs that were watched ran eagerly
+            cured = any(each.remedy == ENABLE.name and each.reproducible for each in outcomes)
+            self._divergence = COMPILED_LOOKUP if cured else COMPILED
         timed = [outcome.baseline_s for outcome in outcomes if outcome.baseline_s]
         as_written = Outcome(AS_WRITTEN.name, "ok", time_s=median(timed or [step_s]), speedup=1.0)
         as_written = replace(as_written, peak_bytes=self._peak(self._base), reproducible=repeats)
@@ -226,9 +231,7 @@ class _Session:
         notes = [*self._remarks]
         if sum(self._busy) > len(self._busy) / 4:
             notes.append("Caution: the machine was busy during these timings. Rerun when it is idle.")
-        if any(
-            type(m).__name__ == "OptimizedModule" or m._compiled_call_impl for m in self._base.model.modules()
-        ):
+        if self._compiled:
             notes.append(
                 "The model is compiled. The shares are those of its eager step; the remedies ran compiled."
             )

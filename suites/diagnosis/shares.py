@@ -15,6 +15,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook, register_op
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
+from suites.diagnosis import lookups
 from suites.inputs import watching
 from suites.inputs.watching import Lookup
 
@@ -86,7 +87,7 @@ class _Clock(TorchFunctionMode):
         kwargs = kwargs or {}
         if self._account:  # within a table's update
             return func(*args, **kwargs)
-        if lookup := watching.recognise(func, args, kwargs):
+        if lookup := lookups.recognise(func, args, kwargs):
             return self._look_up(lookup, lambda: func(*args, **kwargs))
         self.passed += 1
         if func in _BACKWARDS:
@@ -144,7 +145,8 @@ class _Clock(TorchFunctionMode):
             self.found.on_stock.add(site)
         if lookup.terms is None and lookup.learns and lookup.table.is_leaf:
             self.found.tables.setdefault(lookup.table, Table(site))
-        if (output := result[0] if isinstance(result, tuple) else result) is not None and output.grad_fn:
+        output = result[0] if isinstance(result, tuple) else lookup.table if result is None else result
+        if output.grad_fn:
             self._nodes[output.grad_fn] = site, lookup.ours
         return result
 

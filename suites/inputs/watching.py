@@ -24,7 +24,7 @@ _NOT_THE_USERS = (
 
 @dataclass(frozen=True)
 class Lookup:
-    """One call, as one of the ops that are raced."""
+    """One call of a lookup."""
 
     op: str
     table: Tensor  # what is read, or added into
@@ -44,10 +44,19 @@ class Lookup:
         return torch.is_grad_enabled() and (self.table if self.terms is None else self.terms).requires_grad
 
 
+Describe = Callable[..., Lookup | None]
+
+
 def recognise(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Lookup | None:
-    """The lookup that this torch function makes, if it makes one on floating-point values."""
+    """The lookup that this torch function makes, if it is raced and has floating-point values."""
     ours = isinstance(function, torch._ops.OpOverload)
-    if not (describe := _OURS.get(str(function)) if ours else _STOCK.get(function)):
+    return described(_OURS.get(str(function)) if ours else _STOCK.get(function), ours, args, kwargs)
+
+
+def described(
+    describe: Describe | None, ours: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Lookup | None:
+    if not describe:
         return None
     try:
         lookup = describe(*args, **kwargs)
@@ -226,7 +235,17 @@ def _is_sparse(flags: int) -> bool:
     return bool(flags & FLAGS["Sparse"])
 
 
-Describe = Callable[..., Lookup | None]
+def spellings(by_name: dict[str, Describe]) -> dict[Any, Describe]:
+    """Each op as a function and as a method, in place and not."""
+    return {
+        getattr(owner, name + ending): describe
+        for name, describe in by_name.items()
+        for owner in (torch._C._VariableFunctions, Tensor)  # torch_geometric replaces torch.index_select
+        for ending in ("", "_")
+        if hasattr(owner, name + ending)
+    }
+
+
 _METHODS: dict[str, Describe] = {
     "gather": _gather,
     "take_along_dim": _take_along_dim,
@@ -240,13 +259,7 @@ _STOCK: dict[Any, Describe] = {
     functional.embedding_bag: _embedding_bag,
     torch.embedding: _torch_embedding,
     Tensor.__getitem__: _subscript,
-    **{
-        getattr(owner, name + ending): describe
-        for name, describe in _METHODS.items()
-        for owner in (torch._C._VariableFunctions, Tensor)  # torch_geometric replaces torch.index_select
-        for ending in ("", "_")
-        if hasattr(owner, name + ending)
-    },
+    **spellings(_METHODS),
 }
 _OURS: dict[str, Describe] = {
     "embedlab.embedding.front": _our_embedding,

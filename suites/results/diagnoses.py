@@ -56,6 +56,9 @@ class Divergence:
 
 OUTSIDE = Divergence(None, False)  # the runs differ, but no op does
 UNSEEN = Divergence(None, None)  # two more runs did not differ
+# The step repeats when it runs eagerly. Only the first repeats when it is compiled under embedlab.enable().
+COMPILED_LOOKUP = Divergence("a scatter that torch.compile generated", True)
+COMPILED = Divergence("code that torch.compile generated", None)
 
 
 def winner(outcomes: Sequence[Outcome]) -> Outcome | None:

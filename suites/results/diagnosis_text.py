@@ -12,7 +12,10 @@ Advice = tuple[str, str | None]  # a sentence or two, and the lines to paste
 
 _LISTED_SITES = 6
 _WIDTH = 100
-_MACHINERY = "Speed-ups are over the step as written, in paired turns, with 95% intervals."
+_MACHINERY = (
+    "Speed-ups are over the step as written, in paired turns, with 95% intervals. A remedy's time is that "
+    "step's over its speed-up."
+)
 _EARLIER_VERSION = (
     "An earlier version made this diagnosis. It tried no checkpoint, compared no gradients or optimizer "
     "state, and could call a more exact result wrong. Run it again before you rely on it."
@@ -54,10 +57,9 @@ def advice(report: Diagnosis) -> list[Advice]:
     if not report.reproducible and not (report.advised and report.advised.reproducible):
         steady = [outcome for outcome in report.outcomes if outcome.safe and outcome.reproducible]
         if best := max(steady, key=lambda outcome: outcome.speedup or 0, default=None):
-            speed = words.times(best.speedup or 1)
-            found.append(
-                (f"If you need the same bits on every run, use {best.remedy}: {speed} as fast.", best.code)
-            )
+            unclear = (best.speedup_low or 0) <= 1 <= (best.speedup_high or 1)
+            speed = "not clearly faster or slower" if unclear else f"{words.times(best.speedup or 1)} as fast"
+            found.append((f"If you need the same bits on every run, use {best.remedy}: {speed}.", best.code))
     return found
 
 
@@ -74,7 +76,9 @@ def repeatability(report: Diagnosis) -> str:
         if report.parameters_only:
             return "Two runs from the same seed reached the same parameters bit for bit."
         return "The step repeats bit for bit from the same seed: gradients, parameters and optimizer state."
-    if found.op:
+    if found.op and found.is_lookup is None:
+        cause = f"Two more runs without compiling did not differ, so the likely cause is {found.op}."
+    elif found.op:
         cause = (
             f"The first thing to differ is {found.op}, which is {'' if found.is_lookup else 'not '}a lookup."
         )
@@ -114,7 +118,7 @@ def remedies(report: Diagnosis) -> pd.DataFrame:
         interval = f" ({outcome.speedup_low:.2f} to {outcome.speedup_high:.2f})" if outcome.pairs else ""
         return {
             "Remedy": outcome.remedy,
-            "Step": words.seconds(outcome.time_s or 0),
+            "Step": words.seconds((report.outcomes[0].time_s or 0) / (outcome.speedup or 1)),
             "Speed-up": f"{outcome.speedup:.2f}×{interval}",
             "Peak": words.MISSING if outcome.peak_bytes is None else words.size(outcome.peak_bytes),
             "Repeats": {True: "yes", False: "no", None: words.MISSING}[outcome.reproducible],

@@ -11,7 +11,7 @@ def brief(monkeypatch):
         monkeypatch.setattr(turns, name, turns.Effort(6, 0, 6, 0))
     for name in ("_TURN_S", "_SETTLING_S"):
         monkeypatch.setattr(turns, name, 1e-9)
-    monkeypatch.setattr("gc.collect", lambda: 0)  # with torch loaded, it is most of a small diagnosis
+    monkeypatch.setattr("gc.collect", lambda *_: 0)  # with torch loaded, it is most of a small diagnosis
 
 
 @pytest.fixture

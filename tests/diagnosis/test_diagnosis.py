@@ -15,14 +15,14 @@ from torch import nn
 import embedlab
 import suites
 from suites.cli import run
-from suites.diagnosis import remedies
+from suites.diagnosis import remedies, shares
 from suites.model.errors import UsageError
 from suites.results import diagnoses, diagnosis_text
 from suites.results.diagnoses import Outcome
 from tests.optional import require
 from tests.suite.helpers import ROOT
 
-OURS, STOCKS = "coalesced gradients with embedlab.optim", "torch's sparse gradients"
+OURS, STOCKS = "coalesced gradients with embedlab.optim and embedlab.enable()", "torch's sparse gradients"
 
 
 class Model(nn.Module):
@@ -160,10 +160,20 @@ def noisy_gather(x: torch.Tensor) -> torch.Tensor:
     return x + time.perf_counter_ns() % 9973 / 9973
 
 
+@torch.library.custom_op("embedlab::noisy", mutates_args=())
+def noisy_op(x: torch.Tensor) -> torch.Tensor:
+    return x + time.perf_counter_ns() % 9973 / 9973
+
+
+def noisy_lookup():
+    return noisy_op(torch.ones(1))
+
+
 @pytest.mark.parametrize(
     ("noise", "phrase"),
     [
-        (lambda: noisy_gather(torch.ones(1)), "planted::noisy_gather, which is a lookup"),
+        (lambda: noisy_gather(torch.ones(1)), "planted::noisy_gather, which is not a lookup"),
+        (noisy_lookup, "embedlab::noisy, which is a lookup"),
         (
             lambda: torch.rand(1, generator=torch.Generator().manual_seed(time.time_ns())),
             "which is not a lookup",
@@ -180,6 +190,52 @@ def test_the_first_thing_to_differ_is_named(noise, phrase, plant):
     report = suites.diagnose(builder(), step, out=None)
     assert not report.reproducible
     assert phrase in diagnosis_text.repeatability(report)
+
+
+def test_a_compiled_scatter_is_named_with_its_cure(plant, untimed):
+    @torch.compile(backend="eager")
+    def layer(x):
+        """Real atomics might repeat by luck, so this noise stands for them."""
+        atomic = torch.compiler.is_compiling() and not embedlab.takeover.depth()
+        return x[INDEX] * (1 + 1e-4 * noisy_gather(torch.ones(1)) if atomic else 1)
+
+    def build():
+        table = nn.Embedding(4, 8)
+        return table, torch.optim.SGD(table.parameters(), 0.1)
+
+    def step(table, optimizer):
+        nn.functional.dropout(layer(table.weight), 0.1).sum().backward()
+        optimizer.step()
+
+    plant(remedies.ENABLE)
+    report = suites.diagnose(build, step, out=None)
+    assert "a scatter that torch.compile generated, which is a lookup" in diagnosis_text.repeatability(report)
+    assert report.advised.remedy == "embedlab.enable()" and report.advised.reproducible
+
+
+INDEX = torch.tensor([2, 0, 2])
+
+
+@pytest.mark.filterwarnings("ignore:.*index_reduce")
+@pytest.mark.parametrize(
+    ("op", "call"),
+    [
+        ("scatter_reduce", lambda x: torch.zeros(3, 3).scatter_reduce_(0, INDEX.expand(3, 3), x, "amax")),
+        ("index_reduce", lambda x: torch.zeros(3, 3).index_reduce(0, INDEX, source=x, reduce="mean")),
+        ("scatter", lambda x: torch.scatter(torch.zeros(3, 3), 0, INDEX.expand(3, 3), x)),
+        ("index", lambda x: x[INDEX, INDEX]),
+        ("index_put", lambda x: ((y := torch.zeros(3, 3)).__setitem__(INDEX, x), y)[1]),
+        ("take", lambda x: x.take(INDEX)),
+        ("aggregate", lambda x: embedlab.aggregate(x, INDEX, INDEX)),
+        (None, lambda x: x[x > 0]),
+        (None, lambda x: torch.zeros(3, 3).masked_scatter(x > 0, x)),
+    ],
+)
+def test_every_spelling_counts_forward_and_backward(op, call):
+    x = torch.ones(3, 3, requires_grad=True)
+    watched = shares.watch(nn.Module(), lambda: call(x * 2).sum().backward(), lambda: None)
+    assert [site[1] for site in watched.calls] == [op] * bool(op)
+    assert all(watched.seconds[site, part] > 0 for site in watched.calls for part in ("forward", "backward"))
 
 
 def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(plant, set_threads):
@@ -209,6 +265,13 @@ def test_the_advice_is_the_smallest_clear_gain_that_keeps_the_mathematics():
     assert (report_of(0.8, unclear, other).code, report_of(0.8, unclear, other).best_speedup) == ("", 1)
     assert report_of(0.8, gain("slight", 1.04), unclear).verdict.endswith("Change nothing.")
     assert report_of(0.03, small).best_speedup == 1
+
+
+def test_the_times_agree_with_the_speed_ups_and_no_unclear_gain_is_claimed():
+    report = report_of(0.8, gain("steady", 1.25, low=0.9, reproducible=True))
+    assert list(diagnosis_text.remedies(report)["Step"]) == ["1 s", "800 ms"]
+    report = replace(report, outcomes=(replace(report.outcomes[0], reproducible=False), report.outcomes[1]))
+    assert diagnosis_text.advice(report)[1][0].endswith("use steady: not clearly faster or slower.")
 
 
 @pytest.mark.parametrize(
