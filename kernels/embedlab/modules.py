@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from embedlab import functional
 from embedlab._native import WAY_OUT
 from embedlab._options import gradient_flags, switch
+from embedlab._sparse_tables import obstacles
 
 Model = TypeVar("Model", bound=nn.Module)
 _EXTRAS = "algorithm", "coalesce", "accumulate", "inplace"
@@ -128,6 +129,7 @@ _REPLACEMENTS = {nn.Embedding: Embedding, nn.EmbeddingBag: EmbeddingBag}
 def convert(
     model: Model,
     *,
+    sparse: bool | None = None,
     algorithm: str | None = None,
     coalesce: bool | None = None,
     accumulate: bool | None = None,
@@ -139,30 +141,47 @@ def convert(
     The options are those of `embedlab.embedding`, and a module keeps its value of any that is not given.
     `coalesce` applies to the sparse modules, and `accumulate` to the others. A subclass, or a module whose
     `forward` was replaced, may compute something else, so it is left alone, with a warning.
+
+    `sparse=True` makes the gradients sparse and coalesced, for `embedlab.optim`. A table for which that would
+    be wrong, such as one tied to a linear head, keeps its dense gradient, and a warning says why.
     """
     _check_model(model)
     asked = zip(_EXTRAS, (algorithm, coalesce, accumulate, inplace), strict=True)
     given: dict[str, Any] = {name: value for name, value in asked if value is not None}
+    wanted = None if sparse is None else switch(sparse, "sparse")
+    implied = {"algorithm": "sorted", "coalesce": True} if wanted and coalesce in (None, True) else {}
 
     def options_for(module: object, sparse: bool) -> dict[str, Any]:
         kept = module if isinstance(module, _Extras) else _Extras
-        options = {name: getattr(kept, name) for name in _EXTRAS} | given
+        options = {name: getattr(kept, name) for name in _EXTRAS} | (implied if sparse else {}) | given
         options["accumulate" if sparse else "coalesce"] = False
         _check_options(sparse, **options)
         return options
 
-    for sparse in (False, True):  # a bad option is refused even if no module would take it
-        options_for(None, sparse)
-    planned: list[tuple[Any, dict[str, Any]]] = []
+    for layout in (False, True):  # a bad option is refused even if no module would take it
+        options_for(None, layout)
+    tables: dict[str, Any] = {}
     left = []
     for name, module in model.named_modules():
         if isinstance(module, _Extras) or (type(module) in _REPLACEMENTS and "forward" not in vars(module)):
-            planned.append((module, options_for(module, module.sparse)))
+            tables[name] = module
         elif isinstance(module, nn.Embedding | nn.EmbeddingBag):
             left.append(f"{name or 'the model'} ({type(module).__name__})")
-    for module, options in planned:  # only now, so that an error leaves the model as it was
-        module.__class__ = _REPLACEMENTS.get(type(module), type(module))
-        module._configure(**options)
+    unswitched = {} if wanted is None else obstacles(model, tables, wanted)
+    planned = []
+    for name, table in tables.items():
+        layout = table.sparse if wanted is None or name in unswitched else wanted
+        planned.append((table, layout, options_for(table, layout)))
+    for table, layout, options in planned:  # only now, so that an error leaves the model as it was
+        table.__class__ = _REPLACEMENTS.get(type(table), type(table))
+        table.sparse = layout
+        table._configure(**options)
+    if unswitched:
+        reasons = "; ".join(f"{name or 'the model'} ({reason})" for name, reason in unswitched.items())
+        warnings.warn(
+            f"embedlab.convert left these tables' gradients {'dense' if wanted else 'sparse'}: {reasons}",
+            stacklevel=2,
+        )
     if left:
         warnings.warn(
             f"embedlab.convert left these modules on stock kernels: {', '.join(left)}. "

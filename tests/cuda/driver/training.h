@@ -9,7 +9,8 @@ namespace driver {
 inline std::vector<Named> update_calls(Inputs& in, bool bad_index = false) {
   const Dtype dtype = Dtype(in.below(4));
   const Dtype wide = dtype == Dtype::float64 ? dtype : Dtype::float32;
-  const int64_t rows = in.one_of({1, 7, 300}), cols = in.one_of({0, 1, 3, 4, 8, 12, 16, 33, 136});
+  const int64_t rows = in.one_of({1, 7, 300, in.one_in(8) ? 2500 : 40}),
+                cols = in.one_of({0, 1, 3, 4, 8, 12, 16, 33, 136});
   std::vector<int64_t> keys;
   for (int64_t row = 0, one_in = in.one_of({1, 2, 40}); row < rows; ++row) {
     if (in.one_in(one_in)) keys.push_back(row);
@@ -24,17 +25,34 @@ inline std::vector<Named> update_calls(Inputs& in, bool bad_index = false) {
   const Entries unsorted{in.indices(keys), count, rows, -1};
 
   const Values kind = in.one_in(4) ? Values::special : Values::spread;
+  const bool contiguous = in.one_in(2);
   const auto matrix = [&](int64_t height, Dtype dtype) {
     const int size = in.size_of(dtype);
-    const int64_t stride = cols + in.one_of({0, 0, 0, 1, 4, 8});
+    const int64_t stride = cols + (contiguous ? 0 : in.one_of({0, 0, 0, 1, 4, 8}));
     return Matrix{
         in.elements(dtype, size, height * stride, kind, in.one_in(6)), dtype, size, height, cols, stride, 1};
   };
   const Matrix grad = matrix(count, dtype);
-  const Update update{
-      Rule(in.below(3)), {matrix(rows, dtype), matrix(rows, wide), matrix(rows, wide)}, 0.3, 1e-3, 0.9, 0.99,
+  Update update{
+      Rule(in.below(5)), {matrix(rows, dtype), matrix(rows, wide), matrix(rows, wide)}, 0.3, 1e-3, 0.9, 0.99,
       in.one_in(4)};
-  if (update.rule != Rule::sgd) {  // squares are not negative
+  std::vector<char> used;
+  if (update.rule == Rule::row_wise) {
+    update.arrays[1] = {
+        in.elements(wide, in.size_of(wide), rows, kind), wide, in.size_of(wide), rows, 1, 1, 1};
+  } else {
+    update.momentum = 0.8;
+    update.dampening = 0.25;
+    update.nesterov = in.one_in(2);
+    update.penalty = in.one_in(3) ? 0.1 : 0;
+    update.decay = in.one_in(2) ? 0.01 : 0;
+    update.scale = in.one_of({1, 1, 3});
+    update.every_row = in.one_in(2);
+    used.resize(update.every_row && !in.one_in(3) ? rows : 0);
+    const int one_in = in.one_of({1, 2, 15});
+    for (char& flag : used) flag = in.one_in(one_in);
+  }
+  if (update.rule != Rule::sgd && update.rule != Rule::momentum) {  // squares are not negative
     const Matrix& squares = update.arrays[arrays_of(update.rule) - 1];
     with_dtype(wide, [&]<class T>(T) {
       for (T& x : std::span(static_cast<T*>(squares.data), rows * squares.row_stride))
@@ -53,6 +71,8 @@ inline std::vector<Named> update_calls(Inputs& in, bool bad_index = false) {
            char* const fresh = static_cast<char*>(c.output(array.dtype, shift + bytes));
            array.data = memcpy(fresh + shift, array.data, bytes);
          }
+         if (!used.empty())
+           copy.used = static_cast<bool*>(memcpy(c.output(Dtype::bytes, rows), used.data(), rows));
          b.update(c, grad, entries, copy);
        }},
   };

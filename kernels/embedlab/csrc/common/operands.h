@@ -104,16 +104,26 @@ struct BagDetails {
   bool with_sizes;        // or else all sizes are 0
 };
 
-enum class Rule : int { sgd, adagrad, adam };
+enum class Rule : int { sgd, adagrad, adam, momentum, row_wise };
 
 // One step of an optimizer. common/updates.h has its arithmetic.
 struct Update {
   Rule rule;
-  // The table in the gradient's dtype, and then the rule's state in Acc. Columns are contiguous, and no
-  // memory is shared.
+  // The table in the gradient's dtype, and then the rule's state in Acc, which is one column for row_wise.
+  // Columns are contiguous, and no memory is shared.
   Matrix arrays[3];
   double step_size, eps, beta1, beta2;
   bool maximize;
+  double momentum, dampening;
+  bool nesterov;
+  double penalty;  // this multiple of a weight is added to its gradient
+  double decay;    // this share of a weight is taken off before the step
+  // Rows that no entry names take the step too, with a gradient of 0. The entries must then ascend.
+  bool every_row;
+  // With every_row, or null: a flag for each row, which is set for the rows that the entries name. A row
+  // without it only decays, and its state is neither read nor written.
+  bool* used;
+  double scale = 1;  // a loss scale, which divides the gradient. Not for row_wise
 };
 
 // Tables that are stacked into one. Their bags come table after table, `batch` for each.

@@ -1,54 +1,200 @@
-// An optimizer's step on the rows that a coalesced gradient names: one pass, with the rows to come
-// prefetched.
+// An optimizer's step with a coalesced gradient, in one pass.
+//
+// `update_named` visits the rows that the gradient names, with the rows to come prefetched. `Sweep` visits
+// every row. It cuts the table into runs of used rows and runs of rows that only decay, and takes a run as
+// one long row where the arrays are contiguous, so that narrow rows fill whole vectors too.
 #include <functional>
+#include <utility>
 
 #include "common/updates.h"
 #include "cpu/indices.h"
 #include "cpu/kernels.h"
+#include "cpu/lane_sums.h"
 #include "cpu/memory.h"
 
 namespace embedlab::cpu {
 namespace {
 
-template <class T, class Lanes, class Updater>
-EMBEDLAB_INLINE void update_columns(const Updater& updater, const T* gradient,
-                                    char* const (&rows)[Updater::kArrays], int64_t col) {
-  using Value = typename Lanes::Value;
-  T* const weight = reinterpret_cast<T*>(rows[0]) + col;
-  Value x[Updater::kArrays] = {Lanes::load(weight)};
-  EMBEDLAB_UNROLL
-  for (int a = 1; a < Updater::kArrays; ++a) x[a] = read<Value>(rows[a] + col * sizeof(Acc<T>));
-  updater.template apply<Lanes>(Lanes::load(gradient + col), x);
-  Lanes::store(weight, x[0]);
-  EMBEDLAB_UNROLL
-  for (int a = 1; a < Updater::kArrays; ++a) memcpy(rows[a] + col * sizeof(Acc<T>), &x[a], sizeof(Value));
+// Only the start of a long row is prefetched: the hardware follows the rest.
+constexpr int64_t kPrefetchedBytes = 512;
+
+template <class T>
+int64_t prefetched_columns(int64_t cols) {
+  return std::min<int64_t>(cols, kPrefetchedBytes / sizeof(Acc<T>));
 }
 
-// Arguments are copies, which the stores cannot alias.
+template <class Element>
+EMBEDLAB_INLINE Element* row_of(const Matrix& array, int64_t row) {
+  return static_cast<Element*>(array.data) + row * array.row_stride;
+}
+
+// Calls body(lanes, col) for each whole vector of `count` columns, and then for each column that is left.
+template <class T, class Body>
+EMBEDLAB_INLINE void for_columns(int64_t count, Body body) {
+  int64_t col = 0;
+  for (; col + Simd<T>::kWidth <= count; col += Simd<T>::kWidth) body(Simd<T>{}, col);
+  for (; col < count; ++col) body(Scalar<T>{}, col);
+}
+
+// Updates `count` elements from the start of `row` on. A null `gradient` is all zeros.
 template <class T, class Updater>
-void update_range(const Updater updater, const Update update, const Matrix grad, const Indices keys,
+EMBEDLAB_INLINE void update_span(const Updater& updater, const Update& update, int64_t row, int64_t count,
+                                 const T* gradient) {
+  constexpr int kArrays = Updater::kArrays;
+  T* const weights = row_of<T>(update.arrays[0], row);
+  Acc<T>* states[kArrays] = {};
+  EMBEDLAB_UNROLL
+  for (int a = 1; a < kArrays; ++a) states[a] = row_of<Acc<T>>(update.arrays[a], row);
+  for_columns<T>(count, [&]<class Lanes>(Lanes, int64_t col) EMBEDLAB_LAMBDA {
+    using Value = typename Lanes::Value;
+    Value x[kArrays] = {Lanes::load(weights + col)};
+    EMBEDLAB_UNROLL
+    for (int a = 1; a < kArrays; ++a) x[a] = read<Value>(states[a] + col);
+    updater.template apply<Lanes>(gradient ? Lanes::load(gradient + col) : Value{}, x);
+    Lanes::store(weights + col, x[0]);
+    EMBEDLAB_UNROLL
+    for (int a = 1; a < kArrays; ++a) write(states[a] + col, x[a]);
+  });
+}
+
+template <class T, int Arrays>
+EMBEDLAB_INLINE void prefetch_row(const Update& update, int64_t row, int64_t cols) {
+  prefetch_span(row_of<T>(update.arrays[0], row), cols * sizeof(T));
+  EMBEDLAB_UNROLL
+  for (int a = 1; a < Arrays; ++a)
+    prefetch_span(row_of<Acc<T>>(update.arrays[a], row), cols * sizeof(Acc<T>));
+}
+
+// Arguments are copies, here and below, which the stores cannot alias.
+template <class T, class Updater>
+void update_named(const Updater updater, const Update update, const Matrix grad, const Indices keys,
                   int64_t begin, int64_t end) {
-  // Only the start of a long row is prefetched: the hardware follows the rest.
-  constexpr int64_t kPrefetchedBytes = 512, kWidth = Simd<T>::kWidth;
-  const int64_t prefetched = std::min<int64_t>(grad.cols, kPrefetchedBytes / sizeof(Acc<T>));
+  const int64_t prefetched = prefetched_columns<T>(grad.cols);
   const int64_t ahead = rows_ahead(prefetched * sizeof(Acc<T>) * Updater::kArrays);
   for (int64_t i = begin; i < end; ++i) {
-    const int64_t key = keys[i], coming = keys[std::min(i + ahead, end - 1)];
-    char* rows[Updater::kArrays];
-    EMBEDLAB_UNROLL
-    for (int a = 0; a < Updater::kArrays; ++a) {
-      char* const array = static_cast<char*>(update.arrays[a].data);
-      const int64_t size = a == 0 ? sizeof(T) : sizeof(Acc<T>),
-                    row_bytes = update.arrays[a].row_stride * size;
-      prefetch_span(array + coming * row_bytes, prefetched * size);
-      rows[a] = array + key * row_bytes;
-    }
-    const T* const gradient = static_cast<const T*>(grad.data) + i * grad.row_stride;
-    int64_t col = 0;
-    for (; col + kWidth <= grad.cols; col += kWidth) update_columns<T, Simd<T>>(updater, gradient, rows, col);
-    for (; col < grad.cols; ++col) update_columns<T, Scalar<T>>(updater, gradient, rows, col);
+    prefetch_row<T, Updater::kArrays>(update, keys[std::min(i + ahead, end - 1)], prefetched);
+    update_span(updater, update, keys[i], grad.cols, row_of<const T>(grad, i));
   }
 }
+
+template <class T>
+EMBEDLAB_INLINE Acc<T> sum_of_squares(const T* row, int64_t cols) {
+  constexpr int kWidth = Simd<T>::kWidth;
+  typename Simd<T>::Value lanes[kLanes / kWidth] = {};
+  for (int64_t first = 0; first < cols; first += kLanes) {
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < kLanes / kWidth; ++k) {
+      if (first + k * kWidth >= cols) break;
+      const auto x = load_padded<T>({row, 1, 1}, first + k * kWidth, cols);
+      lanes[k] = Simd<T>::fma(x, x, lanes[k]);
+    }
+  }
+  return merge_lanes(lanes);
+}
+
+template <class T>
+void update_row_wise(const Update update, const Matrix grad, const Indices keys, int64_t begin, int64_t end) {
+  const RowWise<Acc<T>> rule(update);
+  const int64_t prefetched = prefetched_columns<T>(grad.cols), ahead = rows_ahead(prefetched * sizeof(T));
+  for (int64_t i = begin; i < end; ++i) {
+    const int64_t row = keys[i], coming = keys[std::min(i + ahead, end - 1)];
+    prefetch_row<T, 1>(update, coming, prefetched);
+    prefetch(row_of<Acc<T>>(update.arrays[1], coming));
+    const T* const gradient = row_of<const T>(grad, i);
+    T* const weights = row_of<T>(update.arrays[0], row);
+    const Acc<T> descent =
+        rule.advance(sum_of_squares(gradient, grad.cols), *row_of<Acc<T>>(update.arrays[1], row));
+    for_columns<T>(grad.cols, [&]<class Lanes>(Lanes, int64_t col) EMBEDLAB_LAMBDA {
+      Lanes::store(weights + col, Lanes::fma(Lanes::splat(descent), Lanes::load(gradient + col),
+                                             Lanes::load(weights + col)));
+    });
+  }
+}
+
+// One worker's pass over the rows [begin, end).
+template <class T, class Updater>
+class Sweep {
+ public:
+  Sweep(const Updater& updater, const Update& update, const Matrix& grad, const Entries& entries)
+      : updater_(updater), update_(update), grad_(grad), entries_(entries) {
+    for (int a = 0; a < Updater::kArrays; ++a) contiguous_ &= update.arrays[a].row_stride == grad.cols;
+  }
+
+  void run(int64_t begin, int64_t end) {
+    next_ = first_where(0, entries_.count, [&](int64_t i) { return key(i) >= begin; });
+    if (!update_.used) return step_rows(begin, end);
+    for (int64_t i = next_; key(i) < end; ++i) update_.used[key(i)] = true;
+    for (int64_t first = begin; first < end; first += kBlock) run_block(first, std::min(first + kBlock, end));
+  }
+
+ private:
+  static constexpr int kBlock = 2048, kRunsAhead = 4;
+
+  EMBEDLAB_INLINE int64_t key(int64_t i) const {
+    return i < entries_.count ? entries_.indices[i] : INT64_MAX;
+  }
+
+  void run_block(int64_t begin, int64_t end) {
+    // Run k of used rows is [edges[2k], edges[2k + 1]). Listing them takes no branch that could be missed.
+    int64_t edges[kBlock + 2];
+    int count = 0;
+    bool before = false;
+    for (int64_t row = begin; row < end; ++row) {
+      edges[count] = row;
+      count += std::exchange(before, update_.used[row]) != update_.used[row];
+    }
+    edges[count] = end;
+
+    int64_t done = begin;
+    for (int k = 0; k < count; k += 2) {
+      if (const int coming = k + 2 * kRunsAhead; coming < count) {
+        const int64_t rows = contiguous_ ? edges[coming + 1] - edges[coming] : 1;
+        prefetch_row<T, Updater::kArrays>(update_, edges[coming], prefetched_columns<T>(rows * grad_.cols));
+      }
+      decay_rows(done, edges[k]);
+      done = edges[k + 1];
+      step_rows(edges[k], done);
+    }
+    decay_rows(done, end);
+  }
+
+  // Calls body(row, count of elements) on spans that cover the rows [begin, end).
+  template <class Body>
+  EMBEDLAB_INLINE void for_spans(int64_t begin, int64_t end, Body body) const {
+    const int64_t rows = contiguous_ ? end - begin : 1;
+    for (int64_t row = begin; row < end; row += rows) body(row, rows * grad_.cols);
+  }
+
+  EMBEDLAB_INLINE void decay_rows(int64_t begin, int64_t end) const {
+    const Acc<T> kept = updater_.kept;
+    if (kept == 1) return;
+    for_spans(begin, end, [&](int64_t row, int64_t count) EMBEDLAB_LAMBDA {
+      T* const weights = row_of<T>(update_.arrays[0], row);
+      for_columns<T>(count, [&]<class Lanes>(Lanes, int64_t col) EMBEDLAB_LAMBDA {
+        Lanes::store(weights + col, Lanes::load(weights + col) * kept);
+      });
+    });
+  }
+
+  void step_rows(int64_t begin, int64_t end) {
+    const Updater updater = updater_;
+    while (begin < end) {
+      const int64_t named = std::min(key(next_), end);
+      for_spans(begin, named, [&](int64_t row, int64_t count) EMBEDLAB_LAMBDA {
+        update_span<T>(updater, update_, row, count, nullptr);
+      });
+      if (named < end) update_span(updater, update_, named, grad_.cols, row_of<const T>(grad_, next_++));
+      begin = named + 1;
+    }
+  }
+
+  const Updater updater_;
+  const Update update_;
+  const Matrix grad_;
+  const Entries entries_;
+  bool contiguous_ = true;
+  int64_t next_ = 0;  // the first entry that has not been applied
+};
 
 }  // namespace
 
@@ -69,11 +215,25 @@ void Kernels::update(Host& host, const Matrix& grad, const Entries& entries, con
   check_indices(host, entries);
   if (grad.cols == 0) return;
   host.stage("embedlab::update");
-  with_updater(grad.dtype, update, [&]<class T>(T, auto updater) {
-    const int64_t row_bytes = std::max<int64_t>(grad.cols * sizeof(T), kLine);
-    for_ranges(host, entries.count, row_bytes * (1 + updater.kArrays), [&](int64_t begin, int64_t end) {
-      update_range<T>(updater, update, grad, entries.indices, begin, end);
+  const int64_t row_bytes = grad.cols * grad.element_size;
+  const int64_t entry_bytes = std::max<int64_t>(row_bytes, kLine) * (1 + arrays_of(update.rule));
+  if (update.rule == Rule::row_wise) {
+    return with_dtype(grad.dtype, [&]<class T>(T) {
+      for_ranges(host, entries.count, entry_bytes, [&](int64_t begin, int64_t end) {
+        update_row_wise<T>(update, grad, entries.indices, begin, end);
+      });
     });
+  }
+  with_updater(grad.dtype, update, [&]<class T, class Updater>(T, Updater updater) {
+    if (update.every_row) {
+      for_ranges(host, entries.rows, row_bytes * Updater::kArrays, [&](int64_t begin, int64_t end) {
+        Sweep<T, Updater>(updater, update, grad, entries).run(begin, end);
+      });
+    } else {
+      for_ranges(host, entries.count, entry_bytes, [&](int64_t begin, int64_t end) {
+        update_named<T>(updater, update, grad, entries.indices, begin, end);
+      });
+    }
   });
 }
 
