@@ -10,7 +10,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 
 def obstacles(model: nn.Module, tables: Mapping[str, Any], sparse: bool) -> dict[str, str]:
-    """Why some of `tables`, the model's convertible modules by name, cannot be given this value of `sparse`."""
+    """Why some of `tables`, the model's convertible modules by name, cannot take this `sparse`."""
     wrapped = {
         m for ddp in model.modules() if isinstance(ddp, DistributedDataParallel) for m in ddp.modules()
     }

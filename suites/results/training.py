@@ -10,7 +10,7 @@ from suites.results import words
 from suites.results.ranking import LEVEL
 
 DENSE, SPARSE, FUSED = "dense gradients", "sparse gradients", "a fused optimizer"
-_OPTIMIZERS = {"sgd": "SGD", "adagrad": "Adagrad"}
+_OPTIMIZERS = {"sgd": "SGD", "adagrad": "Adagrad", "adam": "Adam", "rowwise_adagrad": "row-wise Adagrad"}
 
 
 def labelled(rows: pd.DataFrame) -> pd.DataFrame:

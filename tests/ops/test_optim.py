@@ -9,7 +9,8 @@ from torch import nn
 
 import embedlab
 from tests.cuda import emulator
-from tests.ops.oracles import BF16, F16, F32, F64, assert_same_bits, ordered_scatter, skewed, values
+from tests.ops.gradients import everything, gradient, sparse
+from tests.ops.oracles import BF16, F16, F32, F64, assert_same_bits, ordered_scatter, values
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 SETTINGS = [
@@ -23,15 +24,6 @@ SETTINGS = [
 NAMES = ["SGD", "Adagrad", "SparseAdam"]
 
 
-def sparse(rows, terms, shape):
-    return torch.sparse_coo_tensor(rows[None], terms, shape, check_invariants=False)
-
-
-def gradient(table, seed, lookups=300):
-    rows = skewed(len(table), lookups, seed=seed)
-    return sparse(rows, values(lookups, table.size(1), dtype=table.dtype, seed=seed), table.shape)
-
-
 def trained(package, name, settings, table, steps=range(4), optimizer=None):
     table = table if optimizer else nn.Parameter(table.clone())
     optimizer = optimizer or getattr(package, name)([table], **settings)
@@ -39,11 +31,6 @@ def trained(package, name, settings, table, steps=range(4), optimizer=None):
         table.grad = gradient(table, step)
         optimizer.step()
     return table, optimizer
-
-
-def everything(optimizer):
-    params = [param.detach() for group in optimizer.param_groups for param in group["params"]]
-    return copy.deepcopy([params, optimizer.state_dict()["state"]])
 
 
 @pytest.mark.parametrize("cols", [1, 12, 40])
@@ -57,7 +44,7 @@ def test_agrees_with_stock(device, name, settings, dtype, tolerance, cols):
 
 
 @pytest.mark.parametrize("dtype", [F16, BF16])
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "AdamW", "RowWiseAdagrad"])
 def test_16_bits_are_computed_in_float32_and_rounded_once(device, name, dtype):
     start, grad = values(90, 21, dtype=dtype), gradient(values(90, 21, dtype=dtype), 0).coalesce()
     found = []
@@ -139,7 +126,7 @@ def test_adagrads_initial_value_is_not_rounded_to_16_bits():
     assert_same_bits(optimizer.state[table]["sum"], torch.full((3, 2), 0.1))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "Adam", "AdamW"])
 def test_hooks_run_once_on_stocks_path_after_something_was_compiled(name):
     table, heard = nn.Parameter(values(9, 4)), []
     getattr(torch.optim, name)([table])  # from now on its class runs hooks
@@ -160,7 +147,7 @@ def test_an_uncoalesced_gradient_is_summed_in_our_order(device, dtype):
     assert_same_bits(table, ordered_scatter(table.grad._values(), table.grad._indices()[0], 5))
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "RowWiseAdagrad"])
 def test_other_rows_are_neither_read_nor_written(device, name):
     table = nn.Parameter(torch.full((6, 10), torch.nan))
     table.data[[1, 4]] = 1
@@ -189,7 +176,9 @@ def test_state_dicts_carry_over(name, packages):
 @pytest.mark.parametrize(
     ("name", "settings", "make"),
     [
-        ("SGD", {"momentum": 0.9}, lambda t: (t, gradient(t, 0))),
+        ("SGD", {"momentum": 0.9}, lambda t: (t, t.relu().to_sparse())),
+        ("Adam", {"amsgrad": True, "weight_decay": 0.1}, lambda t: (t, t + 1)),
+        ("AdamW", {"fused": True}, lambda t: (t, t + 1)),
         ("SGD", {"weight_decay": 0.1}, lambda t: (t, t + 1)),
         ("Adagrad", {"fused": True}, lambda t: (t, t + 1)),
         ("Adagrad", {}, lambda t: (t.T.contiguous().T, gradient(t, 0))),
@@ -233,7 +222,7 @@ def test_dense_parameters_groups_closures_hooks_and_schedulers():
     torch.testing.assert_close(*found)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "AdamW", "RowWiseAdagrad"])
 def test_grad_scaler_unscales_and_skips(name):
     found = []
     for scale in (1.0, 1024.0):
@@ -264,7 +253,7 @@ def test_a_state_dict_of_another_shape_or_optimizer_is_refused(name):
 
 
 @pytest.mark.parametrize("rows", [[1, 9], [9, 1], [-1, 2]], ids=str)
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, "AdamW", "RowWiseAdagrad"])
 def test_a_bad_row_in_a_later_table_changes_nothing(name, rows):
     tables = [nn.Parameter(values(9, 4)) for _ in range(2)]
     optimizer = getattr(embedlab.optim, name)(tables, lr=0.1)
@@ -304,7 +293,10 @@ def hundred_steps(name, dtype):
     return bags.weight.detach()
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("SGD", F32), ("Adagrad", F32), ("SparseAdam", BF16)])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("SGD", F32), ("Adagrad", F32), ("SparseAdam", BF16), ("AdamW", F32), ("RowWiseAdagrad", BF16)],
+)
 def test_a_hundred_steps_give_the_same_table_everywhere(set_threads, name, dtype):
     found = []
     for threads in (1, 2, 5):
@@ -329,8 +321,8 @@ def test_convert_keeps_the_scheduler_and_refuses_what_it_cannot_switch():
         scheduler.step()
     assert weight.eq(-0.5).all()
 
-    with pytest.raises(TypeError, match="not Adam"):
-        embedlab.optim.convert(torch.optim.Adam([weight]))
+    with pytest.raises(TypeError, match="not RMSprop"):
+        embedlab.optim.convert(torch.optim.RMSprop([weight]))
     wrapped = torch.optim.SGD([weight])
     wrapped.step = lambda: None
     with pytest.raises(TypeError, match="step was replaced"):

@@ -16,7 +16,7 @@ from suites.model.errors import UsageError
 from suites.results import findings
 from tests.optional import require
 from tests.studies.helpers import tasks
-from tests.suite.helpers import examine
+from tests.suite.helpers import examine, plan
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
@@ -29,10 +29,41 @@ def test_every_set_up_reaches_the_reference(dtype):
             assert (row.status, row.reason, row.deterministic_repeat) == ("ok", None, True), impl
 
 
+CUSTOM = "--suite=training_step", "--rows=500", "--dim=12", "--lookups=2048"
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "bfloat16"])
+def test_adam_and_row_wise_adagrad_are_raced_by_the_set_ups_that_compute_them(dtype):
+    listed = {task.case.options["optimizer"]: task for task in tasks(*CUSTOM, f"--dtype={dtype}")}
+    assert listed["adam"].impls == ("torch", "embedlab", "embedlab-sparse")
+    assert listed["rowwise_adagrad"].impls == ("embedlab", "embedlab-sparse")
+    for task in (listed["adam"], listed["rowwise_adagrad"]):
+        for impl in task.impls:
+            row = examine(task.case, impl)
+            assert (row.status, row.reason, row.deterministic_repeat) == ("ok", None, True), impl
+
+
+@pytest.mark.parametrize(("asked", "given"), [("adam", "sgd"), ("rowwise_adagrad", "adagrad")])
+def test_another_optimizers_step_is_wrong(monkeypatch, asked, given):
+    make = training_setups._optimizer
+    monkeypatch.setattr(training_setups, "_optimizer", lambda _, *rest: make(given, *rest))
+    (task,) = (task for task in tasks(*CUSTOM) if task.case.options["optimizer"] == asked)
+    assert examine(task.case, "embedlab-sparse").status == "wrong"
+
+
+def test_the_default_preset_races_every_optimizer():
+    optimizers = {task.case.options["optimizer"] for task in plan("--suite=training_step")}
+    assert optimizers == {"sgd", "adagrad", "adam", "rowwise_adagrad"}
+
+
 def test_fbgemms_fused_step_reaches_it_too():
     require("fbgemm_gpu")
     listed = tasks("--suite=training_step", "--impl=fbgemm")
     assert [examine(task.case, "fbgemm").status for task in listed] == ["ok", "ok"]
+    found = {
+        t.case.options["optimizer"]: examine(t.case, "fbgemm").status for t in tasks(*CUSTOM, "--impl=fbgemm")
+    }
+    assert found == {"sgd": "ok", "adagrad": "ok", "rowwise_adagrad": "ok"}
 
 
 @pytest.mark.parametrize("fault", ["no update", "twice the gradient", "another row"])
@@ -58,8 +89,8 @@ def test_a_faulty_step_is_wrong(monkeypatch, fault):
 
 
 def test_our_sparse_step_makes_nothing_table_sized():
-    (task, _) = tasks("--suite=training_step", "--rows=200000", "--dim=16", "--lookups=2048")
-    assert examine(task.case, "embedlab-sparse").peak_bytes < 200_000 * 16 * 4 / 20
+    for task in tasks("--suite=training_step", "--rows=200000", "--dim=16", "--lookups=2048"):
+        assert examine(task.case, "embedlab-sparse").peak_bytes < 200_000 * 16 * 4 / 20
 
 
 def rows_of(**steps):
@@ -114,4 +145,4 @@ def test_table_all_on_a_recording_of_several_widths(tmp_path):
         for rows, dim in ((50, 8), (9, 4), (70, 8)):
             embedlab.EmbeddingBag(rows, dim)(torch.from_numpy(np.arange(60).reshape(20, 3) % rows))
     for task in tasks(f"--trace={path}", "--table=all"):
-        assert [examine(task.case, impl).status for impl in task.impls] == ["ok"] * 4
+        assert [examine(task.case, impl).status for impl in task.impls] == ["ok"] * len(task.impls) != []

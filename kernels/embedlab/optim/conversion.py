@@ -19,7 +19,7 @@ _REPLACEMENTS: dict[type, type] = {
 
 
 def convert(optimizer: Optimizer) -> Optimizer:
-    """Switch `optimizer`, stock's SGD, Adagrad, Adam, AdamW or SparseAdam, to ours. Its state and hooks stay."""
+    """Switch stock's SGD, Adagrad, Adam, AdamW or SparseAdam to ours. Its state and hooks stay."""
     if isinstance(optimizer, CheckedState):
         return optimizer
     if type(optimizer) not in _REPLACEMENTS:

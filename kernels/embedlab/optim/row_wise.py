@@ -15,10 +15,11 @@ from embedlab.optim.step import DTYPES, evaluate, is_plain_table
 
 
 class RowWiseAdagrad(CheckedState):
-    """FBGEMM's row-wise Adagrad: `sum += mean(grad ** 2)` for each row, and `row -= lr * grad / (sqrt(sum) + eps)`.
+    """FBGEMM's row-wise Adagrad, for sparse and dense gradients.
 
-    Gradients may be sparse or dense. A row is a slice along a parameter's first dimension, so a 1-D parameter
-    gets plain Adagrad. `sum` starts at `initial_accumulator_value`, and `maximize` ascends the gradient.
+    Each row takes `sum += mean(grad ** 2)`, and then `row -= lr * grad / (sqrt(sum) + eps)`. `sum` starts at
+    `initial_accumulator_value`, and `maximize` ascends the gradient. A row is a slice along a parameter's
+    first dimension, so a 1-D parameter gets plain Adagrad.
     """
 
     _STATE = ("sum",)
@@ -64,7 +65,7 @@ class RowWiseAdagrad(CheckedState):
         plain = type(param) in (Tensor, nn.Parameter) and param.layout == torch.strided
         if not plain or not (param.is_cpu or param.is_cuda) or not param.grad.dtype == param.dtype in DTYPES:
             raise ValueError(
-                "RowWiseAdagrad takes plain, real parameters on a CPU or CUDA, with gradients of their dtype; "
+                "RowWiseAdagrad takes plain, real parameters on a CPU or CUDA, with gradients of one dtype, "
                 f"not a {type(param).__name__} of {param.dtype} on {param.device}"
             )
         for array in self._checked_state(group, param):

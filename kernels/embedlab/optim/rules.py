@@ -103,8 +103,8 @@ def _with_lazy(stock: type[torch.optim.Adam]) -> Callable[..., None]:
 class Adam(SparseStep, torch.optim.Adam):
     """`torch.optim.Adam`. A sparse gradient gives stock's update for the equal dense one, on every row.
 
-    `lazy=True`, here or in a group, changes the mathematics. A sparse gradient then updates only its own rows,
-    as in `SparseAdam`, and they get decoupled weight decay. Dense gradients are not affected.
+    `lazy=True`, here or in a group, changes the mathematics. A sparse gradient then updates only its own
+    rows, as in `SparseAdam`, and they get decoupled weight decay. Dense gradients are not affected.
     """
 
     __init__ = _with_lazy(torch.optim.Adam)
@@ -134,8 +134,8 @@ class Adam(SparseStep, torch.optim.Adam):
                 )
         if _is_lazy(group) and not has_kernel:
             raise ValueError(
-                "lazy=True needs a sparse gradient of whole rows, and a plain, real 2-D table with contiguous "
-                "columns on a CPU or CUDA"
+                "lazy=True needs a sparse gradient of whole rows, and a plain, real 2-D table with "
+                "contiguous columns on a CPU or CUDA"
             )
 
     def _loaded_group(self, group: Group, saved: Group) -> Group:

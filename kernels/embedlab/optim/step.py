@@ -67,7 +67,7 @@ class SparseStep(CheckedState):
 
     @torch._disable_dynamo
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """One step, as stock's. All state and every sparse gradient are checked before anything is written."""
+        """One step, as stock's. State and sparse gradients are checked before anything is written."""
         loss = evaluate(closure)
         ours = {}
         with torch.no_grad():

@@ -16,6 +16,12 @@ from suites.catalog.studies import training_step
 from suites.model.cases import Case
 
 _PRECISIONS = {torch.float32: "FP32", torch.float16: "FP16", torch.bfloat16: "BF16"}
+# Its Adam leaves out the rows that were not looked up, so it is another optimizer.
+_OPTIMIZERS = {
+    "sgd": "EXACT_SGD",
+    "adagrad": "EXACT_ADAGRAD",
+    training_step.ROW_WISE: "EXACT_ROWWISE_ADAGRAD",
+}
 _USAGE = "DenseTableBatchedEmbeddingBagsCodegen(...)"
 _WIDEST_ON_A_GPU = 2_048
 _modules: WeakValueDictionary[tuple, nn.Module] = WeakValueDictionary()  # one serves a case's batches
@@ -88,7 +94,7 @@ def _fused(case: Case, start: Sequence[Tensor]) -> training_step.Learner:
     tbe, *_ = map(_library, start)
     if start[0].dtype != torch.float32:
         raise Unsupported("FBGEMM's fused step is raced in float32, where it does not round at random")
-    on_cpu, adagrad = start[0].is_cpu, case.options["optimizer"] == "adagrad"
+    on_cpu, adagrad = start[0].is_cpu, case.options["optimizer"] != "sgd"
     place = (
         tbe.EmbeddingLocation["HOST" if on_cpu else "DEVICE"],
         tbe.ComputeDevice["CPU" if on_cpu else "CUDA"],
@@ -97,7 +103,7 @@ def _fused(case: Case, start: Sequence[Tensor]) -> training_step.Learner:
         raise Unsupported("FBGEMM's fused modules need widths that are multiples of 4")
     module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
         [(*table.shape, *place) for table in start],
-        optimizer=tbe.OptimType["EXACT_ADAGRAD" if adagrad else "EXACT_SGD"],
+        optimizer=tbe.OptimType[_OPTIMIZERS[case.options["optimizer"]]],
         learning_rate=training_step.LEARNING_RATE,
         eps=training_step.EPS,
         pooling_mode=tbe.PoolingMode.SUM,
@@ -105,11 +111,17 @@ def _fused(case: Case, start: Sequence[Tensor]) -> training_step.Learner:
     )
     tables = [own.copy_(table) for own, table in zip(module.split_embedding_weights(), start, strict=True)]
     accumulators = [state[0] for state in module.split_optimizer_states()] if adagrad else []
+
+    def restart() -> None:
+        for accumulator in accumulators:
+            accumulator.fill_(training_step.ACCUMULATOR)
+
+    restart()
     return training_step.Learner(
         lambda call: partial(module, *training_step.table_after_table(call)),
         lambda: None,  # its backward has done that
         tables,
-        [accumulator.fill_(training_step.ACCUMULATOR) for accumulator in accumulators],
+        restart,
     )
 
 
@@ -117,6 +129,6 @@ def _fused(case: Case, start: Sequence[Tensor]) -> training_step.Learner:
 enter(
     "fbgemm",
     "training_step",
-    when=lambda case: case.workload.calls == 1,
+    when=lambda case: case.workload.calls == 1 and case.options["optimizer"] in _OPTIMIZERS,
     usage="SplitTableBatchedEmbeddingBagsCodegen(...)",
 )(partial(training_step.train, build=_fused))

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from suites.catalog.ops import ours
-from suites.catalog.registry import implementation
+from suites.catalog.registry import Unsupported, implementation
 from suites.catalog.studies.training_step import (
     ACCUMULATOR,
+    BETAS,
     EPS,
     LEARNING_RATE,
+    ROW_WISE,
+    SECOND_MOMENT,
     Bags,
     Learner,
     table_after_table,
@@ -58,22 +61,44 @@ def _collections(start: Sequence[Tensor], **options: Any) -> tuple[Bind, list[An
     return bind, modules
 
 
-def _learner(case: Case, bind: Bind, modules: list[Any], optim: Any, sparse: bool) -> Learner:
-    weights = [module.weight for module in modules]
+def _optimizer(name: str, weights: list[Tensor], optim: Any, sparse: bool) -> torch.optim.Optimizer:
     # Stock's fastest dense update on a CPU. On a GPU its default, foreach, is in every supported torch.
     fused = {"fused": True} if not sparse and weights[0].is_cpu else {}
-    if case.options["optimizer"] == "sgd":
-        optimizer = optim.SGD(weights, LEARNING_RATE, **fused)
-    else:
-        settings = {"initial_accumulator_value": ACCUMULATOR, "eps": EPS}
-        optimizer = optim.Adagrad(weights, LEARNING_RATE, **settings, **fused)
+    settings = {"initial_accumulator_value": ACCUMULATOR, "eps": EPS}
+    if name == "sgd":
+        return optim.SGD(weights, LEARNING_RATE, **fused)
+    if name == "adagrad":
+        return optim.Adagrad(weights, LEARNING_RATE, **settings, **fused)
+    if not hasattr(optim, "RowWiseAdagrad") and optim is not torch.optim:  # an older side of a comparison
+        raise Unsupported(f"this embedlab has no {name}")
+    if name == "adam":
+        return optim.Adam(weights, LEARNING_RATE, BETAS, EPS, **fused)
+    return optim.RowWiseAdagrad(weights, LEARNING_RATE, **settings)
+
+
+def _learner(case: Case, bind: Bind, modules: list[Any], optim: Any, sparse: bool) -> Learner:
+    name, weights = case.options["optimizer"], [module.weight for module in modules]
+    optimizer = _optimizer(name, weights, optim, sparse)
+
+    def restart() -> None:
+        for weight in weights if name == "adam" else ():
+            dtype = weight.dtype if optim is torch.optim else torch.promote_types(weight.dtype, torch.float32)
+            optimizer.state[weight] = {
+                "step": torch.zeros((), device="cpu"),
+                "exp_avg": torch.zeros_like(weight, dtype=dtype),
+                "exp_avg_sq": torch.full_like(weight, SECOND_MOMENT, dtype=dtype),
+            }
+        for state in optimizer.state.values():
+            if "sum" in state:
+                state["sum"].fill_(ACCUMULATOR)
 
     def update() -> None:
         optimizer.step()
         optimizer.zero_grad()
 
     tables = [t.detach() for m in modules for t in (m.tables() if hasattr(m, "tables") else [m.weight])]
-    return Learner(bind, update, tables, [state["sum"] for state in optimizer.state.values()])
+    restart()
+    return Learner(bind, update, tables, restart)
 
 
 def _stock(case: Case, start: Sequence[Tensor], sparse: bool) -> Learner:
@@ -87,7 +112,9 @@ def _ours(case: Case, start: Sequence[Tensor], sparse: bool) -> Learner:
         bind, modules = _collections(start, **options)
     else:
         bind, modules = _modules(case, start, ours.package(), **options)
-    return _learner(case, bind, modules, optim if sparse else torch.optim, sparse)
+    return _learner(
+        case, bind, modules, optim if sparse or case.options["optimizer"] == ROW_WISE else torch.optim, sparse
+    )
 
 
 def _enter(name: str, build: Callable[..., Learner], sparse: bool, usage: str, **role: Any) -> None:
@@ -95,8 +122,13 @@ def _enter(name: str, build: Callable[..., Learner], sparse: bool, usage: str, *
     enter(partial(train, build=partial(build, sparse=sparse)))
 
 
-_enter("torch", _stock, False, "torch.nn's modules and torch.optim")
-_enter("torch-sparse", _stock, True, "sparse=True")
+def _only(*optimizers: str) -> Callable[[Case], bool]:
+    return lambda case: case.options["optimizer"] in optimizers
+
+
+# Stock has no row-wise Adagrad, and its SparseAdam computes something other than Adam.
+_enter("torch", _stock, False, "torch.nn's modules and torch.optim", when=_only("sgd", "adagrad", "adam"))
+_enter("torch-sparse", _stock, True, "sparse=True", when=_only("sgd", "adagrad"))
 _enter("embedlab", _ours, False, "embedlab.convert(model, accumulate=True)", origin="ours")
-_USAGE = "sparse=True, coalesce=True and embedlab.optim"
+_USAGE = "embedlab.convert(model, sparse=True) and embedlab.optim"
 _enter("embedlab-sparse", _ours, True, _USAGE, origin="ours", strict=True, sum_order="fixed")

@@ -21,7 +21,13 @@ from suites.model.cases import DTYPE_BYTES, Case, Lookups, Request, Workload
 LEARNING_RATE, EPS = 2**-4, 1e-10
 # From 0, Adagrad's first step would be the gradient's sign, and any sum of that sign would pass the check.
 ACCUMULATOR = 1.0
-_OPTIMIZERS = ("sgd", "adagrad")
+BETAS = 0.9, 0.999
+# Adam's first step from here is Adagrad's from ACCUMULATOR. No row's state is zero: our slowest case.
+SECOND_MOMENT = ACCUMULATOR * (1 - BETAS[1]) / BETAS[1]
+ROW_WISE = "rowwise_adagrad"
+_STATE_TABLES = {"sgd": 0, "adagrad": 1, "adam": 2, ROW_WISE: 0}  # by optimizer
+_SURVEYED = ("sgd", "adagrad")  # which every set-up has
+_FEW_LOOKUPS = Workload("few-lookups", 300_000, 32, 2_048, bag_size=1)
 _SETUPS = 5  # each has its own tables, and all are alive while they take turns
 
 
@@ -39,7 +45,7 @@ class Learner:
     bind: Callable[[Sequence[Bags]], Callable[[], Tensor]]  # lays a call out, and returns its lookup
     update: Callable[[], object]  # applies the gradients, and drops them
     tables: Sequence[Tensor]
-    accumulators: Sequence[Tensor]
+    restart: Callable[[], object]  # gives the optimizer the state that it began with
 
 
 @dataclass(frozen=True)
@@ -62,14 +68,20 @@ class TrainingStep(Study):
 
     def cases(self, request: Request) -> Iterator[Case]:
         if request.workload:
-            return (self.case(request.workload, optimizer) for optimizer in _OPTIMIZERS)
-        return starmap(self.case, workloads.training_steps(request.preset, request.device_type))
+            return (self.case(request.workload, optimizer) for optimizer in _STATE_TABLES)
+        listed = workloads.training_steps(request.preset, request.device_type)
+        if request.preset != "smoke":
+            loads = [load for load, optimizer in listed if optimizer == "adagrad"]
+            listed += [(load, ROW_WISE) for load in loads] + [
+                (load, "adam") for load in (_FEW_LOOKUPS, *loads)
+            ]
+        return starmap(self.case, listed)
 
     def memory_bound(self, request: Request) -> Iterator[Case]:
         yield self.case(workloads.UNCACHED, "adagrad")
 
     def surveyed(self, survey: Survey) -> Iterator[Case]:
-        return (self.case(d.load, d.pick(_OPTIMIZERS)) for d in survey.draws(self.name, 6, bags=True))
+        return (self.case(d.load, d.pick(_SURVEYED)) for d in survey.draws(self.name, 6, bags=True))
 
     def case(self, load: Workload, optimizer: str) -> Case:
         op = "embedding" if load.calls > 1 else "embedding_bag"
@@ -129,7 +141,7 @@ class TrainingStep(Study):
 
     def footprint(self, case: Case) -> int:
         size, tables = DTYPE_BYTES[case.dtype], _tables(case.workload)
-        copies = 3 + _SETUPS * (2 if case.options["optimizer"] == "adagrad" else 1)
+        copies = 3 + _SETUPS * (1 + _STATE_TABLES[case.options["optimizer"]])
         elements = sum((copies * t.rows + 4 * t.lookups * case.workload.calls) * t.dim for t in tables)
         return elements * size + self.host_footprint(case)
 
@@ -155,8 +167,7 @@ def train(inputs: Inputs, build: Callable[[Case, Sequence[Tensor]], Learner]) ->
     def rewind() -> None:
         for table, start in zip(learner.tables, step.start, strict=True):
             table.copy_(start)
-        for accumulator in learner.accumulators:
-            accumulator.fill_(ACCUMULATOR)
+        learner.restart()
 
     def finish(results: Results) -> Results:
         touched, strayed = [], []
@@ -190,15 +201,20 @@ def _flat(bags: Bags) -> tuple[np.ndarray, np.ndarray]:
 
 def _updated(case: Case, rows: Tensor, gradient: Expected) -> Expected:
     assert isinstance(gradient.magnitude, Tensor)
-    direction, scale = gradient.value, None
-    if case.options["optimizer"] == "adagrad":  # whose direction changes no faster than the gradient
-        direction = direction / ((ACCUMULATOR + direction**2).sqrt() + EPS)
-        scale = LEARNING_RATE  # its longest step, however long the sum
-    magnitude = rows.abs() + LEARNING_RATE * gradient.magnitude
+    optimizer, direction, error = case.options["optimizer"], gradient.value, gradient.magnitude
+    scale, terms = None, gradient.terms + 6
+    if optimizer != "sgd":  # the direction then changes no faster than the gradient
+        squares = (direction**2).mean(1, keepdim=True) if optimizer == ROW_WISE else direction**2
+        direction = direction / ((ACCUMULATOR + squares).sqrt() + EPS)
+        scale = LEARNING_RATE  # the size of a step, however long the sum
+    if optimizer == ROW_WISE:  # and with the error of the row's sum of squares
+        error = error + direction.abs() * (error**2).mean(1, keepdim=True).sqrt()
+        terms = terms + rows.size(1)
+    magnitude = rows.abs() + LEARNING_RATE * error
     return Expected(
         rows - LEARNING_RATE * direction,
         magnitude,
-        gradient.terms + 6,
+        terms,
         roundings=case.workload.calls,
         scale=scale,
     )

@@ -48,9 +48,16 @@ inline std::vector<Named> update_calls(Inputs& in, bool bad_index = false) {
     update.decay = in.one_in(2) ? 0.01 : 0;
     update.scale = in.one_of({1, 1, 3});
     update.every_row = in.one_in(2);
-    used.resize(update.every_row && !in.one_in(3) ? rows : 0);
+    used.resize(update.every_row && arrays_of(update.rule) > 1 && !in.one_in(3) ? rows : 0);
     const int one_in = in.one_of({1, 2, 15});
     for (char& flag : used) flag = in.one_in(one_in);
+    if (!used.empty()) update.penalty = 0;
+    for (size_t row = 0; row < used.size(); ++row) {
+      for (const Matrix& state : std::span(update.arrays).subspan(1)) {
+        char* const data = static_cast<char*>(state.data) + row * state.row_stride * state.element_size;
+        if (!used[row]) memset(data, 0, cols * state.element_size);
+      }
+    }
   }
   if (update.rule != Rule::sgd && update.rule != Rule::momentum) {  // squares are not negative
     const Matrix& squares = update.arrays[arrays_of(update.rule) - 1];

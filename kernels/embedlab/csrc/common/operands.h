@@ -121,7 +121,8 @@ struct Update {
   // Rows that no entry names take the step too, with a gradient of 0. The entries must then ascend.
   bool every_row;
   // With every_row, or null: a flag for each row, which is set for the rows that the entries name. A row
-  // without it only decays, and its state is neither read nor written.
+  // without it must have state of +0, and a step must do no more to it than decay it. Kernels may skip the
+  // rest.
   bool* used;
   double scale = 1;  // a loss scale, which divides the gradient. Not for row_wise
 };

@@ -138,12 +138,18 @@ class Sweep {
     // Run k of used rows is [edges[2k], edges[2k + 1]). Listing them takes no branch that could be missed.
     int64_t edges[kBlock + 2];
     int count = 0;
+    int64_t unused = 0;
     bool before = false;
     for (int64_t row = begin; row < end; ++row) {
       edges[count] = row;
       count += std::exchange(before, update_.used[row]) != update_.used[row];
+      unused += !before;
     }
     edges[count] = end;
+    // The step gives an unused row the bits of its decay. It is the faster way through many short runs: on a
+    // Zen 5 a run costs as much as stepping 32 elements, or 128 if it ends in single columns.
+    const int64_t run_cost = grad_.cols % Simd<T>::kWidth ? 128 : 32;
+    if (unused * grad_.cols < count / 2 * run_cost) return step_rows(begin, end);
 
     int64_t done = begin;
     for (int k = 0; k < count; k += 2) {

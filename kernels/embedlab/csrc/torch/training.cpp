@@ -88,9 +88,9 @@ void update_(at::TensorList arrays, const Tensor& keys, const Tensor& values, do
                 "an update needs contiguous columns, and rows that share no memory");
   }
   if (present(used)) {
-    TORCH_CHECK(every_row && used->scalar_type() == at::kBool && used->dim() == 1 && used->is_contiguous() &&
-                    used->size(0) == table.size(0),
-                "`used` needs every_row, and must hold one contiguous bool for each row");
+    TORCH_CHECK(every_row && penalty == 0 && used->scalar_type() == at::kBool && used->dim() == 1 &&
+                    used->is_contiguous() && used->size(0) == table.size(0),
+                "`used` needs every_row and no penalty, and must hold one contiguous bool for each row");
     update.used = static_cast<bool*>(writable(call, *used));
   }
   // The CPU's sweep walks through the keys, and would revisit rows if they fell back.
