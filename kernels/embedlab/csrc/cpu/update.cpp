@@ -3,8 +3,8 @@
 // `update_named` visits the rows that the gradient names, with the rows to come prefetched. `Sweep` visits
 // every row. It cuts the table into runs of used rows and runs of rows that only decay, and takes a run as
 // one long row where the arrays are contiguous, so that narrow rows fill whole vectors too.
+#include <bit>
 #include <functional>
-#include <utility>
 
 #include "common/updates.h"
 #include "cpu/indices.h"
@@ -128,22 +128,37 @@ class Sweep {
   }
 
  private:
-  static constexpr int kBlock = 2048, kRunsAhead = 4;
+  static constexpr int kBlock = 2048, kRunsAhead = 4, kBytesAhead = 8192;
 
   EMBEDLAB_INLINE int64_t key(int64_t i) const {
     return i < entries_.count ? entries_.indices[i] : INT64_MAX;
   }
 
+  // Bit k is the flag of row first + k, up to `end`.
+  EMBEDLAB_INLINE uint64_t flag_bits(int64_t first, int64_t end) const {
+    uint64_t bits = 0;
+    if (first + 64 > end) {
+      for (int64_t row = first; row < end; ++row) bits |= uint64_t(update_.used[row]) << (row - first);
+      return bits;
+    }
+    // The product moves the low bits of eight bytes into the top byte.
+    EMBEDLAB_UNROLL
+    for (int k = 0; k < 64; k += 8)
+      bits |= read<uint64_t>(update_.used + first + k) * 0x0102040810204080 >> 56 << k;
+    return bits;
+  }
+
   void run_block(int64_t begin, int64_t end) {
-    // Run k of used rows is [edges[2k], edges[2k + 1]). Listing them takes no branch that could be missed.
-    int64_t edges[kBlock + 2];
+    // Run k of used rows is [edges[2k], edges[2k + 1]).
+    int64_t edges[kBlock + 2], unused = end - begin;
     int count = 0;
-    int64_t unused = 0;
-    bool before = false;
-    for (int64_t row = begin; row < end; ++row) {
-      edges[count] = row;
-      count += std::exchange(before, update_.used[row]) != update_.used[row];
-      unused += !before;
+    uint64_t before = 0;
+    for (int64_t first = begin; first < end; first += 64) {
+      const uint64_t bits = flag_bits(first, end);
+      unused -= std::popcount(bits);
+      for (uint64_t changes = bits ^ (bits << 1 | before); changes; changes &= changes - 1)
+        edges[count++] = first + std::countr_zero(changes);
+      before = bits >> 63;
     }
     edges[count] = end;
     // The step gives an unused row the bits of its decay. It is the faster way through many short runs: on a
@@ -177,6 +192,8 @@ class Sweep {
     for_spans(begin, end, [&](int64_t row, int64_t count) EMBEDLAB_LAMBDA {
       T* const weights = row_of<T>(update_.arrays[0], row);
       for_columns<T>(count, [&]<class Lanes>(Lanes, int64_t col) EMBEDLAB_LAMBDA {
+        // The reads of state in between keep the hardware from following this stream.
+        if constexpr (Lanes::kWidth > 1) prefetch(uintptr_t(weights + col) + kBytesAhead);
         Lanes::store(weights + col, Lanes::load(weights + col) * kept);
       });
     });
