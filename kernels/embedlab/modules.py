@@ -149,7 +149,8 @@ def convert(
     asked = zip(_EXTRAS, (algorithm, coalesce, accumulate, inplace), strict=True)
     given: dict[str, Any] = {name: value for name, value in asked if value is not None}
     wanted = None if sparse is None else switch(sparse, "sparse")
-    implied = {"algorithm": "sorted", "coalesce": True} if wanted and coalesce in (None, True) else {}
+    coalescing = wanted and coalesce in (None, True)
+    implied: dict[str, Any] = {"algorithm": "sorted", "coalesce": True} if coalescing else {}
 
     def options_for(module: object, sparse: bool) -> dict[str, Any]:
         kept = module if isinstance(module, _Extras) else _Extras

@@ -103,7 +103,7 @@ def _fused(case: Case, start: Sequence[Tensor]) -> training_step.Learner:
         raise Unsupported("FBGEMM's fused modules need widths that are multiples of 4")
     module = tbe.SplitTableBatchedEmbeddingBagsCodegen(
         [(*table.shape, *place) for table in start],
-        optimizer=tbe.OptimType[_OPTIMIZERS[case.options["optimizer"]]],
+        optimizer=tbe.OptimType[_OPTIMIZERS[str(case.options["optimizer"])]],
         learning_rate=training_step.LEARNING_RATE,
         eps=training_step.EPS,
         pooling_mode=tbe.PoolingMode.SUM,

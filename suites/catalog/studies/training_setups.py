@@ -77,7 +77,7 @@ def _optimizer(name: str, weights: list[Tensor], optim: Any, sparse: bool) -> to
 
 
 def _learner(case: Case, bind: Bind, modules: list[Any], optim: Any, sparse: bool) -> Learner:
-    name, weights = case.options["optimizer"], [module.weight for module in modules]
+    name, weights = str(case.options["optimizer"]), [module.weight for module in modules]
     optimizer = _optimizer(name, weights, optim, sparse)
 
     def restart() -> None:

@@ -141,7 +141,7 @@ class TrainingStep(Study):
 
     def footprint(self, case: Case) -> int:
         size, tables = DTYPE_BYTES[case.dtype], _tables(case.workload)
-        copies = 3 + _SETUPS * (1 + _STATE_TABLES[case.options["optimizer"]])
+        copies = 3 + _SETUPS * (1 + _STATE_TABLES[str(case.options["optimizer"])])
         elements = sum((copies * t.rows + 4 * t.lookups * case.workload.calls) * t.dim for t in tables)
         return elements * size + self.host_footprint(case)
 
