@@ -298,7 +298,7 @@ def test_a_state_dict_of_another_shape_or_optimizer_is_refused(name, settings):
 def test_the_op_refuses_what_its_kernels_cannot_take(options, phrase):
     embedlab.load()
     given = {"arrays": [torch.ones(4, 2)], "keys": torch.tensor([1, 2]), "values": torch.ones(2, 2)} | options
-    with pytest.raises(RuntimeError, match=phrase):
+    with pytest.raises((RuntimeError, ValueError), match=phrase):
         torch.ops.embedlab.update_(
             **given, step_size=1, eps=0, beta1=0, beta2=0, maximize=False, every_row=True
         )

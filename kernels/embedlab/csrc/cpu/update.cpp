@@ -5,6 +5,7 @@
 // one long row where the arrays are contiguous, so that narrow rows fill whole vectors too.
 #include <bit>
 #include <functional>
+#include <stdexcept>
 
 #include "common/updates.h"
 #include "cpu/indices.h"
@@ -236,6 +237,9 @@ bool Kernels::ascends(Host& host, const Entries& entries) const {
 
 void Kernels::update(Host& host, const Matrix& grad, const Entries& entries, const Update& update) const {
   check_indices(host, entries);
+  // A sweep would revisit rows, which other workers may hold.
+  if (update.every_row && !ascends(host, entries))
+    throw std::invalid_argument("embedlab: the keys must ascend");
   if (grad.cols == 0) return;
   host.stage("embedlab::update");
   const int64_t row_bytes = grad.cols * grad.element_size;

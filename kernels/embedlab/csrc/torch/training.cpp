@@ -93,8 +93,6 @@ void update_(at::TensorList arrays, const Tensor& keys, const Tensor& values, do
                 "`used` needs every_row and no penalty, and must hold one contiguous bool for each row");
     update.used = static_cast<bool*>(writable(call, *used));
   }
-  // The CPU's sweep walks through the keys, and would revisit rows if they fell back.
-  TORCH_CHECK(!every_row || !table.is_cpu() || call->ascends(call, lookups.entries), "the keys must ascend");
   call->update(call, grad, lookups.entries, update);
   for (const Tensor& array : arrays) array.unsafeGetTensorImpl()->bump_version();
   if (present(used)) used->unsafeGetTensorImpl()->bump_version();
