@@ -126,6 +126,22 @@ def test_rows_that_got_state_in_another_way_move_too(write):
     assert_agree(pair)
 
 
+@pytest.mark.parametrize(
+    ("name", "settings", "reaches_zero"),
+    [("SGD", {"momentum": 0.9}, True), ("Adam", {}, True), ("Adam", {"eps": 1e-20}, False)],
+)
+def test_an_idle_rows_moment_ends_at_zero_unless_eps_is_tiny(device, name, settings, reaches_zero):
+    """Stock's sticks at a subnormal value."""
+    optimizer = make(embedlab.optim, name, settings, torch.ones(3, 9))
+    table = table_of(optimizer)
+    table.grad = sparse(torch.tensor([0, 1]), torch.tensor([[2e-37], [-2e-37]]).expand(2, 9), table.shape)
+    optimizer.step()
+    moment = optimizer.state[table]["exp_avg" if name == "Adam" else "momentum_buffer"]
+    assert moment[:2].ne(0).all()
+    train(optimizer, range(30), lookups=0)
+    assert moment.eq(0).all() == reaches_zero
+
+
 @pytest.mark.parametrize(("eps", "value"), [(0.0, 1.0), (1e-8, 1e30), (1e-8, torch.nan)])
 def test_zero_eps_and_overflow_give_what_stock_gives(eps, value):
     pair = both("Adam", {"eps": eps}, values(400, 32))

@@ -4,7 +4,6 @@ The flags are a cache. No checkpoint holds them, and they are found again from t
 other than our kernel may have written to it.
 """
 
-import math
 import weakref
 from collections.abc import Sequence
 
@@ -18,8 +17,8 @@ class UsedRows:
     def __init__(self, arrays: Sequence[Tensor]) -> None:
         self._arrays = [weakref.ref(array) for array in arrays]
         self.flags = torch.zeros(len(arrays[0]), dtype=torch.bool, device=arrays[0].device)
-        for array in arrays:  # unlike `any`, a norm makes nothing as large as the table
-            self.flags |= torch.linalg.vector_norm(array, math.inf, dim=1) != 0
+        for array in arrays:  # unlike `any`, these make nothing as large as the table
+            self.flags |= (array.amax(1) != 0) | (array.amin(1) != 0)
         self.note_write(arrays)
 
     @staticmethod

@@ -4,6 +4,8 @@
 // kept in Acc too: in 16 bits a squared gradient underflows, and a sum of them stalls.
 #pragma once
 
+#include <limits>
+
 #include "common/order.h"
 
 namespace embedlab {
@@ -15,7 +17,7 @@ constexpr int arrays_of(Rule rule) { return rule == Rule::sgd ? 1 : rule == Rule
 template <Rule R, class A>
 struct Updater {
   static constexpr int kArrays = arrays_of(R);
-  A unscale, descent, eps, first_gain, second_gain, beta2, momentum, penalty, kept;
+  A unscale, descent, eps, first_gain, second_gain, beta2, momentum, penalty, kept, least;
   bool nesterov, every_row;
 
   explicit Updater(const Update& update)
@@ -28,8 +30,16 @@ struct Updater {
         momentum(A(update.momentum)),
         penalty(A(update.penalty)),
         kept(A(1 - update.decay)),
+        // The root of a subnormal is under 2e-19, which is lost in rounding beside such an eps.
+        least(R == Rule::momentum || update.eps >= 4e-12 ? std::numeric_limits<A>::min() : 0),
         nesterov(update.nesterov),
         every_row(update.every_row) {}
+
+  // The moments of an idle row decay until they stick at a subnormal value, on which CPUs compute slowly.
+  template <class Value>
+  EMBEDLAB_INLINE Value flushed(Value moment) const {
+    return (moment < least) & (moment > -least) ? Value{} : moment;
+  }
 
   // x[0] is the weight, and the rest its state.
   template <class Math, class Value>
@@ -37,16 +47,20 @@ struct Updater {
     Value direction = gradient * unscale;
     if (penalty != 0) direction = Math::fma(Math::splat(penalty), x[0], direction);
     if constexpr (R == Rule::momentum) {
-      x[1] = Math::fma(Math::splat(first_gain), direction, x[1] * momentum);
+      x[1] = flushed(Math::fma(Math::splat(first_gain), direction, x[1] * momentum));
       direction = nesterov ? Math::fma(Math::splat(momentum), x[1], direction) : x[1];
     } else if constexpr (R == Rule::adagrad) {
       x[1] = Math::fma(direction, direction, x[1]);
       direction = direction / (Math::sqrt(x[1]) + eps);
     } else if constexpr (R == Rule::adam) {
       x[1] = Math::fma(Math::splat(first_gain), direction - x[1], x[1]);
-      // Stock's Adam and SparseAdam order this differently, which shows once a square has overflowed.
-      if (every_row) x[2] = Math::fma(direction * second_gain, direction, x[2] * beta2);
-      else x[2] = Math::fma(Math::splat(second_gain), Math::fma(direction, direction, -x[2]), x[2]);
+      // Stock's Adam and SparseAdam order the second moment differently, which shows after an overflow.
+      if (every_row) {
+        x[1] = flushed(x[1]);
+        x[2] = flushed(Math::fma(direction * second_gain, direction, x[2] * beta2));
+      } else {
+        x[2] = Math::fma(Math::splat(second_gain), Math::fma(direction, direction, -x[2]), x[2]);
+      }
       direction = x[1] / (Math::sqrt(x[2]) + eps);
     }
     x[0] = Math::fma(Math::splat(descent), direction, x[0] * kept);
