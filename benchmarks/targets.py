@@ -59,6 +59,8 @@ TARGETS = {
         Target("a training step, over FBGEMM's fused one", BAG_STEPS, "fused", 2),
         Target("the same: worst", BAG_STEPS, "fused", 1.4, min),
         Target("the same, over stock's sparse step", BAG_STEPS, "stock", 4),
+        Target("row-wise Adagrad, over FBGEMM's fused one", "optimizer == 'rowwise_adagrad'", "fused", 2),
+        Target("Adam, over stock's fused dense step", "optimizer == 'adam'", "stock", 1.2),
         Target("8 micro-batches into a token table", "suite == 'training_step' and calls > 1", "stock", 5),
         Target("5 lookups, forward plus backward: worst", "phase == 'step' and is_op", "stock", 1, min),
         Target("over 100 us, over the best peer: worst", "ours > 1e-4", "peer", 0.95, min),

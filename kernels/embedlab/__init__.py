@@ -1,6 +1,6 @@
 """Deterministic kernels for torch's lookups: under stock's own ops, or as drop-in functions and modules."""
 
-from embedlab import optim, probe
+from embedlab import distributed, optim, probe
 from embedlab._native import load
 from embedlab.build import toolchain
 from embedlab.build.toolchain import BuildError
@@ -26,6 +26,7 @@ __all__ = [
     "convert",
     "coverage",
     "disable",
+    "distributed",
     "embedding",
     "embedding_bag",
     "enable",

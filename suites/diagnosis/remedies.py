@@ -14,12 +14,18 @@ import torch
 from torch import nn
 
 import embedlab
+from embedlab._sparse_tables import obstacles
 from suites.catalog.ops import stock
 from suites.diagnosis.shares import Watched
 from suites.results import diagnoses, words
 
 TABLES = (nn.Embedding, nn.EmbeddingBag)
 _ROW_WISE = ("SGD", "Adagrad", "SparseAdam")  # a row with no gradient stays as it is
+_OURS = (*_ROW_WISE, "Adam", "AdamW", "RowWiseAdagrad")
+_NO_KERNEL = {
+    option: f"our Adam takes no sparse gradient with {option}" for option in ("amsgrad", "capturable")
+} | {"lazy": "a lazy optimizer computes something else from a sparse gradient"}
+# For stock's optimizers.
 _NEED_DENSE = {
     "momentum": "momentum moves rows that a step did not look up",
     "weight_decay": "weight decay moves rows that a step did not look up",
@@ -57,6 +63,10 @@ _DETERMINISTIC = Remedy(
     ),
     context=stock.deterministic,
 )
+_FUSED = Remedy(
+    "torch's fused optimizer",
+    ("for group in optimizer.param_groups:", "    group.update(fused=True, foreach=None)"),
+)
 ENABLE = Remedy("embedlab.enable()", switch=("embedlab.enable()",), context=embedlab.enabled)
 
 
@@ -81,6 +91,10 @@ def remedies(model: nn.Module, optimizer: Any, watched: Watched) -> Iterator[Rem
     yield replace(
         _DETERMINISTIC, excuse="it is already on" if torch.are_deterministic_algorithms_enabled() else None
     )
+    if type(optimizer) in (torch.optim.Adam, torch.optim.AdamW):  # whose dense step is mostly the tables'
+        yield replace(
+            _FUSED, excuse="it is already on" if all(g["fused"] for g in optimizer.param_groups) else None
+        )
     yield replace(
         ENABLE, excuse=enabled or (None if watched.on_stock else "no lookup runs on stock's kernels")
     )
@@ -118,19 +132,33 @@ def _sparse(
     if not isinstance(optimizer, torch.optim.Optimizer):
         return replace(remedy, excuse="build() returns no single torch optimizer to change")
     kind = type(optimizer).__name__
-    if kind not in _ROW_WISE or not type(optimizer).__module__.startswith(("torch.optim", "embedlab")):
-        return replace(remedy, excuse=f"no optimizer for sparse gradients gives {kind}'s results")
-    obstacles = {name: _obstacle(module, optimizer, watched, ours) for name, module in modules.items()}
-    able = {name: module for name, module in modules.items() if not obstacles[name]}
+    known = _OURS if ours else _ROW_WISE
+    if kind not in known or not type(optimizer).__module__.startswith(("torch.optim", "embedlab")):
+        whose = "ours" if ours else "torch's"
+        return replace(remedy, excuse=f"no optimizer of {whose} gives {kind}'s results from sparse gradients")
+    reasons = {name: _obstacle(module, optimizer, watched, ours) for name, module in modules.items()}
+    able = {name: module for name, module in modules.items() if not reasons[name]}
     if not able:
-        return replace(remedy, excuse=words.listing(dict.fromkeys(filter(None, obstacles.values()))))
+        return replace(remedy, excuse=words.listing(dict.fromkeys(filter(None, reasons.values()))))
     dense = any(not module.sparse for module in able.values())
     if not dense and (not ours or type(optimizer).__module__ == embedlab.optim.__name__):
         return replace(remedy, excuse="it is already on")
+    if ours and _converts_exactly(model, able):
+        return replace(
+            remedy, lines=("embedlab.convert(model, sparse=True)", "embedlab.optim.convert(optimizer)")
+        )
     lines = _marking(model, able) if dense else []
     if ours:
         lines += [_convert(modules, coalesce=True), "embedlab.optim.convert(optimizer)"]
     return replace(remedy, lines=tuple(lines))
+
+
+def _converts_exactly(model: nn.Module, chosen: dict[str, Any]) -> bool:
+    """Whether `convert(model, sparse=True)` makes these tables sparse, and no others."""
+    tables = {name: module for name, module in model.named_modules() if isinstance(module, TABLES)}
+    if not all(_is_ours(m) or (type(m) in TABLES and "forward" not in vars(m)) for m in tables.values()):
+        return False
+    return tables.keys() == chosen.keys() and not obstacles(model, tables, sparse=True)
 
 
 def _obstacle(module: Any, optimizer: torch.optim.Optimizer, watched: Watched, ours: bool) -> str | None:
@@ -144,7 +172,10 @@ def _obstacle(module: Any, optimizer: torch.optim.Optimizer, watched: Watched, o
         return "a table is not in the optimizer that build() returns"
     if isinstance(optimizer, torch.optim.SGD) and module.weight.element_size() < 4 and not ours:
         return "stock's SGD would round a 16-bit row once for each time that it is looked up"
-    return next((reason for option, reason in _NEED_DENSE.items() if group.get(option)), None)
+    if ours and module.sparse:
+        return None
+    refused = _NO_KERNEL if ours else _NEED_DENSE
+    return next((reason for option, reason in refused.items() if group.get(option)), None)
 
 
 def _marking(model: nn.Module, chosen: dict[str, Any]) -> list[str]:

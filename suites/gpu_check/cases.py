@@ -91,6 +91,11 @@ SMALL = [
         for n in range(3)
     ),
     case("update", 300, 4, 100, F64, states=2),
+    case("step", 3000, 12, 700, optimizer="AdamW", coalesce=True),
+    case("step", 300, 40, 700, BF16, optimizer="RowWiseAdagrad"),
+    case("update", 300, 16, 100, BF16, states=2, every_row=True, decay=0.25),
+    case("update", 300, 3, 100, states=1, every_row=True, momentum=0.5, penalty=0.25),
+    case("update", 300, 72, 100, states=1, row_wise=True),
     stock("embedding", 300, 16, 700, padding_idx=3, max_norm=1.0),
     stock("bags", 300, 16, 640, mode="sum", per_sample_weights=True),
     stock("ragged", 300, 8, 700, BF16, mode="mean", padding_idx=0),
@@ -132,4 +137,5 @@ LARGE = [
     case("aggregate", 170000, 128, 1200000, reduce="sum", heads=1),
     case("aggregate", 170000, 128, 1200000, reduce="amax", heads=4),
     case("update", 1000000, 64, 131072, BF16, states=1),
+    case("update", 1000000, 64, 131072, states=2, every_row=True, decay=0.25),
 ]

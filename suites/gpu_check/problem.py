@@ -119,12 +119,14 @@ class Problem:
 
     def _update(self) -> list[Tensor]:
         """An optimizer's kernel alone. A graph can capture it, whereas a whole step synchronises."""
-        states = [self._values(f"state {n}", *self.table.shape).abs() for n in range(self.options["states"])]
+        options = dict(self.options)
+        shape = self.table.shape[: 1 if options.pop("row_wise", False) else 2]
+        states = [self._values(f"state {n}", *shape).abs() for n in range(options.pop("states"))]
         wide = torch.promote_types(self.table.dtype, torch.float32)
         arrays = [self.table.detach().clone(), *(state.to(wide) for state in states)]
         gradient = self._values("gradient", self.case.lookups, self.case.dim)
         embedlab.load(self.table.device.type)
-        torch.ops.embedlab.update_(arrays, self.index, gradient, 0.125, 1e-3, 0.9, 0.99, False)
+        torch.ops.embedlab.update_(arrays, self.index, gradient, 0.125, 1e-3, 0.9, 0.99, False, **options)
         return arrays
 
     def _with_gradients(self, output: Tensor, *inputs: Tensor | None) -> list[Tensor]:

@@ -43,7 +43,7 @@ _OPTIONS: dict[str, dict[str, Check]] = {
     "embedding_bag": {"mode": _one_of("sum", "mean", "max"), "per_sample_weights": _SWITCH, **_OF_ROWS},
     "gather": {"layout": _one_of("rows", "dim0", "dim1", "top-k", "column"), **_SPARSE},
     **{op: {} for op in ("index_select", "index_add", "scatter_add")},
-    "training_step": {"optimizer": _one_of("sgd", "adagrad")},
+    "training_step": {"optimizer": _one_of("sgd", "adagrad", "adam", "rowwise_adagrad")},
 }
 _DEFAULTS: dict[str, dict[str, Any]] = {
     "embedding": {},

@@ -9,7 +9,7 @@ from suites.model.measurement import BASELINE, MEASURED
 from suites.results import ranking
 
 ADDS = "suite in ('index_add', 'scatter_add') and phase == 'forward'"
-BAG_STEPS = "suite == 'training_step' and calls == 1"
+BAG_STEPS = "suite == 'training_step' and calls == 1 and optimizer in ('sgd', 'adagrad')"
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
     judged = (rows.suite_kind == "op") | rows.suite.isin(["graph_network", "training_step"])
     # A step without accumulation is judged with sparse gradients, and one with it with dense ones.
     other_kind = (rows.suite == "training_step") & (rows.sparse_gradient.eq(True) != (rows.calls == 1))
+    other_kind &= ~(rows.optimizer.isin(["adam"]) & (rows.impl == BASELINE))  # stock has no sparse Adam step
     rows = rows[judged & rows.status.isin(MEASURED) & ~(other_kind & (rows.origin != "peer"))]
     rows = ranking.like_for_like(ranking.enrich(rows))
     ours = ranking.sorted_kernels(rows).set_index("case")

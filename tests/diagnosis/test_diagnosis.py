@@ -129,6 +129,20 @@ def test_a_tied_table_stays_dense_and_the_pasted_lines_run_on_their_own():
     assert optimizer.param_groups[0]["lr"] == 0.005
 
 
+def test_stocks_fused_adam_races_ours(untimed):
+    def build():
+        model = Model()
+        return model, torch.optim.AdamW(model.parameters())
+
+    rows = rows_of(suites.diagnose(build, step, out=None))
+    assert rows.status["torch's fused optimizer"] == rows.status[OURS] == "ok"
+    model, optimizer = build()
+    exec(rows.code["torch's fused optimizer"], {"optimizer": optimizer})
+    with torch.profiler.profile() as profile:
+        step(model, optimizer)
+    assert "aten::_fused_adamw_" in {event.key for event in profile.key_averages()}
+
+
 def test_updates_below_a_rounding_make_no_remedy_wrong():
     def build():
         table = nn.Embedding.from_pretrained(torch.full((4, 8), 1.5), freeze=False)
@@ -158,6 +172,9 @@ def test_a_remedy_that_fails_or_goes_astray_is_a_row(plant):
 @torch.library.custom_op("planted::noisy_gather", mutates_args=())
 def noisy_gather(x: torch.Tensor) -> torch.Tensor:
     return x + time.perf_counter_ns() % 9973 / 9973
+
+
+noisy_gather.register_fake(torch.empty_like)
 
 
 @torch.library.custom_op("embedlab::noisy", mutates_args=())

@@ -101,14 +101,29 @@ def test_every_passed_remedy_survives_an_overflow_and_a_restart(make_optimizer, 
 
     outcomes, expected = outcomes_of(build, partial(scaled_step, clip=clip)), moved("")
     assert outcomes["embedlab.enable()"].status == outcomes["accumulate=True"].status == "ok"
-    for sparse in (outcomes[STOCKS], outcomes[OURS]):
-        if excuse:
-            assert (sparse.status, sparse.code) == ("skipped", None) and excuse in sparse.reason
-        else:  # not every torch can clip a sparse gradient
-            assert sparse.status == "ok" or (clip and sparse.status == "unsupported")
+    stocks, ours = outcomes[STOCKS], outcomes[OURS]
+    if excuse:
+        assert (stocks.status, stocks.code) == ("skipped", None) and excuse in stocks.reason
+    else:
+        assert stocks.status == "ok"
+    two_lines = ["embedlab.convert(model, sparse=True)", "embedlab.optim.convert(optimizer)"]
+    assert (ours.status, ours.code.splitlines()[1:]) == ("ok", two_lines)
     for code in (outcome.code for outcome in outcomes.values() if outcome.safe and outcome.code):
         for name, move in moved(code).items():
             assert (move - expected[name]).norm() < 0.01 * expected[name].norm(), (code, name)
+
+
+@pytest.mark.parametrize(
+    ("kind", "excuse"),
+    [
+        (partial(optim.Adam, amsgrad=True), "no sparse gradient with amsgrad"),
+        (partial(embedlab.optim.Adam, lazy=True), "a lazy optimizer"),
+        (optim.RMSprop, "gives RMSprop's results"),
+    ],
+)
+def test_our_sparse_gradients_are_not_advised_where_they_would_fail_or_change_the_step(kind, excuse):
+    ours = outcomes_of(hot_rows(torch.float32, kind=kind), look_up)[OURS]
+    assert ours.status == "skipped" and excuse in ours.reason
 
 
 def test_a_tables_own_options_are_not_spread_to_the_others():
