@@ -33,9 +33,11 @@ def enable() -> None:
     global _depth
     _native.bindings()  # a build must not hold up a fork, as the lock below would
     with _native.registering:
-        hooks.install()
+        unguarded = hooks.install()
         _switch(True)
         _depth += 1
+    if unguarded:  # outside the lock, which a thread that is compiling may be waiting for
+        torch._dynamo.reset_code_caches()
 
 
 def disable() -> None:

@@ -1,5 +1,6 @@
 """Where two runs from one seed first part: the first op that gives other bits for the same inputs."""
 
+import os
 from collections.abc import Callable
 from itertools import zip_longest
 from typing import Any, NamedTuple
@@ -38,6 +39,7 @@ def find(prepare: Callable[[], Callable[[], object]]) -> Divergence:
 
 
 def runs_compiled_code(step: Callable[[], object]) -> bool:
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or it reports every start and stop
     with torch.autograd.profiler.profile() as profile:
         step()
     return any(event.key.startswith("Torch-Compiled Region") for event in profile.key_averages())

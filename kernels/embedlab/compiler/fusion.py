@@ -110,10 +110,8 @@ class Fusion:
         if scatter.reduce != "sum" or not scatter.base or not _is_zeros(scatter.base) or rank == 1:
             return None
         shape = [builder.size(scatter.source, 0), *[1] * (rank - 1)]
-        column, rows = (
-            builder.full(shape, _fill(scatter.source), value(node).dtype),
-            self._rows(node, scatter),
-        )
+        column = builder.full(shape, _fill(scatter.source), value(node).dtype)
+        rows = self._rows(node, scatter)
         edges = None, None, self._valid(receivers, rows), None, None, None
         sums = builder.call(ops.sum_edges.default, column, *edges, rows, FLAGS["Fused"])
         expanded = builder.call(aten.expand.default, sums, builder.shape(scatter.base))
@@ -209,40 +207,42 @@ class Fusion:
 
     def _dot(self, node: Node) -> Node | None:
         """The gradient of the weights of a sum that was fused."""
-        builder, given = self.builder, arguments(node)
-        product, dtype = given["input"], value(node).dtype
-        if product.target is not aten.mul.Tensor or value(product).dtype != dtype or value(product).dim() < 2:
+        builder, dtype = self.builder, value(node).dtype
+        if not (axes := _axes_of_weights(node)):
             return None
-        shape = value(product).shape
-        kept = sorted(
-            set(range(len(shape))) - {axis % len(shape) for axis in given["dim"] or range(len(shape))}
-        )
-        kept = [axis for axis in kept if axis == 0 or not same(shape[axis], 1)]
-        if kept not in ([0], [0, 1]) or not all(
-            same(getattr(value(a), "shape", ()), shape) for a in product.args
-        ):
-            return None
+        product: Any = node.args[0]
         a, b = map(self.reader.read, product.args)
         for rows, grad in ((a, b), (b, a)):
-            if not grad.senders or (rows.senders, grad.senders) not in self.weighted:
+            if not grad.senders or not grad.values or (rows.senders, grad.senders) not in self.weighted:
                 continue
-            terms = Terms(rows.values, dtype, rows.senders, tie=grad.tie)
-            if (
-                rows.weights
-                or rows.tie
-                or grad.weights
-                or not grad.values
-                or value(grad.values).dtype != dtype
+            if rows.weights or rows.tie or grad.weights or value(grad.values).dtype != dtype:
+                continue
+            heads = builder.size(product, 1) if axes == 2 else 1
+            if any(
+                side.weights and not same(value(side.weights).size(1), value(heads))
+                for side in grad.tie or ()
             ):
                 continue
-            heads = builder.size(product, 1) if len(kept) == 2 else 1
-            scales = [side.weights for side in grad.tie or () if side.weights]
-            if scales and not same(value(scales[0]).size(1), value(heads)):
-                continue
+            terms = Terms(rows.values, dtype, rows.senders, tie=grad.tie)
             if self._fits(terms, grad.senders, value(grad.values).size(0), dtype):
                 operands, flags = self._operands(terms, grad.senders, builder.size(grad.values, 0), dtype)
                 operands["weights"] = grad.values  # dot_edges takes it in that place
                 dots = builder.call(ops.dot_edges.default, *operands.values(), heads, flags)
-                sizes = builder.shape(product)[: len(kept)]
-                return builder.call(aten.view.default, dots, sizes + [1] * (value(node).dim() - len(kept)))
+                shape = builder.shape(product)[:axes] + [1] * (value(node).dim() - axes)
+                return builder.call(aten.view.default, dots, shape)
         return None
+
+
+def _axes_of_weights(total: Node) -> int:
+    """1 if it sums each row of a product of two tensors of one shape, 2 if each head, and otherwise 0."""
+    given = arguments(total)
+    product, shape = given["input"], value(given["input"]).shape
+    if product.target is not aten.mul.Tensor or value(product).dtype != value(total).dtype or len(shape) < 2:
+        return 0
+    if not all(same(getattr(value(factor), "shape", ()), shape) for factor in product.args):
+        return 0
+    summed = {axis % len(shape) for axis in given["dim"] or range(len(shape))}
+    kept = [
+        axis for axis, size in enumerate(shape) if axis not in summed and (axis == 0 or not same(size, 1))
+    ]
+    return len(kept) if kept in ([0], [0, 1]) else 0

@@ -15,19 +15,23 @@ import torch
 
 _COMPILER = "torch._inductor.compile_fx"
 
+_installed = False
 enabled = False  # Dynamo guards each compiled function on this
-left_to_inductor: Counter[str] = (
-    Counter()
-)  # by op, the calls that compiled graphs have made in their own code
+# By op, the calls that compiled graphs have made in Inductor's own code.
+left_to_inductor: Counter[str] = Counter()
 
 
-@functools.cache
-def install() -> None:
+def install() -> bool:
+    """Returns whether Inductor has been in use without the hooks. The caller serialises these calls."""
+    global _installed
+    if _installed:
+        return False
+    _installed = True
     if _COMPILER not in sys.modules:
         sys.meta_path.insert(0, _Finder())
-        return
+        return False
     _patch(importlib.import_module(_COMPILER))
-    torch._dynamo.reset_code_caches()  # what was compiled so far has no guard
+    return True
 
 
 class _Finder(MetaPathFinder):
