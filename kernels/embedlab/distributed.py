@@ -27,14 +27,14 @@ def register(model: nn.Module) -> None:
     # Here, because a torch without distributed support has neither this nor `dist.GradBucket`.
     from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import allreduce_hook
 
-    stand_ins = _StandIns()
+    placeholders = _Placeholders()
 
     def sparse_hook(group: dist.ProcessGroup, bucket: dist.GradBucket) -> torch.futures.Future[Tensor]:
         grad = bucket.buffer()
         if not grad.is_sparse:
             return allreduce_hook(group, bucket)
         (table,) = bucket.parameters()
-        average = _average(grad, stand_ins.take(table), group)
+        average = _average(grad, placeholders.take(table), group)
         if average is None:  # as DDP leaves a dense parameter that no rank used
             table.grad = None
         future: torch.futures.Future[Tensor] = torch.futures.Future(
@@ -45,10 +45,10 @@ def register(model: nn.Module) -> None:
 
     ddp.register_comm_hook(ddp.process_group, sparse_hook)
     if ddp.find_unused_parameters or ddp.static_graph:
-        ddp.register_forward_hook(stand_ins.watch)
+        ddp.register_forward_hook(placeholders.watch)
 
 
-class _StandIns:
+class _Placeholders:
     """Empty gradients for the tables that a rank's forward skips. DDP needs a sparse gradient to exist."""
 
     def __init__(self) -> None:
@@ -71,16 +71,16 @@ class _StandIns:
                 table.grad = self._given[table] = _no_rows(table)
 
     def take(self, table: Tensor) -> bool:
-        """Whether the table's gradient is a stand-in that no backward has added to. It then forgets it."""
+        """Whether the table's gradient is a placeholder that no backward has added to. It then forgets it."""
         given = self._given.pop(table, None)
         return given is not None and given is table.grad and given._version == 0
 
 
-def _average(grad: Tensor, stands_in: bool, group: "dist.ProcessGroup") -> Tensor | None:
+def _average(grad: Tensor, is_placeholder: bool, group: "dist.ProcessGroup") -> Tensor | None:
     """The mean of the ranks' gradients, coalesced, or None if no rank has one."""
     rows, sums = rows_and_sums(grad.detach())
     ranks = group.size()
-    count = rows.new_tensor([_NO_GRADIENT if stands_in else len(rows)])
+    count = rows.new_tensor([_NO_GRADIENT if is_placeholder else len(rows)])
     counts = _gathered(count, [1] * ranks, group).tolist()
     if max(counts) <= 0:
         return _no_rows(grad) if 0 in counts else None

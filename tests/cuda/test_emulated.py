@@ -82,7 +82,7 @@ BUGS = {
         "picks",
         "bits differ",
     ),
-    "adds_to_no_edge": ("edges.cuh", "(count == 0) return", "(false) return", "edges", "bits differ"),
+    "adds_to_no_edge": ("edges.cuh", "(count == 0)", "false", "edges", "bits differ"),
     "adds_to_unnamed": ("spread.cuh", "terms == 0", "false", "picks", "bits differ"),
     "stale_indices": ("bags.cuh", "first + Count < end_", "first + Count + 1 < end_", "rows", "bits differ"),
     "slice_without_tail": ("zeros.cuh", "threadIdx.x < bytes % 16", "false", "rows", "bits differ"),

@@ -161,7 +161,7 @@ class SparseStep(CheckedState):
             self._step_a_copy(*each)
 
     def _step_a_copy(self, group: Group, param: Tensor, dtype: torch.dtype) -> None:
-        """Stock's step on a stand-in, with the dtype of the state and a gradient that stock takes."""
+        """Stock's step on a copy, with the dtype of the state and a gradient that stock takes."""
         assert param.grad is not None
         with torch.set_grad_enabled(self.defaults.get("differentiable", False)):
             copy, grad = param.to(dtype, copy=True), param.grad.to(dtype)

@@ -1,6 +1,7 @@
 // The Autograd-key kernel of each primitive: run it, record its backward, and give the result its tangent.
 #include <ATen/core/LegacyTypeDispatch.h>
 #include <c10/core/SymIntArrayRef.h>
+#include <c10/util/Exception.h>
 #include <c10/util/accumulate.h>
 #include <torch/library.h>
 

@@ -46,7 +46,7 @@ void choose_into(const Tensor& base, const Tensor& terms, int64_t dim, const Ten
                  bool include_self, int64_t flags);
 Tensor contiguous_copy(const Tensor& base);
 
-// In edges.cpp. Values are (senders, ...), and weights (edges, heads). Without `senders`, edge e carries
+// In graphs.cpp. Values are (senders, ...), and weights (edges, heads). Without `senders`, edge e carries
 // row e. `sent`, `received` and `scales` are the Ties of common/edges.h.
 Tensor sum_edges(const Tensor& values, const OptionalTensor& weights, const OptionalTensor& senders,
                  const Tensor& receivers, const OptionalTensor& sent, const OptionalTensor& received,

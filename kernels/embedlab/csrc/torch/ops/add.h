@@ -4,6 +4,8 @@
 #include <ATen/WrapDimUtils.h>
 #include <ATen/ops/index_add.h>
 
+#include <utility>
+
 #include "torch/ops/arguments.h"
 
 namespace embedlab {

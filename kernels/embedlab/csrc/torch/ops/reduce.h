@@ -1,6 +1,7 @@
 // scatter_reduce, index_reduce, and the assignments scatter and index_copy, which only enable() serves.
 #pragma once
 
+#include <ATen/core/DimVector.h>
 #include <ATen/ops/index_copy.h>
 #include <ATen/ops/index_reduce.h>
 #include <ATen/ops/view_as_real.h>

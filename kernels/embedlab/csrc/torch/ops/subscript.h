@@ -12,6 +12,7 @@
 #include <c10/util/SmallVector.h>
 #include <c10/util/accumulate.h>
 
+#include <algorithm>
 #include <numeric>
 
 #include "torch/ops/reduce.h"
