@@ -77,8 +77,8 @@ BUGS = {
     ),
     "first_assignment_wins": (
         "choose.cuh",
-        "s + 1 < sorted.count && sorted.keys.current[s + 1]",
-        "s > 0 && sorted.keys.current[s - 1]",
+        "s + 1 < sorted.count && sorted.keys.current[s + 1] == key",
+        "s > 0 && sorted.keys.current[s - 1] == key",
         "picks",
         "bits differ",
     ),
