@@ -27,6 +27,12 @@ def same(a: Any, b: Any) -> bool:
     return statically_known_true(a == b)
 
 
+def repeats_from(tensor: Any, axis: int) -> bool:
+    """Whether its values are the same along this axis and all later ones."""
+    layout = zip(tensor.shape[axis:], tensor.stride()[axis:], strict=True)
+    return all(same(size, 1) or same(step, 0) for size, step in layout)
+
+
 def arguments(node: Node) -> dict[str, Any]:
     """An op's arguments by name, with their defaults. Stock's `self` is `input`."""
     named = normalize_function(node.target, node.args, node.kwargs, normalize_to_only_use_kwargs=True)  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.fx import Node, map_arg
 
-from embedlab.compiler.builder import Builder, arguments, same, value
+from embedlab.compiler.builder import Builder, arguments, repeats_from, same, value
 from embedlab.compiler.opaque import define, out_of_place
 
 aten = torch.ops.aten
@@ -66,8 +66,7 @@ def _on_device(builder: Builder, operand: Node, device: torch.device) -> Node:
 def _may_race(given: dict[str, Any], indices: list[Node]) -> bool:
     """Whether an assignment may give one element two different values."""
     values = given.get("values") or given["src"]
-    layout = zip(value(values).shape, value(values).stride(), strict=True)
-    if values.target is aten.full.default or all(same(size, 1) or same(step, 0) for size, step in layout):
+    if values.target is aten.full.default or repeats_from(value(values), 0):
         return False
     if "dim" in given:
         return not _is_distinct(indices[0], given["dim"])

@@ -8,7 +8,7 @@ from torch._inductor.fx_utils import get_node_storage
 from torch.fx import Node
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
-from embedlab.compiler.builder import Builder, same, value
+from embedlab.compiler.builder import Builder, repeats_from, same, value
 
 aten = torch.ops.aten
 
@@ -62,11 +62,6 @@ def _is_reshape(node: Node) -> bool:
     return bool(before and after) and same(before[0], after[0])
 
 
-def _repeats_from(tensor: Any, axis: int) -> bool:
-    layout = zip(tensor.shape[axis:], tensor.stride()[axis:], strict=True)
-    return all(same(size, 1) or same(step, 0) for size, step in layout)
-
-
 def _hint(size: Any) -> float:
     return (
         float("inf") if has_free_unbacked_symbols(size) else size if isinstance(size, int) else size.node.hint
@@ -93,7 +88,7 @@ class Reader:
         rank, picks = value(table).dim(), value(index)
         if not rank or dim % rank or picks.dim() != rank or not same(picks.shape[1:], value(table).shape[1:]):
             return None
-        return Index(self._vector(index)) if _repeats_from(picks, 1) else None
+        return Index(self._vector(index)) if repeats_from(picks, 1) else None
 
     def _vector(self, index: Any) -> Node:
         """The same node for all views of one index, so that they can be compared."""
@@ -189,8 +184,8 @@ class Reader:
         given = value(factor)
         if given.dim() != product.dim() or given.dim() < 2 or not same(given.size(0), product.size(0)):
             return None
-        axes = 1 if _repeats_from(given, 1) else 2
-        if not _repeats_from(given, axes) or all(same(size, 1) for size in product.shape[axes:]):
+        axes = 1 if repeats_from(given, 1) else 2
+        if not repeats_from(given, axes) or all(same(size, 1) for size in product.shape[axes:]):
             return None
         leading = self._leading(factor, axes)
         return leading if axes == 2 else self.builder.call(aten.unsqueeze.default, leading, 1)
