@@ -23,7 +23,7 @@ from suites.model.measurement import BASELINE, MEASURED, Row, columns
 from suites.results import commands
 from suites.results.acceptance import Acceptance, accept
 from suites.results.comparisons import Key, tabulate
-from suites.results.verdicts import Timing
+from suites.results.paired import Timing
 
 Rows = dict[Key, Row]
 

@@ -16,7 +16,7 @@ from suites.engine.process import WorkerProcess
 from suites.model.cases import Case, Task
 from suites.model.config import Notify
 from suites.model.errors import Failed
-from suites.results.verdicts import LOOKS, Timing, judge
+from suites.results.paired import LOOKS, Timing, judge
 
 TURN_S = 0.0001  # short, so that both sides meet the same moment of a machine's drifting speed
 SHARE_S = 0.005  # of turns, for each process of a pair

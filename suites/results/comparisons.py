@@ -15,7 +15,7 @@ from suites.model.errors import ComparisonError
 from suites.model.measurement import MEASURED, Row
 from suites.results.files import list_files, write_atomically
 from suites.results.gates import bits_remark, failed_gates, status_text
-from suites.results.verdicts import Timing
+from suites.results.paired import Timing
 from suites.results.words import count
 
 Key = tuple[str, str]  # case, impl

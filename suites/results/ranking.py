@@ -8,11 +8,11 @@ import pandas as pd
 
 from suites.model.cases import PHASES
 from suites.model.measurement import BASELINE, FAILURES, MEASURED
-from suites.results import words
+from suites.results import verdicts, words
 from suites.results.runs import speedups
 
 LEVEL = 1.03  # closer than this is a tie: one process's own bias is as large
-_MEASURES = ("time_median_s", "time_low_s", "time_high_s", "peak_bytes")
+_MEASURES = ("time_median_s", "time_low_s", "time_high_s", "margin", "peak_bytes")
 _RANKED_BY = (
     *("case", "suite", "suite_kind", "phase", "race", "sparse", "mode", "padding_idx", "impl", "origin"),
     *("sparse_gradient", "sum_order", "usage", "status", "ok", "measured", "ruled_out", "deterministic"),
@@ -48,6 +48,7 @@ def enrich(run: pd.DataFrame) -> pd.DataFrame:
         "ok": ok,
         "measured": measured,
         "race": race,
+        "margin": verdicts.margins(run),
         "ruled_out": run["status"].isin(FAILURES).groupby([run["suite"], run["impl"]]).transform("any"),
         "speedup": speedups(run).mask(is_unsummed(run)),
         "memory_ratio": peak.where(ok).clip(lower=1) / stock_peak.clip(lower=1),
@@ -210,7 +211,15 @@ def duels(run: pd.DataFrame, impl: str | None = None) -> pd.DataFrame:
     rivals = rivals.sort_values("time_median_s").drop_duplicates("case")
     pairs = own.merge(rivals[["case", "impl", "origin", *_MEASURES]], on="case", suffixes=("", "_rival"))
     lead = pairs["time_median_s_rival"] / pairs["time_median_s"]
-    return pairs.assign(lead=lead, outcome=outcomes(pairs, "", "_rival"))
+    verdict = verdicts.between(pairs, "", "_rival")["verdict"]
+    return pairs.assign(lead=lead, verdict=verdict, outcome=outcomes(pairs, "", "_rival"))
+
+
+def against(rows: pd.DataFrame, impl: str) -> pd.DataFrame:
+    """Each timed row's `verdicts.between` against `impl` on its case, under the row's own index."""
+    timed = rows.loc[rows["measured"] & rows["time_median_s"].notna(), ["case", "impl", *_MEASURES]]
+    other = timed[timed["impl"] == impl].set_index("case")
+    return verdicts.between(timed.join(other, "case", "inner", rsuffix="_other"), "", "_other")
 
 
 def outcomes(pairs: pd.DataFrame, own: str, other: str) -> np.ndarray:

@@ -10,9 +10,9 @@ from suites.model.errors import ComparisonError
 from suites.model.measurement import MEASURED, Row
 from suites.results import commands, files, steadiness
 from suites.results.comparisons import Key, tabulate
+from suites.results.paired import Timing, classify
 from suites.results.runs import cautions
 from suites.results.schema import COLUMNS
-from suites.results.verdicts import Timing, classify
 
 # A run's interval cannot see its own process's bias, which reaches 13% on a shared machine.
 PROCESS_BIAS = 0.15

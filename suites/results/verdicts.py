@@ -1,68 +1,52 @@
-"""Time verdicts from the log ratios of paired processes.
+"""The one rule that says faster, slower or too close to call, and the intervals that it reads from rows."""
 
-The interval inverts Wilcoxon's signed-rank test. With the same code on both sides a pair's log ratio is
-symmetric about zero, which is all that the test assumes, so its error rate is exact however heavy the
-noise's tails are. That rate is divided in advance among the cases and the planned looks at each of them.
-"""
-
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-FALSE_ALARM_RATE = 0.01  # of a whole comparison calling anything slower when nothing is
-LOOKS = (16, 24, 36, 54, 80)  # pairs after which a case may be decided
+from suites.model.config import DEFAULT_THRESHOLD
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+FASTER, SLOWER, CLOSE = "faster", "slower", "too close to call"
+Z = 1.96  # standard deviations in a 95% interval
+# The standard deviation of a row's log time between processes, where that was not measured.
+USUAL_SPREAD = 0.05
 
 
-@dataclass(frozen=True)
-class Timing:
-    """A time verdict. Ratios are the head's time over the base's."""
+def decide(ratio: float, low: float | None, high: float | None, threshold: float = DEFAULT_THRESHOLD) -> str:
+    """FASTER or SLOWER if the ratio is past the threshold and its interval excludes 1, and else CLOSE.
 
-    verdict: str
-    reason: str
-    ratio: float | None = None
-    low: float | None = None
-    high: float | None = None
-    pairs: int = 0
-
-    def adding(self, remark: str) -> "Timing":
-        return replace(self, reason=f"{self.reason}; {remark}")
-
-
-def classify(ratio: float, low: float, high: float, threshold: float, pairs: int = 0) -> Timing:
-    limit = 1 + threshold
-    percent = f"{100 * threshold:g}%"
-    if low > 1 and ratio > limit:
-        verdict, reason = "slower", f"takes {ratio - 1:.1%} longer, and the whole interval is above 1"
-    elif high < 1 and ratio < 1 / limit:
-        verdict, reason = "faster", f"takes {1 - ratio:.1%} less time, and the whole interval is below 1"
-    elif 1 / limit <= low and high <= limit:
-        verdict, reason = "same", f"the whole interval is within {percent}"
-    else:
-        verdict, reason = "inconclusive", f"a change of {percent} is neither shown nor ruled out"
-    return Timing(verdict, reason, ratio, low, high, pairs)
+    ratio      one time over another, so that below 1 is faster; for a speed-up, pass the reciprocals
+    low, high  its interval; the ratio itself where it is exact, and None or NaN where it is unknown
+    threshold  the least change that counts, as a share
+    """
+    if low is not None and low > 1 and ratio > 1 + threshold:
+        return SLOWER
+    if high is not None and high < 1 and ratio < 1 / (1 + threshold):
+        return FASTER
+    return CLOSE
 
 
-def judge(log_ratios: Sequence[float], cases: int, threshold: float) -> Timing:
-    """The verdict on one of `cases` cases, from the last planned look that its pairs reach."""
-    pairs = max((look for look in LOOKS if look <= len(log_ratios)), default=0)
-    if not pairs:
-        return Timing("inconclusive", f"fewer than {LOOKS[0]} pairs", pairs=len(log_ratios))
-    values = np.asarray(log_ratios[:pairs])
-    averages = np.sort(np.add.outer(values, values)[np.triu_indices(pairs)]) / 2
-    ratio = math.exp(np.median(averages))  # the Hodges-Lehmann estimate
-    rank = int(np.searchsorted(_signed_rank_cdf(pairs), FALSE_ALARM_RATE / (cases * len(LOOKS)), "right"))
-    if not rank:
-        return Timing("inconclusive", f"{pairs} pairs are too few among {cases} cases", ratio, pairs=pairs)
-    return classify(ratio, math.exp(averages[rank - 1]), math.exp(averages[-rank]), threshold, pairs)
+def within(ratio: float, margin: float, threshold: float = DEFAULT_THRESHOLD) -> str:
+    """`decide`, for an interval that reaches `margin` to each side of the ratio's logarithm."""
+    return decide(ratio, ratio * np.exp(-margin), ratio * np.exp(margin), threshold)
 
 
-@cache
-def _signed_rank_cdf(pairs: int) -> np.ndarray:
-    """The exact null distribution of the sum of positive ranks, which SciPy does not expose."""
-    mass = np.ones(1)
-    for rank in range(1, pairs + 1):
-        mass = (np.pad(mass, (0, rank)) + np.pad(mass, (rank, 0))) / 2
-    return np.cumsum(mass)
+def margins(rows: "pd.DataFrame") -> "pd.Series":
+    """Half the width of the 95% interval of each row's log time, over samples and processes."""
+    sampling = np.log(rows["time_high_s"].astype(float) / rows["time_low_s"].astype(float)) / 2
+    return np.hypot(sampling.fillna(0), Z * USUAL_SPREAD)
+
+
+def between(pairs: "pd.DataFrame", own: str, other: str) -> "pd.DataFrame":
+    """`ratio`, `ratio_low`, `ratio_high` and `verdict` of one side's time over the other's, in each pair.
+
+    pairs       rows merged with rows, each with its `time_median_s` and `margin`
+    own, other  the suffixes of the two sides' columns
+    """
+    ratio = pairs[f"time_median_s{own}"] / pairs[f"time_median_s{other}"]
+    reach = np.exp(np.hypot(pairs[f"margin{own}"], pairs[f"margin{other}"]))
+    found = pairs[[]].assign(ratio=ratio, ratio_low=ratio / reach, ratio_high=ratio * reach)
+    return found.assign(verdict=[decide(*row) for row in found.to_numpy(float)]).astype({"verdict": "str"})

@@ -11,7 +11,7 @@ from suites.comparison.pairs import Contest, time_in_pairs
 from suites.devices import cpu
 from suites.model.cases import Case, Workload
 from suites.model.errors import Failed
-from suites.results.verdicts import LOOKS
+from suites.results.paired import LOOKS
 
 
 class ScriptedSide:

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from suites.results import verdicts
-from suites.results.verdicts import FALSE_ALARM_RATE, LOOKS, classify, judge
+from suites.results.paired import FALSE_ALARM_RATE, LOOKS, classify, judge
 
 
 def sequential(values, cases, threshold):
