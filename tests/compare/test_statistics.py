@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from suites.results import paired
 from suites.results.paired import FALSE_ALARM_RATE, LOOKS, classify, judge
 
 
@@ -33,7 +34,7 @@ def test_interval_ends_where_scipys_exact_test_starts_to_reject():
 
 def test_error_rate_holds_over_looks_and_cases(monkeypatch):
     # A large rate and no threshold make errors common enough to count.
-    monkeypatch.setattr(verdicts, "FALSE_ALARM_RATE", 0.2)
+    monkeypatch.setattr(paired, "FALSE_ALARM_RATE", 0.2)
     runs = heavy_noise(np.random.default_rng(1), 300, 8)
 
     def alarms(cases):
