@@ -2,6 +2,7 @@
 
 import base64
 import re
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,6 +17,9 @@ from dashboard.figures.render import Drawing
 from dashboard.filters import Filters
 
 STYLE = Path(__file__).with_name("style.css").read_text()
+_LONGEST_SLUG = 80  # three of these fit in a file's name
+
+Options = Sequence[str] | Mapping[str, str]  # their keys, or each key's label
 
 
 @dataclass(frozen=True)
@@ -26,7 +30,8 @@ class Cell:
     detail: str = ""
     kind: str = ""  # "impl" gets its colour, "case" opens the case, "bad" stands out, "code" is code
     hint: str = ""  # shown on hovering over the detail
-    goto: Mapping[str, str] = field(default_factory=dict)  # the URL parameters of a view to link to
+    # The URL parameters that a link changes. It keeps the run and the filters, and without a "page" the rest.
+    goto: Mapping[str, str] = field(default_factory=dict)
 
 
 def case_link(case: str, detail: str = "") -> Cell:
@@ -59,8 +64,15 @@ def data_url(content: bytes, mime: str) -> str:
 
 
 def slug(name: str) -> str:
-    """Three of these fit in a file's name."""
-    return words.shorten(re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-"), 80).replace("…", "--")
+    """A long name loses its middle, and ends in a hash that keeps it apart from others."""
+    whole = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")
+    if len(whole) <= _LONGEST_SLUG:
+        return whole
+    return f"{words.shorten(whole, _LONGEST_SLUG - 9).replace('…', '-')}-{zlib.crc32(whole.encode()):08x}"
+
+
+def labelled(options: Options) -> Mapping[str, str]:
+    return options if isinstance(options, Mapping) else {option: option for option in options}
 
 
 class Canvas(ABC):
@@ -74,14 +86,24 @@ class Canvas(ABC):
     def choose(self, key: str, label: str, options: Mapping[str, str], default: str | None = None) -> str:
         """The key of the option that the reader picked, or of the default where nobody can pick."""
 
+    def number(self, key: str, label: str, default: int) -> int:
+        """A positive whole number that the reader typed, or the default where nobody can type."""
+        self.note(f"{label}: {default:,}")
+        return default
+
+    def asked(self, key: str) -> str:
+        """What the link that led here gave for `key`, if anything."""
+        return ""
+
     @abstractmethod
     def each(
-        self, key: str, label: str, options: Sequence[str], default: str | None = None, *, tabs: bool = False
+        self, key: str, label: str, options: Options, default: str | None = None, *, tabs: bool = False
     ) -> Iterator[str]:
         """The option that the reader picked, or all in turn. Only our own words may be `tabs`."""
 
     @abstractmethod
-    def figure(self, title: str, drawing: Drawing) -> None: ...
+    def figure(self, title: str, drawing: Drawing) -> None:
+        """The title also names its download, so no other figure of the same source may have it."""
 
     @abstractmethod
     def rows(self, title: str, rows: pd.DataFrame, columns: Sequence[str]) -> None:

@@ -105,6 +105,11 @@ class Run:
         return words.plain(" · ".join([REFERENCE] * self.is_reference + [self.workload, *parts]))
 
     @property
+    def name(self) -> str:
+        """For a sentence."""
+        return f"{f'{REFERENCE} ' * self.is_reference}{self.workload}, {self.started:%Y-%m-%d %H:%M:%S} UTC"
+
+    @property
     def summary(self) -> str:
         kind = "Reference run, not measured on this machine" if self.is_reference else "Your run"
         when = f"{self.started:%Y-%m-%d %H:%M} UTC"
@@ -120,6 +125,11 @@ class Catalog:
     reference: Path
     runs: dict[str, Run]  # the user's own, newest first, then the reference runs
     skipped: list[str]
+
+    @property
+    def newest(self) -> Run | None:
+        """Of the user's own."""
+        return next((run for run in self.runs.values() if not run.is_reference), None)
 
     @property
     def comparisons(self) -> list[Path]:

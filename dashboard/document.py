@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dashboard import tables, words
-from dashboard.canvas import STYLE, Canvas, case_link, data_url, text
+from dashboard.canvas import STYLE, Canvas, Options, case_link, data_url, labelled, text
 from dashboard.catalog import Catalog
 from dashboard.figures.render import Drawing, render
 from dashboard.views import PAGES, show_without_runs
@@ -41,11 +41,11 @@ class Document(Canvas):
         return chosen
 
     def each(
-        self, key: str, label: str, options: Sequence[str], default: str | None = None, *, tabs: bool = False
+        self, key: str, label: str, options: Options, default: str | None = None, *, tabs: bool = False
     ) -> Iterator[str]:
         level = min(3 + len(self._trail), 6)
         for option in sorted(options, key=lambda option: tabs and option != default):
-            self._trail.append(option)
+            self._trail.append(labelled(options)[option])
             anchor = f' id="{_anchor(option)}"' if key == "case" else ""
             self.html(f"<section{anchor}><h{level}>{text(': '.join(self._trail))}</h{level}>")
             yield option
@@ -58,7 +58,7 @@ class Document(Canvas):
     def rows(self, title: str, rows: pd.DataFrame, columns: Sequence[str]) -> None:
         shown = tables.readable(rows[list(columns)])
         lines = ([_cell(*item) for item in line.items()] for line in shown.to_dict("records"))
-        url = data_url(tables.to_csv(rows[list(columns)]), "text/csv")
+        url = data_url(tables.to_csv(rows.filter(dict.fromkeys(["case", *columns])), columns), "text/csv")
         self.html(f"<details><summary>{words.count(len(rows), 'row')}</summary>")
         self.html(f'<a download="{self.source.file_name(title, "csv")}" href="{url}">Download CSV</a>')
         self.table(list(shown.columns), lines)
@@ -71,7 +71,8 @@ class Document(Canvas):
         return f"#{_anchor(case)}" if case in self._cases else None
 
     def view_url(self, parameters: Mapping[str, str]) -> str | None:
-        return f"#{parameters['page']}" if self._cases and "run" not in parameters else None
+        here = self._cases and "page" in parameters and "run" not in parameters
+        return f"#{parameters['page']}" if here else None
 
 
 def _anchor(case: str) -> str:

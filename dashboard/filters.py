@@ -10,7 +10,8 @@ from dashboard import labels
 LABELS = {
     name: labels.LABELS[name].capitalize() for name in ("suite", "phase", "impl", "dtype", "index_dtype")
 }
-TEXT_LABEL = "Case id contains"
+TEXT_KEY, TEXT_LABEL = "k", "Case id contains"
+KEYS = (*LABELS, TEXT_KEY)  # in the URL
 _PLACE_IN_ID = {"suite": 0, "phase": -3, "dtype": -2, "index_dtype": -1}
 
 

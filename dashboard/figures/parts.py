@@ -107,5 +107,6 @@ def legend(figure: Figure, entries: Sequence[tuple[str, str, str]]) -> None:
     handles = [Line2D([], [], color=colour, marker=marker, linestyle="") for _, colour, marker in entries]
     # Labels are set afterwards, because a legend drops those that begin with an underscore.
     box = figure.legend(handles, ["-"] * len(handles), loc="upper center", ncols=5, handletextpad=0.1)
+    box.set_bbox_to_anchor((0, 0, 1, 1), figure.transFigure)  # or it moves up onto a download's caption
     for label, (name, _, _) in zip(box.get_texts(), entries, strict=True):
         label.set_text(fit(name, 112 if len(entries) > 3 else 220))

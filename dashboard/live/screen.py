@@ -4,13 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
 import pandas as pd
 import streamlit as st
 
 from dashboard import tables, words
-from dashboard.canvas import Canvas
+from dashboard.canvas import Canvas, Options, labelled
 from dashboard.catalog import Run
 from dashboard.figures.render import Drawing, render
 from dashboard.live.url import Address
@@ -19,7 +18,7 @@ from dashboard.live.url import Address
 class Screen(Canvas):
     def __init__(self, runs: Sequence[Run]) -> None:
         self._runs = runs  # the one on show comes first
-        self.url = Address(self.warn, runs[0].key if runs else "")
+        self.url = Address(self.warn)
         self._controls: Any = None
         self._buttons = 0
 
@@ -35,10 +34,16 @@ class Screen(Canvas):
         width = "stretch" if longest > 45 else 300 if longest > 18 else 180
         return self.url.one(self._control_row().selectbox, key, label, options, default, width=width)
 
+    def number(self, key: str, label: str, default: int) -> int:
+        return self.url.number(self._control_row().number_input, key, label, default, width=115)
+
+    def asked(self, key: str) -> str:
+        return st.query_params.get(key, "")
+
     def each(
-        self, key: str, label: str, options: Sequence[str], default: str | None = None, *, tabs: bool = False
+        self, key: str, label: str, options: Options, default: str | None = None, *, tabs: bool = False
     ) -> Iterator[str]:
-        named = {option: option for option in options}
+        named = labelled(options)
         if tabs:
             chosen = self.url.one(self._control_row().radio, key, label, named, default, horizontal=True)
         else:
@@ -64,7 +69,7 @@ class Screen(Canvas):
             shown.insert(0, "open", shown["case"].map({c: self.case_url(c) for c in shown["case"].unique()}))
             config["open"] = st.column_config.LinkColumn("", display_text="open", width=55)
         st.dataframe(shown, column_config=config, hide_index=True, placeholder="")
-        self._button("Download CSV", partial(tables.to_csv, rows), title, "csv", "text/csv")
+        self._button("Download CSV", partial(tables.to_csv, rows, columns), title, "csv", "text/csv")
 
     def traces(self, case: str, paths: Mapping[str, Path]) -> None:
         with st.container(horizontal=True, vertical_alignment="bottom"):
@@ -77,7 +82,7 @@ class Screen(Canvas):
         return self.view_url({"page": "case", "run": home.key, "case": case}) if home else None
 
     def view_url(self, parameters: Mapping[str, str]) -> str:
-        return "?" + urlencode({"run": self._runs[0].key, **parameters})
+        return self.url.link(parameters)
 
     def _control_row(self) -> Any:
         if self._controls is None:

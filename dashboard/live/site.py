@@ -1,7 +1,6 @@
 """The frame around a page: navigation, the choice of run and the filters."""
 
 import shlex
-from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -10,11 +9,10 @@ import streamlit as st
 from dashboard import words
 from dashboard.canvas import STYLE
 from dashboard.catalog import USUAL_FOLDER, Catalog, scan
-from dashboard.filters import LABELS, TEXT_LABEL, Filters
+from dashboard.filters import LABELS, TEXT_KEY, TEXT_LABEL, Filters
 from dashboard.live.screen import Screen
-from dashboard.views import OF_NO_RUN, PAGES, show_without_runs
+from dashboard.views import PAGES, show_page, show_without_runs
 from dashboard.views.common import FIRST_COMMAND, View, open_run, report_skipped
-from dashboard.views.run import describe_run, source_of
 
 _FRAME_STYLE = """
 [data-testid="stMainBlockContainer"] { max-width: 1280px; padding: 0.6rem 2rem 4rem; }
@@ -44,18 +42,10 @@ def show(folder: Path) -> None:
     titles = {name: title for name, (title, _) in PAGES.items()}
     name = screen.url.one(st.sidebar.radio, "page", "**embedlab**", titles, _first_page(view))
     screen.url.one(st.sidebar.selectbox, "run", "Run", {key: run.label for key, run in catalog.runs.items()})
-    filters = _filters(screen, view.rows)
-    view = replace(view, rows=filters.apply(view.rows), filters=filters)
-    title, show_page = PAGES[name]
+    screen.url.implied |= {"run": view.run.key, "page": name}
     top.html(_TO_THE_TOP.format(name), unsafe_allow_javascript=True)
-    top.header(title, anchor=False)
-    screen.source = source_of(view)
-    if name not in OF_NO_RUN:
-        describe_run(screen, view)
-    if view.rows.empty and name not in OF_NO_RUN:
-        screen.answer("No row of this run matches the filters. Clear one in the sidebar.")
-    else:
-        show_page(screen, view)
+    top.header(titles[name], anchor=False)
+    show_page(screen, name, view.filtered(_filters(screen, view.rows)))
 
 
 def _first_page(view: View) -> str | None:
@@ -73,7 +63,7 @@ def _filters(screen: Screen, rows: pd.DataFrame) -> Filters:
         name: screen.url.several(st.sidebar.multiselect, name, label, list(rows[name].unique()))
         for name, label in LABELS.items()
     }
-    return Filters(chosen, screen.url.typed(st.sidebar.text_input, "k", TEXT_LABEL).strip())
+    return Filters(chosen, screen.url.typed(st.sidebar.text_input, TEXT_KEY, TEXT_LABEL).strip())
 
 
 def _show_empty(screen: Screen, catalog: Catalog) -> None:

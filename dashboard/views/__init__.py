@@ -15,6 +15,8 @@ from dashboard.views import (
     timing,
     training,
 )
+from dashboard.views.common import View, clear_filters
+from dashboard.views.run import describe_run, name_newer_run, source_of
 
 PAGES = {
     "overview": ("Overview", overview.show),
@@ -28,7 +30,20 @@ PAGES = {
     "commits": ("Commits", commits.show),
     "case": ("Case", case.show),
 }
-OF_NO_RUN = ("model",)  # neither the run nor the filters bear on these
+_OF_NO_RUN = ("model",)  # neither the run nor the filters bear on these
+
+
+def show_page(page: Canvas, name: str, view: View) -> None:
+    """One of PAGES, under what heads them all."""
+    page.source = source_of(view)
+    name_newer_run(page, view)
+    if name not in _OF_NO_RUN:
+        describe_run(page, view)
+    linked = name == "case" and page.asked("case") in view.run.cases
+    if view.rows.empty and not (name in _OF_NO_RUN or linked):
+        page.answer("No row of this run matches the filters.", clear_filters())
+    else:
+        PAGES[name][1](page, view)
 
 
 def show_without_runs(page: Canvas, catalog: Catalog) -> None:

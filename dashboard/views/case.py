@@ -10,6 +10,7 @@ from dashboard import labels, words
 from dashboard.canvas import Canvas, Cell
 from dashboard.figures import lanes
 from dashboard.figures.parts import Scale
+from dashboard.filters import Filters
 from dashboard.views import profile
 from dashboard.views.common import (
     Record,
@@ -42,10 +43,15 @@ _ENVIRONMENT = (
 
 
 def show(page: Canvas, view: View) -> None:
-    for case in page.each("case", "Case", list(view.rows["case"].unique()), default_case(view)):
-        rows = view.rows[view.rows["case"] == case]
+    whole, cases = view.run.rows(), list(view.rows["case"].unique())
+    if (linked := page.asked("case")) in view.run.cases and linked not in cases:
+        cases.insert(0, linked)
+    for case in page.each("case", "Case", cases, default_case(view) if len(view.rows) else linked):
+        rows, everyone = (own[own["case"] == case] for own in (view.rows, whole))
+        if rows.empty:
+            page.note("The filters leave this case out, so it is shown without them.")
+            rows, page.source = everyone, replace(page.source, filters=Filters())
         first = records(rows)[0]
-        everyone = view.everyone[view.everyone["case"] == case]
         page.answer(_outcome(everyone), unranked(everyone))
         for row in records(rows[~rows["ok"]]):
             say = page.warn if row["status"] in FAILURES else page.note

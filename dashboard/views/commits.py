@@ -14,7 +14,7 @@ from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.filters import Filters
 from dashboard.views import history
-from dashboard.views.common import Record, View, other_run, records, report_skipped
+from dashboard.views.common import Record, View, other_run, records, report_skipped, run_link
 from dashboard.views.run import source_of
 from suites.model.errors import ComparisonError
 from suites.results.comparisons import read_comparison, summary, unsettled
@@ -38,10 +38,9 @@ _COLUMNS = (
 
 def show(page: Canvas, view: View) -> None:
     head, compared_at = view.run, _last_compared(view.catalog)
-    if later := [run for run in _related(view.catalog, head) if run.order > head.order]:
-        newest = max(later, key=lambda run: run.order)
-        link = Cell(newest.label, goto={"page": "commits", "run": newest.key})
-        page.warn("A newer run has some of these cases. To see what changed, open", link)
+    latest = max(_related(view.catalog, head), key=lambda run: run.order, default=head)
+    if latest.order > head.order and latest != view.catalog.newest:  # which heads every page
+        page.warn("A run of later code has some of these cases:", run_link(latest, base=""))
     angles = {"Two runs": _two_runs, "Stored comparison": _stored, "History": history.show}
     stored_is_newest = compared_at and (compared_at > head.started or not default_base(view.catalog, head))
     default = "Stored comparison" if stored_is_newest else "Two runs"

@@ -11,10 +11,10 @@ from typing import Any
 import pandas as pd
 
 from dashboard import words
-from dashboard.canvas import Canvas
+from dashboard.canvas import Canvas, Cell
 from dashboard.catalog import Catalog, Run
 from dashboard.figures.lanes import Lane
-from dashboard.filters import Filters
+from dashboard.filters import KEYS, Filters
 from suites.results import FAILURES, StoreError, advice, ranking
 
 FIRST_COMMAND = "python -m suites.run --preset smoke"
@@ -30,6 +30,9 @@ class View:
     run: Run
     rows: pd.DataFrame  # those of the run that pass the filters
     filters: Filters = field(default_factory=Filters)
+
+    def filtered(self, filters: Filters) -> "View":
+        return replace(self, rows=filters.apply(self.run.rows()), filters=filters)
 
     @cached_property
     def everyone(self) -> pd.DataFrame:
@@ -68,6 +71,15 @@ def other_run(page: Canvas, run: Run) -> pd.DataFrame | None:
         return None
 
 
+def run_link(run: Run, **changes: str) -> Cell:
+    """Opens this page on another run."""
+    return Cell(run.name, goto={"run": run.key, **changes})
+
+
+def clear_filters() -> Cell:
+    return Cell("Clear the filters.", goto=dict.fromkeys(KEYS, ""))
+
+
 def report_skipped(page: Canvas, skipped: Sequence[str]) -> None:
     if skipped:
         page.warn(
@@ -85,18 +97,20 @@ def each_race(page: Canvas, view: View) -> Iterator[tuple[str, View]]:
         yield name, replace(view, rows=rows[rows["race"] == name])
 
 
-def each_batch(page: Canvas, rows: pd.DataFrame, size: int = CASES_PER_FIGURE) -> Iterator[pd.DataFrame]:
-    """The rows, a few cases at a time, so that a figure stays legible."""
+def each_batch(
+    page: Canvas, title: str, rows: pd.DataFrame, size: int = CASES_PER_FIGURE
+) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The rows, a few cases at a time so that a figure stays legible, and that figure's title."""
     cases = list(rows["case"].unique())
     if len(cases) <= 1.3 * size:
-        yield rows
+        yield title, rows
         return
     batches = {
         f"{start + 1} to {min(start + size, len(cases))} of {len(cases)}": cases[start : start + size]
         for start in range(0, len(cases), size)
     }
     for name in page.each("cases", "Cases in the figure", list(batches)):
-        yield rows[rows["case"].isin(batches[name])]
+        yield f"{title}, cases {name}", rows[rows["case"].isin(batches[name])]
 
 
 def default_case(view: View) -> str:

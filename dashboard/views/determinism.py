@@ -46,19 +46,19 @@ def across_devices(rows: pd.DataFrame, other: pd.DataFrame) -> pd.Series:
 
 def _matrix(page: Canvas, view: View) -> None:
     rows, checks = view.rows, dict(_CHECKS)
-    devices = "Comparing CPU with GPU needs a run of each in this folder."
+    devices, against = "Comparing CPU with GPU needs a run of each in this folder.", ""
     if others := {key: run.label for key, run in view.catalog.runs.items() if run.on_gpu != view.run.on_gpu}:
         run = view.catalog.runs[page.choose("against", "CPU against GPU, with the run", others)]
         if (other := other_run(page, run)) is not None:
             rows = rows.assign(**{_DEVICES: across_devices(rows, other)})
-            checks[_DEVICES] = "G: CPU against GPU"
+            checks[_DEVICES], against = "G: CPU against GPU", f", against {run.key}"
             devices = f"G compares with {run.hardware}, where the inputs were the same."
     page.answer(*_who_repeats(rows))
     for suite in page.each("op", "Op or study in the figure", list(rows["suite"].unique())):
         own = entered(rows[rows["suite"] == suite])
         labelled = own.assign(label=own["case"].str.removeprefix(f"{suite}/"))
-        for batch in each_batch(page, labelled, 40):
-            page.figure(f"Determinism, {suite}", partial(matrix.draw, batch, checks))
+        for title, batch in each_batch(page, f"Determinism, {suite}{against}", labelled, 40):
+            page.figure(title, partial(matrix.draw, batch, checks))
     page.note(
         f"An empty cell is a case that the implementation does not enter. {devices} "
         "Equal bits are evidence, not proof: the rows give the number of runs."

@@ -51,7 +51,7 @@ def _peak(page: Canvas, name: str, view: View) -> None:
         ),
         unranked(everyone),
     )
-    largest = race[race["measured"]].groupby("case")["peak_bytes"].max().clip(lower=1)
+    largest = everyone[everyone["measured"]].groupby("case")["peak_bytes"].max().clip(lower=1)
 
     def measure(row: Record) -> dict[str, Any]:
         growth = row["process_peak_bytes"]
@@ -60,9 +60,10 @@ def _peak(page: Canvas, name: str, view: View) -> None:
         )
         return {"value": row["peak_bytes"] / largest[row["case"]], "text": text}
 
-    scale = Scale("peak memory (% of the case's largest; shorter is leaner)", words.percent, log=False)
-    for rows in each_batch(page, race):
-        page.figure(f"Peak memory, {name}", partial(lanes.draw, lanes_of(rows, measure), scale, bars=True))
+    whose = "largest, hidden rivals included" if len(race) < len(everyone) else "largest"
+    scale = Scale(f"peak memory (% of the case's {whose}; shorter is leaner)", words.percent, False, mark=1)
+    for title, rows in each_batch(page, f"Peak memory, {name}", race):
+        page.figure(title, partial(lanes.draw, lanes_of(rows, measure), scale, bars=True))
     page.note(
         "The peak is what the op adds in torch's allocator, outputs included. "
         "The process's growth also shows scratch that bypasses the allocator."

@@ -5,7 +5,7 @@ from functools import lru_cache
 from dashboard import words
 from dashboard.canvas import Canvas, Cell, Origin, case_link
 from dashboard.catalog import Run
-from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
+from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped, run_link
 from suites.results import FAILURES
 from suites.results.runs import cautions
 
@@ -14,6 +14,13 @@ _MOST_RULED_OUT = 4
 
 def source_of(view: View) -> Origin:
     return Origin(view.run.key, view.run.summary, view.filters)
+
+
+def name_newer_run(page: Canvas, view: View) -> None:
+    """A URL names its run, so a reload would otherwise never show a new one."""
+    if (newest := view.catalog.newest) and newest != view.run:
+        kind = "a run of your own" if view.run.is_reference else "a newer run"
+        page.warn(f"This folder has {kind}:", run_link(newest, base=""))
 
 
 def describe_run(page: Canvas, view: View) -> None:

@@ -58,7 +58,7 @@ def show(page: Canvas, name: str, view: View) -> None:
             low, high, factor = growth
             span = f"{axis.scale.format(low)} to {axis.scale.format(high)} {axis.unit}"
             clauses.append(f"going from {span} takes {words.times(factor)} the time")
-            drawn.append((points, axis.scale))
+            drawn.append((points, axis))
         elif column != "bag_size" or timed["bags"].notna().any():
             unswept.append(axis)
     if clauses:
@@ -66,8 +66,11 @@ def show(page: Canvas, name: str, view: View) -> None:
         time = Scale(f"median {clock_of(timed)} per call", words.seconds)
         abreast = ceil(len(drawn) / ceil(len(drawn) / _MOST_PANELS))
         for start in range(0, len(drawn), abreast):
-            plots = (Plot(points, scale, time) for points, scale in drawn[start : start + abreast])
-            page.figure(f"Scaling, {name}", partial(curves.draw, *plots))
+            panels = drawn[start : start + abreast]
+            page.figure(
+                f"Scaling with {words.listing(axis.name for _, axis in panels)}, {name}, {dtype}",
+                partial(curves.draw, *(Plot(points, axis.scale, time) for points, axis in panels)),
+            )
         page.note(
             f"A line joins {dtype} cases that differ only along that axis; the value type filter picks "
             "another. Both axes are logarithmic."

@@ -54,9 +54,9 @@ def _intervals(page: Canvas, name: str, view: View) -> None:
         page.answer(_fastest(name, race, best), unranked(race))
     for impl in view.focus:
         page.note(advice.standing(race, impl).summary)
-    for rows in each_batch(page, view.rows):
+    for title, rows in each_batch(page, f"Time, {name}", view.rows):
         drawn = lanes_of(rows, lambda row: with_interval(row, row["unit_s"]))
-        page.figure(f"Time, {name}", partial(lanes.draw, drawn, _relative(rows)))
+        page.figure(title, partial(lanes.draw, drawn, _relative(rows)))
     page.note(f"Medians with their 95% intervals; a tight interval hides behind its mark. {_WITHOUT_STOCK}")
     if best:
         speedups = ranking.ratios(race, "time_median_s", BASELINE, best.impl)
@@ -100,8 +100,8 @@ def _samples(page: Canvas, name: str, view: View) -> None:
         f"The noisiest row, at {words.percent(spreads.max())}, is {noisiest['impl']} on",
         case_link(noisiest["case"]),
     )
-    for rows in each_batch(page, race):
-        page.figure(f"Samples, {name}", partial(lanes.draw, lanes_of(rows, measure), _relative(rows)))
+    for title, rows in each_batch(page, f"Samples, {name}", race):
+        page.figure(title, partial(lanes.draw, lanes_of(rows, measure), _relative(rows)))
     page.note(f"Small dots are raw samples, and the large mark is their median. {_WITHOUT_STOCK}")
 
 
@@ -125,8 +125,8 @@ def _floor(page: Canvas, name: str, view: View) -> None:
         "as geometric means over the cases that each ran."
     )
     scale = Scale("share of the floor's speed (%; right is faster)", words.percent, log=False, mark=1)
-    for rows in each_batch(page, race):
-        page.figure(f"Floor, {name}", partial(lanes.draw, lanes_of(rows, measure), scale, bars=True))
+    for title, rows in each_batch(page, f"Floor, {name}", race):
+        page.figure(title, partial(lanes.draw, lanes_of(rows, measure), scale, bars=True))
     in_turns = (
         f"A case that moves {words.size(FLOOR_IN_TURNS)} or more measures its own bandwidth, in turns "
         "with its samples, if memory allows. The others use the one measured when the run started."

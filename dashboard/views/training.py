@@ -36,14 +36,14 @@ def show(page: Canvas, view: View) -> None:
     if (timed := findings.timed(everyone)).empty:
         page.rows("Training step", rows, _COLUMNS)
         return
-    for batch in each_batch(page, training.labelled(rows), 12):
+    for title, batch in each_batch(page, "Training step", training.labelled(rows), 12):
         drawn = lanes_of(
             batch,
             lambda row: with_interval(row, row["unit_s"]),
             label=lambda row: row["step"],
             name=lambda row: f"{row['impl']}: {row['approach']}",
         )
-        page.figure("Training step", partial(lanes.draw, drawn, _SCALE))
+        page.figure(title, partial(lanes.draw, drawn, _SCALE))
     page.note("Medians with their 95% intervals. Where stock has no time, the step's fastest stands at 1×.")
     _what_to_use(page, timed)
     page.rows("Training step", rows, _COLUMNS)

@@ -33,6 +33,10 @@ class Generated:
     def view(self):
         return view_of(self.folder, self.filters)
 
+    def only(self, impl):
+        """The view with the other implementations hidden."""
+        return view_of(self.folder, Filters({**self.filters.chosen, "impl": [impl]}, self.filters.text))
+
     @property
     def cases(self):
         """The rows of each case that the filters keep, by implementation."""

@@ -2,16 +2,19 @@
 
 import base64
 import html
+import io
 import re
 from datetime import UTC, datetime, timedelta
 from xml.etree import ElementTree
 
 import numpy as np
+from matplotlib.image import imread
 
 from suites import store
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 BACKWARD = "embedding/small/backward/float32/int64"
+STEP = {"suite": "training_step", "suite_kind": "study", "phase": "step", "optimizer": "sgd"}
 
 
 def row(impl, ms=1.0, *, suite="embedding", workload="small", phase="backward", option="", **changes):
@@ -130,6 +133,13 @@ def markup_of(app):
 
 def shown(app):
     return text_of(markup_of(app))
+
+
+def assert_ends_in(download, figure):
+    """Two PNG files. The first is the second under a caption."""
+    whole, part = (imread(io.BytesIO(content)) for content in (download, figure))
+    assert len(whole) > len(part) and (whole[: -len(part), :, :3] < 1).any()
+    assert (whole[-len(part) :] != part).any(axis=-1).mean() < 1e-4
 
 
 def figures_in(markup):

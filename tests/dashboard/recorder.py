@@ -1,20 +1,18 @@
 """A canvas that keeps what a page says, so that a test can set it against the rows."""
 
 import re
-from dataclasses import replace
 
 from dashboard.canvas import Canvas, Cell
 from dashboard.catalog import scan
 from dashboard.filters import Filters
-from dashboard.views import PAGES
+from dashboard.views import show_page
 from dashboard.views.common import open_run
-from dashboard.views.run import describe_run, source_of
 
 
 class Recorder(Canvas):
     def __init__(self, choices):
         self.choices, self.chosen = choices, {}
-        self.said = []  # kind, parts
+        self.said, self.drawings = [], {}  # kind and parts; by title
         self.tables, self.figures, self.commands, self.listed, self.order = [], {}, [], {}, []
 
     def html(self, fragment):
@@ -25,6 +23,12 @@ class Recorder(Canvas):
         assert self.chosen[key] in options
         return self.chosen[key]
 
+    def number(self, key, label, default):
+        return self.choices.get(key, default)
+
+    def asked(self, key):
+        return self.choices.get(key, "")
+
     def each(self, key, label, options, default=None, *, tabs=False):
         if tabs and self.choices.get("every_tab"):
             yield from options
@@ -34,6 +38,7 @@ class Recorder(Canvas):
     def figure(self, title, drawing):
         """Keeps the lanes or the plots."""
         self.figures[title] = drawing.args
+        self.drawings[title] = drawing
         self.order.append("figure")
 
     def rows(self, title, rows, columns):
@@ -76,6 +81,10 @@ class Recorder(Canvas):
         return [line for table in self.tables for line in table]
 
     @property
+    def runs_linked(self):
+        return [cell.goto["run"] for cell in self.cells if "run" in cell.goto]
+
+    @property
     def cells(self):
         return [cell for line in (*self.lines, *(cells for _, cells in self.said)) for cell in line]
 
@@ -85,16 +94,13 @@ def _cell(value):
 
 
 def view_of(folder, filters=None, run=None):
-    view, filters = open_run(scan(folder), run), filters or Filters()
-    return replace(view, rows=filters.apply(view.rows), filters=filters)
+    return open_run(scan(folder), run).filtered(filters or Filters())
 
 
 def look(view, page, **choices):
     """One page under its heading, with these parameters in its URL."""
     recorder = Recorder(choices)
-    recorder.source = source_of(view)
-    describe_run(recorder, view)
-    PAGES[page][1](recorder, view)
+    show_page(recorder, page, view)
     return recorder
 
 

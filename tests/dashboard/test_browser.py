@@ -1,15 +1,19 @@
 import json
 import os
+from urllib.parse import parse_qs, urlsplit
 
 import pandas as pd
 import psutil
 import pytest
 
+from dashboard.figures.render import render
 from dashboard.views import PAGES
 from dashboard.words import seconds
 from tests.cuda import jobs
 from tests.cuda.standin import NAME
 from tests.dashboard.browser import SCREEN, browsing, chromium, new_page, serving, settle
+from tests.dashboard.helpers import assert_ends_in, ops, write
+from tests.dashboard.recorder import look, view_of
 
 pytest.importorskip("streamlit")
 needs_chromium = pytest.mark.skipif(
@@ -71,6 +75,75 @@ def test_filter_open_a_case_and_download(results):
         assert download(page, "Download PNG").path().read_bytes().startswith(b"\x89PNG")
         assert b"time per call" in download(page, "Download SVG").path().read_bytes()
     assert requested and all(address.startswith((url, "data:", "blob:")) for address in requested)
+
+
+def parameters(page):
+    return parse_qs(urlsplit(page.url).query)
+
+
+def arrive(page, kept, /, **expected):
+    """Wait for exactly this URL, and for the page that it names, whose filters keep `kept` rows."""
+    page.wait_for_url(lambda _: parameters(page) == {key: [value] for key, value in expected.items()})
+    title = PAGES[expected.get("page", "overview")][0]
+    page.get_by_role("heading", name=title, exact=True).wait_for()
+    count = page.get_by_text(f"The filters keep {kept or ''}")
+    count.wait_for(state="visible" if kept else "detached")
+    settle(page)
+
+
+@needs_chromium
+def test_links_keep_the_filters_and_back_undoes_one_step(results):
+    from playwright.sync_api import expect
+
+    rows = pd.read_parquet(results / "new.parquet")
+    ours = rows[rows["impl"] == "embedlab"]
+    with serving(results) as (url, _), browsing() as browser:
+        page, trail = new_page(browser), []
+
+        def step(kept, **expected):
+            arrive(page, kept, **expected)
+            trail.append((kept, expected))
+
+        page.goto(url)
+        step(None)
+        page.get_by_role("combobox", name="Implementation").click()
+        page.get_by_role("option", name="embedlab", exact=True).click()
+        page.keyboard.press("Escape")
+        view = {"run": "new", "impl": "embedlab"}
+        step(len(ours), page="overview", **view)
+        search = page.get_by_label("Case id contains")
+        search.fill("/small/")
+        search.press("Enter")
+        view, kept = view | {"k": "/small/"}, ours["case"].str.contains("/small/").sum()
+        step(kept, page="overview", **view)
+        page.get_by_test_id("stSidebar").get_by_text("Who wins where").click()
+        step(kept, page="races", **view)
+        page.get_by_role("link", name="gather forward").click()
+        step(kept, page="time", race="gather forward", **view)
+        # This hides the race on show, which must not cost a second step.
+        search.fill("more")
+        search.press("Enter")
+        arrive(page, 1, page="time", race="gather forward", **view | {"k": "more"})
+        assert "unknown" not in page.inner_text(MAIN)
+        for kept, expected in reversed(trail):
+            page.go_back()
+            arrive(page, kept, **expected)
+            expect(search).to_have_value(expected.get("k", ""))
+
+        page.go_forward()
+        write(results, "newer", ops(ours_ms=2), day=3)
+        page.reload()
+        page.locator(".el-warning", has_text="a newer run").get_by_role("link").click()
+        arrive(page, 4, page="overview", run="newer", impl="embedlab")
+        assert "a newer run" not in page.inner_text(MAIN)
+
+        page.goto(f"{url}?page=time&time=Scaling")
+        settle(page)
+        picture, table = download(page, "Download PNG"), download(page, "Download CSV")
+        assert picture.suggested_filename == "scaling-with-lookups-embedding-backward-float32_newer.png"
+        shown = render(next(iter(look(view_of(results), "time", time="Scaling").drawings.values())), "png")
+        assert_ends_in(picture.path().read_bytes(), shown)
+        assert list(pd.read_csv(table.path()))[:4] == ["case", "impl", "status", "time_median_s"]
 
 
 @needs_chromium

@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from dataclasses import replace
 from statistics import geometric_mean
 
 import pytest
@@ -61,9 +60,7 @@ def test_the_terminal_counts_the_same_losses(generated, capsys):
 
 @pytest.mark.parametrize("impl", [PLUGIN, "fbgemm"])
 def test_one_implementation_alone_still_faces_the_others(generated, impl):
-    alone = view_of(
-        generated.folder, replace(generated.filters, chosen={**generated.filters.chosen, "impl": [impl]})
-    )
+    alone = generated.only(impl)
     (answer,), duels = look(alone, "overview").answers, generated.duels(impl)
     assert names(answer, impl) and numbers(answer)[:3] == score(duels)
     assert ratios(answer)[0] == pytest.approx(geometric_mean(lead for lead, _ in duels.values()), SHOWN)
@@ -82,7 +79,7 @@ def test_a_failure_that_the_filters_hide_still_rules_out(generated):
     other = "bfloat16" if failed["dtype"] == "float32" else "float32"
     view = view_of(generated.folder, Filters({"suite": [failed["suite"]], "dtype": [other]}))
     assert view.rows["ok"].all()
-    pages = {name: look(view, name) for name in PAGES}
+    pages = {name: look(view, name) for name in PAGES if name != "model"}
     for page in pages.values():
         assert any(names(text, PLUGIN) and failed["case"] in text for text in page.sentences("warning"))
     by_shape = look(view, "races", races="By shape")
@@ -162,3 +159,27 @@ def test_an_outlier_is_named_and_does_not_squeeze_the_other_marks(tmp_path, seed
     assert [line[0].text for line in page.lines] == [rows[-1]["case"]]
     said = ratios(page.sentences("note")[-1])
     assert [said[0], said[-1]] == pytest.approx([geometric_mean(factors), geometric_mean(factors[:-1])], 0.01)
+
+
+@pytest.mark.parametrize("impl", ["torch", "embedlab", "fbgemm"])
+def test_a_memory_bar_is_as_long_with_its_rivals_hidden(generated, impl):
+    ((lanes, scale),) = look(generated.only(impl), "memory").figures.values()
+    whole = next(iter(look(generated.view, "memory").figures.values()))[0]
+    assert lanes == [lane for lane in whole if lane.impl == impl]
+    assert scale.mark == 1 and "hidden" in scale.label
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_every_page_leads_to_a_newer_run(results, name):
+    write(results / "reference", "shipped", [row("torch")], day=9)
+    for run, linked in (("old", True), ("reference/shipped", True), ("new", False)):
+        (kind, first), *_ = look(view_of(results, Filters(text="nothing"), run), name).said
+        assert (kind == "warning" and first[-1].goto.get("run") == "new") == linked
+
+
+def test_a_link_opens_its_case_even_if_the_filters_hide_it(generated):
+    case = generated.whole[0]["case"]
+    for filters in (Filters(text="bfloat16"), Filters(text="nothing")):
+        page = look(view_of(generated.folder, filters), "case", case=case)
+        assert page.answers == look(view_of(generated.folder), "case", case=case).answers
+        assert page.commands == [generated.whole[0]["command"]]

@@ -40,14 +40,14 @@ def test_the_base_is_the_older_commit_that_shares_the_most_cases(tmp_path, seed)
     assert page.chosen["base"] == f"c{base}"
     ours = [lane.value for lane in page.figures["Comparison"][0] if lane.name == "embedlab"]
     assert ours == pytest.approx([1.4 ** (3 - base)] * shares[base])
-    assert [cell.goto["run"] for cell in page.cells if cell.goto] == ["c4"]
+    assert [run for run in page.runs_linked if run == "c4"] == ["c4"]
 
 
 def test_a_newer_run_never_becomes_the_base(tmp_path):
     write(tmp_path, "first", cases(), day=1)
     write(tmp_path, "slower", cases(1.4), day=2)
     page = look(view_of(tmp_path, run="first"), "commits")
-    assert not page.figures and [cell.goto["run"] for cell in page.cells if cell.goto] == ["slower"]
+    assert not page.figures and page.runs_linked == ["slower"]
     assert numbers(look(view_of(tmp_path), "commits").answers[0])[0] == 3  # regressions
 
 

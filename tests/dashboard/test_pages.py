@@ -60,11 +60,9 @@ def test_filters_go_to_the_url_and_come_back(visit, results):
     app = visit(results)
     app.multiselect(key="impl").select("embedlab").run()
     app.text_input(key="k").set_value("MORE").run()
-    assert dict(app.query_params) == {"run": "new"}  # the browser adds the filters
+    assert dict(app.query_params) == {"run": "new", "page": "overview", "impl": "embedlab", "k": "MORE"}
     write(results, "newer", ops(ours_ms=2), day=3)
-    (line,) = (
-        visit(results, **app.query_params, impl="embedlab", k="MORE").dataframe[0].value.to_dict("records")
-    )
+    (line,) = visit(results, **app.query_params).dataframe[0].value.to_dict("records")
     assert (line["implementation"], line["speed over stock (×)"]) == ("embedlab", pytest.approx(4))
 
 
