@@ -10,7 +10,7 @@ import torch
 from suites import devices
 from suites.catalog.problem import Expected, Inputs, Results
 from suites.catalog.registry import suite_of
-from suites.engine import bits
+from suites.engine import bits, varying
 from suites.engine.check import check, shape_of
 from suites.engine.thinned import Thinned
 from suites.engine.trial import Trial
@@ -94,8 +94,9 @@ def examine(trial: Trial, judge: Judge, thread_counts: Sequence[int]) -> Measure
 
     differences: list[str | None] = []
     threads = torch.get_num_threads()
+    counts = [*[threads] * (REPEATS - 1), *thread_counts]
     try:
-        for count in [*[threads] * (REPEATS - 1), *thread_counts]:
+        for count in counts:
             if count != torch.get_num_threads():
                 torch.set_num_threads(count)
             results = trial.result()
@@ -115,6 +116,9 @@ def examine(trial: Trial, judge: Judge, thread_counts: Sequence[int]) -> Measure
             torch.set_num_threads(threads)
     del first
     repeats, others = differences[: REPEATS - 1], differences[REPEATS - 1 :]
+    if any(differences) and varying.is_sought(trial):
+        count = next(count for count, differs in zip(counts, differences, strict=True) if differs)
+        found = replace(found, varying_op=varying.first_op(trial, count))
     return replace(
         found,
         peak_bytes=peak_bytes(trial),

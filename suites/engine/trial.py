@@ -1,6 +1,7 @@
 """One implementation on one case, prepared so that a call does nothing but the timed work."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
@@ -50,14 +51,15 @@ class Trial:
     def synchronize(self) -> None:
         torch.get_device_module(self.device).synchronize(self.device)
 
-    def result(self) -> Results:
-        """What the work gives on the first batch, in stock's layout."""
+    def result(self, watcher: AbstractContextManager[Any] | None = None) -> Results:
+        """What the work gives on the first batch, in stock's layout. The work alone runs under `watcher`."""
         self.beat()
         with self.context():
             self.reset()
             if self._rewind:
                 self._rewind()
-            result = self.works[0]()
+            with watcher or nullcontext():
+                result = self.works[0]()
         self.synchronize()
         self.beat()
         results = tuple(result) if isinstance(result, tuple | list) else (result,)

@@ -124,6 +124,7 @@ class Measurement:
     deterministic_threads: bool | None = None
     determinism_runs: int | None = None
     distinct_results: int | None = None
+    varying_op: str | None = None  # in a study whose bits changed, the first op whose result did
     floor_s: float | None = None
     floor_bytes: int | None = None
     other_processes: int | None = None
