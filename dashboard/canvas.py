@@ -38,6 +38,15 @@ def case_link(case: str, detail: str = "") -> Cell:
     return Cell(case, detail, "case")
 
 
+def with_links(sentence: str, cases: Iterable[str]) -> list[str | Cell]:
+    """The sentence in parts, with a link for each of `cases` that it names."""
+    named = sorted((case for case in set(cases) if case in sentence), key=len, reverse=True)
+    if not named:
+        return [sentence]
+    parts = re.split(f"({'|'.join(map(re.escape, named))})", sentence)
+    return [case_link(part) if place % 2 else part.strip() for place, part in enumerate(parts)]
+
+
 @dataclass(frozen=True)
 class Origin:
     """What the figures and rows on show come from. Each download says so."""
@@ -130,7 +139,11 @@ class Canvas(ABC):
         self._paragraph("warning", parts)
 
     def _paragraph(self, kind: str, parts: Iterable[str | Cell]) -> None:
-        if shown := " ".join(map(self._cell, filter(None, parts))):
+        shown = ""
+        for part in filter(None, parts):
+            joins = not shown or (isinstance(part, str) and part[0] in ".,:;)")
+            shown += " " * (not joins) + self._cell(part)
+        if shown:
             self.html(f'<p class="el-{kind}">{shown}</p>')
 
     def heading(self, title: str) -> None:

@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from dashboard import catalog, words
-from dashboard.canvas import Canvas, Cell, Origin, case_link
+from dashboard.canvas import Canvas, Cell, Origin, case_link, with_links
 from dashboard.catalog import Run
 from dashboard.figures import curves
 from dashboard.views import timelines
@@ -43,7 +43,8 @@ def show(page: Canvas, view: View) -> None:
     page.source = Origin(f"history to {ordered[-1].key}", span, view.filters)
 
     failing = _failing(rows)
-    page.answer(_failures(failing), found.summary)
+    named = [step.row["case"] for step in (*found.steps, *found.doubtful)]
+    page.answer(_failures(failing), *with_links(" ".join(found.headline), named))
     if plots := timelines.of_all_cases(rows, ordered, found):
         page.figure("History", partial(curves.draw, *plots))
         page.note(
@@ -58,9 +59,7 @@ def show(page: Canvas, view: View) -> None:
 
     page.heading("One case")
     cases = {case: case for case in view.rows["case"]}
-    worst = (
-        case for case in (*failing["case"], *(step.row["case"] for step in found.steps)) if case in cases
-    )
+    worst = (case for case in (*failing["case"], *named) if case in cases)
     case = page.choose("case", "Case", cases, next(worst, None) or default_case(view))
     _case(page, view, ordered, rows[rows["case"] == case], found, case)
 
@@ -103,20 +102,20 @@ def _list_failures(page: Canvas, failing: pd.DataFrame, runs: list[Run]) -> None
 
 
 def _list_steps(page: Canvas, found: History) -> None:
-    if found.steps:
+    if steps := [*found.steps, *found.doubtful]:
         page.table(
             ("Step", "Case", "Change", "To confirm it"),
             [
                 (
                     Cell(found.label(step), kind="bad" if found.alarms(step) else ""),
-                    case_link(step.row["case"]),
+                    case_link(step.row["case"]) if step.of_one_case else "the typical case",
                     Cell(step.row["impl"], "; ".join([step.change, step.where, *step.upgrades]), "impl"),
                     Cell(step.command, kind="code") if step.command else "",
                 )
-                for step in found.steps[:_MOST_LISTED]
+                for step in steps[:_MOST_LISTED]
             ],
         )
-    if len(found.steps) > _MOST_LISTED:
+    if len(steps) > _MOST_LISTED:
         page.note(f"These are the {_MOST_LISTED} worst. `embedlab history` lists them all.")
     page.note(*found.notes)
 
@@ -137,12 +136,22 @@ def _case(page: Canvas, view: View, runs: list[Run], rows: pd.DataFrame, found: 
         page.warn(f"{row['impl']} failed in its last {last} of this case: {row['status']}.")
     timed = rows[rows["status"].isin(MEASURED) & rows["time_median_s"].notna()]
     page.note(_trend(timed[~timed["impl"].isin(failing["impl"])], view.focus))
+    for impl, slowed in timed[timed["throttled_samples"] > 0].groupby("impl"):
+        reasons = words.spaced(", ".join(slowed["throttle_reasons"].dropna().unique()) or "no reason stored")
+        page.warn(
+            f"The GPU throttled while {impl} was timed in {words.count(len(slowed), 'run')}, "
+            f"last at {slowed['commit'].iloc[-1]} ({reasons})."
+        )
     if len(unlike):
         page.warn(f"Left out: {words.count(len(unlike), 'run')} with other inputs for this case.")
     if timed["x"].nunique() > 1:
         page.figure(f"History, {case}", partial(curves.draw, timelines.of_one_case(rows, runs, found)))
         page.note("Bars are 95% intervals within one run. A run in which a row failed has no mark for it.")
-    page.rows(f"History, {case}", rows[[*_COLUMNS, "case", "torch_version", "input_digest"]][::-1], _COLUMNS)
+    page.rows(
+        f"History, {case}",
+        rows[[*_COLUMNS, "case", "torch_version", "input_digest", "throttle_reasons"]][::-1],
+        _COLUMNS,
+    )
 
 
 def _trend(timed: pd.DataFrame, focus: list[str]) -> str:

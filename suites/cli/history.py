@@ -60,10 +60,10 @@ def _find(config: HistoryConfig) -> history.History:
 
 
 def _lines(found: history.History) -> Iterator[str]:
-    yield found.summary
-    for step in found.steps:
+    yield from found.headline
+    for step in (*found.steps, *found.doubtful):
         yield ""
-        yield f"{found.label(step)}: {step.row['impl']} on {step.row['case']} {step.change}"
+        yield f"{found.label(step)}: {step.subject} {step.change}"
         yield f"  {'; '.join([step.where, *step.upgrades])}"
         if step.command:
             yield f"  {step.command}"

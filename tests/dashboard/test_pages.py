@@ -122,7 +122,7 @@ def test_history_gives_the_commands_answer_and_a_torch_upgrade_cuts_no_line(visi
         rows = [row("torch", 4), row("embedlab", 1 if day < 5 else 1.5), row("embedlab", suite="gather")]
         write(tmp_path, f"run{day}", rows, day=day, torch_version="2.11" if day < 2 else "2.14")
     assert history.main([str(tmp_path)]) == 1
-    summary, _, _, where, command, *_ = capsys.readouterr().out.splitlines()
+    summary, _, _, _, where, command, *_ = capsys.readouterr().out.splitlines()
     assert report.main([str(tmp_path), "--out", str(tmp_path / "r.html")]) == 0
     app = visit(tmp_path, page="commits", commits="History")
     for text in (shown(app), text_of((tmp_path / "r.html").read_text(encoding="utf-8"))):

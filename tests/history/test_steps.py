@@ -1,6 +1,7 @@
 """Histories with known steps. The method was not tuned on the seeds from 1000 up."""
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -63,6 +64,60 @@ def test_a_slower_machine_is_no_step(seconds, slowed):
 def test_one_odd_run_is_no_step(seconds, run):
     seconds[run, OURS] *= 3
     assert found(invent(lines(), seconds)) == []
+
+
+def answer(rows):
+    return history.find(rows, HistoryConfig())
+
+
+def percent(sentence):
+    return int(re.search(r"takes (\d+)% longer", sentence)[1])
+
+
+def test_noise_alone_makes_a_headline_of_one_sentence(seconds):
+    assert answer(invent(lines(), seconds)).headline == [f"No step found in {RUNS} runs."]
+
+
+@pytest.mark.parametrize("age", [2, 12, 30])
+def test_the_headline_names_a_regression_for_as_long_as_it_stands(seconds, age):
+    seconds[-age:, OURS] *= 1.4
+    seconds[5:, 3] /= 2
+    counts, worst, largest = answer(invent(lines(), seconds)).headline
+    assert counts.startswith("1 ") and "still stands" in counts
+    assert f"mine on {CASE} " in worst and percent(worst) == pytest.approx(40, abs=4)
+    assert "mine on gather/1 takes 50% less" in largest
+
+
+@pytest.mark.parametrize("runs", [2, 3, 5, RUNS])
+def test_a_slowdown_in_the_newest_run_is_named_and_fails_nothing(seconds, runs):
+    seconds[runs - 1, OURS] *= 1.4
+    told = answer(invent(lines(), seconds[:runs]))
+    ((step,), (_, sentence)) = told.doubtful, told.headline
+    assert not told.steps and told.label(step) == "undecided" and commit(runs - 1)[:12] in step.command
+    assert f"mine on {CASE} " in sentence and percent(sentence) == pytest.approx(40, abs=8)
+
+
+@pytest.mark.parametrize("start", [20, RUNS - 1])
+@pytest.mark.parametrize(
+    ("slowed", "subject", "with_ours"),
+    [(slice(0, 2), CASE, True), (slice(0, 1), CASE, False), (slice(None), "the typical case", False)],
+)
+def test_what_slows_stock_too_is_named_and_blamed_on_no_commit(seconds, start, slowed, subject, with_ours):
+    seconds[start:, slowed] *= 1.4
+    told = answer(invent(lines(), seconds))
+    _, sentence = told.headline
+    assert not told.steps and f"torch on {subject} " in sentence
+    assert percent(sentence) == pytest.approx(40, abs=6)
+    assert ("every other implementation" in sentence) == with_ours
+
+
+@pytest.mark.parametrize(("since", "label"), [(37, "throttled"), (39, "throttled"), (0, "regression")])
+def test_throttling_is_named_and_excuses_only_the_change_that_came_with_it(seconds, since, label):
+    seconds[since or 37 :, OURS] *= 1.9
+    told = answer(change(invent(lines(), seconds), since, throttled_samples=9, throttle_reasons="power_cap"))
+    (step,) = (*told.steps, *told.doubtful)
+    assert told.label(step) == label and told.alarms(step) == (label == "regression")
+    assert "throttled" in told.headline[1] and "power cap" in told.headline[1]
 
 
 def test_a_commit_that_slows_every_case_is_not_taken_for_the_machine(seconds):
@@ -223,7 +278,9 @@ def test_the_command_names_the_worst_first_with_a_command_that_parses(folder, ca
     assert main([str(folder)]) == 1
     printed, errors = capsys.readouterr()
     summary, *steps, _ = printed.split("\n\n")
-    assert summary == "2 recent regressions among 3 steps in 40 runs."
+    counts, worst = summary.splitlines()
+    assert counts == "2 recent regressions and 1 older regression still stand, among 3 steps in 40 runs."
+    assert worst.startswith("The worst regression: mine on gather/2 takes ")
     assert [step.split()[3 + step.startswith("older")] for step in steps] == [
         "gather/1",
         "gather/0",

@@ -14,7 +14,7 @@ from scipy.special import stdtrit
 SHORTEST = 2  # points of a level: one alone may be an accident
 FALSE_STEPS = 0.3  # at most, on average in one call, if the noise is Gaussian
 _LEAST_NOISE = 0.01
-_STRAY = 4  # standard deviations
+STRAY = 4  # standard deviations
 _POOLED = 10  # the typical series' noise counts as this many points of each series
 _PLAUSIBLE = 7.35  # variances of squared error: the places within it hold the step 95% of the time
 
@@ -33,7 +33,7 @@ class Change:
 def noise(values: np.ndarray) -> float:
     """The standard deviation of one point, from neighbours' differences, which few steps touch."""
     gaps = np.abs(np.diff(values)) / np.sqrt(2)
-    usual = gaps[gaps <= _STRAY * max(1.4826 * np.median(gaps), _LEAST_NOISE)]
+    usual = gaps[gaps <= STRAY * max(1.4826 * np.median(gaps), _LEAST_NOISE)]
     return max(float(np.sqrt(np.mean(usual**2))), _LEAST_NOISE)
 
 
@@ -65,7 +65,7 @@ def find(series: Sequence[np.ndarray]) -> list[list[Change]]:
 def _without_strays(values: np.ndarray, deviation: float) -> np.ndarray:
     """Hampel's filter over three points, which removes a lone outlier and keeps a step sharp."""
     middle = np.pad(np.median([values[:-2], values[1:-1], values[2:]], axis=0), 1, "edge")
-    return np.where(np.abs(values - middle) > _STRAY * deviation, middle, values)
+    return np.where(np.abs(values - middle) > STRAY * deviation, middle, values)
 
 
 def _best_starts(sums: np.ndarray, penalty: np.ndarray) -> np.ndarray:

@@ -7,6 +7,13 @@ from suites.results import commands
 from suites.results.gates import GUARDED
 
 _SEVERITY = {"status": 3, "determinism": 2, "bits": 1}  # a time and a peak go by their size
+# Why a change in time is blamed on no commit.
+UNDECIDED, STOCK_TOO, THROTTLED = "undecided", "stock slowed", "throttled"
+
+
+def in_words(ratio: float) -> str:
+    """Of a later time over an earlier."""
+    return f"takes {ratio - 1:.0%} longer" if ratio > 1 else f"takes {1 - ratio:.0%} less time"
 
 
 @dataclass(frozen=True)
@@ -20,7 +27,17 @@ class Step:
     base: Row  # the last run that is surely before the change
     head: Row  # the first that is surely after it
     ratio: float | None = None  # of a time or a peak
+    doubt: str = ""  # UNDECIDED, STOCK_TOO or THROTTLED
+    of_one_case: bool = True  # or of the typical case, and `row` is just one of its run
     age: int = 0  # later commits that measured its row, or commits since the last that did if those are more
+
+    @property
+    def subject(self) -> str:
+        return f"{self.row['impl']} on {self.row['case'] if self.of_one_case else 'the typical case'}"
+
+    @property
+    def size(self) -> float:
+        return max(self.ratio, 1 / self.ratio) if self.ratio else 1
 
     @property
     def commits(self) -> str:
@@ -54,12 +71,8 @@ class Step:
     def is_regression(self) -> bool:
         """A time that moved while no code did is the machine's doing."""
         caused = self.measure != "time" or self.base["commit"] != self.head["commit"] or bool(self.upgrades)
-        return self.worse and not self.undone and caused and self.row["origin"] in GUARDED
+        return self.worse and not self.undone and caused and not self.doubt and self.row["origin"] in GUARDED
 
     @property
     def severity(self) -> tuple[bool, int, float]:
-        return (
-            self.worse,
-            _SEVERITY.get(self.measure, 0),
-            max(self.ratio, 1 / self.ratio) if self.ratio else 1,
-        )
+        return self.worse, _SEVERITY.get(self.measure, 0), self.size

@@ -1,112 +1,121 @@
-"""Steps in time, with stock as the control.
-
-There are two controls. Stock's row of the same case shares all that the machine does to that case, but
-brings its own noise. The median of all stock's rows in a run has next to none, but misses what only some
-cases feel. Steps are sought against the one that leaves less noise, and must show against the other too.
-"""
+"""Steps in time. They are sought against the control that leaves less noise, and must show against both."""
 
 import math
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from suites.model.measurement import MEASURED
-from suites.results import words
+from suites.model.measurement import BASELINE
+from suites.results import verdicts, words
 from suites.results.gates import GUARDED
 from suites.results.history import changepoints
-from suites.results.history.changepoints import SHORTEST, Change
-from suites.results.history.step import Step
+from suites.results.history.changepoints import SHORTEST, STRAY, Change
+from suites.results.history.lines import Controls, Line, level, timed
+from suites.results.history.step import STOCK_TOO, THROTTLED, UNDECIDED, Step, in_words
 from suites.results.history.tracks import Track
 
+FEWEST_RUNS = 2 * SHORTEST  # that can show a step
 _CONFIRMING = 0.4  # the share of a step that must show in every other view
 _NEAR = 15  # points on each side that confirm a step; further off, the other control may step by itself
 
 
-@dataclass(frozen=True)
-class Line:
-    """One implementation on one case with the same inputs. Times are logarithms."""
-
-    places: np.ndarray  # of its rows in the track
-    positions: np.ndarray
-    raw: np.ndarray
-    controlled: list[np.ndarray]  # against each control, the quietest first; empty if stock did not run
-
-    @property
-    def values(self) -> np.ndarray:
-        return self.controlled[0] if self.controlled else self.raw
-
-
-def _lines(track: Track) -> list[Line]:
-    rows, stock = _timed(track.rows), _timed(track.stock)
+def steps(track: Track, threshold: float) -> Iterator[Step]:
+    controls, rows = Controls(track.stock, len(track.runs)), track.rows
     if not track.moves("torch_version"):  # nothing else changes stock or a peer
         rows = rows[rows["origin"].isin(GUARDED)]
-    by_case = stock.pivot(index="position", columns="case", values="log").reindex(range(len(track.runs)))
-    whole, found = _slowness(by_case), []
-    for _, own in rows[["case", "impl", "input_digest", "origin", "position", "log"]].groupby(
-        ["case", "impl", "input_digest"], dropna=False
-    ):
-        positions, raw, case = own["position"].to_numpy(), own["log"].to_numpy(), own["case"].iloc[0]
-        controls = [whole[positions]]
-        if case in by_case and own["origin"].iloc[0] in GUARDED:
-            controls.append(by_case[case].to_numpy()[positions])
-        controls = [control for control in controls if np.isfinite(control).mean() >= 0.5]
-        kept = np.isfinite(sum(controls, raw))
-        if kept.sum() >= 2 * SHORTEST:
-            views = sorted(((raw - control)[kept] for control in controls), key=changepoints.noise)
-            found.append(Line(own.index.to_numpy()[kept], positions[kept], raw[kept], views))
-    return found
+    for step in _of_lines(track, list(controls.lines(rows)), threshold):
+        if step.row["origin"] in GUARDED or _upgraded(step):
+            yield step
+    yield from _of_the_controls(track, controls, threshold)
 
 
-def steps(track: Track, threshold: float) -> Iterator[Step]:
-    lines, upgrades, least = _lines(track), track.moves("torch_version"), math.log1p(threshold)
-    for line, changes in zip(lines, changepoints.find([line.values for line in lines]), strict=True):
+def _upgraded(step: Step) -> bool:
+    return bool(step.base["torch_version"] != step.head["torch_version"])
+
+
+def _of_the_controls(track: Track, controls: Controls, threshold: float) -> Iterator[Step]:
+    """What slows stock too makes no step in any other row, so it would otherwise pass unseen."""
+    stock = replace(track, rows=track.stock)
+    # Against the typical case, and the times as measured must have grown too.
+    lines = [replace(line, controlled=[line.values, line.raw]) for line in controls.lines(track.stock)]
+    if not lines:
+        return
+    others = timed(track.rows[track.rows["impl"] != BASELINE]).groupby("case")
+    positions = {run["run_id"]: position for position, run in enumerate(track.runs)}
+    for step in _of_lines(stock, lines, threshold):
+        if step.worse and not step.undone and not _upgraded(step):
+            change, case = step.change, step.row["case"]
+            if case in others.groups:
+                own = others.get_group(case)
+                late = own["position"] >= positions[step.first["run_id"]]
+                after, before = (own[side].groupby("impl")["log"].median() for side in (late, ~late))
+                if (after - before >= _CONFIRMING * math.log(step.ratio or 1)).all():
+                    change += ", and every other implementation slowed with it"
+            yield replace(step, change=change, doubt=step.doubt or STOCK_TOO)
+
+    # Stock's typical case. Its rows are those of the longest line, but the step is of no one case.
+    longest = max(lines, key=lambda line: len(line.places))
+    slowness = controls.slowness[longest.positions]
+    for step in _of_lines(stock, [replace(longest, raw=slowness, controlled=[slowness])], threshold):
+        if step.worse and not step.undone:
+            change = f"{in_words(step.ratio or 1)}, so the machine or torch may have slowed"
+            yield replace(step, change=change, doubt=step.doubt or STOCK_TOO, of_one_case=False)
+
+
+def _of_lines(track: Track, lines: Sequence[Line], threshold: float) -> Iterator[Step]:
+    upgrades, least = track.moves("torch_version"), math.log1p(threshold)
+    found = iter(changepoints.find([line.values for line in lines if len(line.values) >= FEWEST_RUNS]))
+    for line in lines:
+        changes = next(found) if len(line.values) >= FEWEST_RUNS else []
         cuts = np.searchsorted(line.positions, upgrades).tolist()
         sized = [(change, _size(line, change, cuts)) for change in changes]
         sized = [(change, size) for change, size in sized if abs(size) > least]
         for number, (change, size) in enumerate(sized):
-            row = track.row(line.places[change.place])
-            first, base, head = (
-                track.runs[line.positions[i]] for i in (change.place, change.earliest - 1, change.latest)
-            )
-            if row["origin"] not in GUARDED and base["torch_version"] == head["torch_version"]:
-                continue
             left = sum(later for _, later in sized[number:]) * np.sign(size)
-            now = words.seconds(math.exp(np.median(line.raw[change.place : change.stop])))
-            text = (
-                f"takes {math.expm1(size):.0%} longer"
-                if size > 0
-                else f"takes {-math.expm1(size):.0%} less time"
-            )
-            text += f", at {now}" + ("" if line.controlled else ", with no stock row to rule out the machine")
-            yield Step("time", text, size > 0, bool(left <= least), row, first, base, head, math.exp(size))
+            yield replace(_step(track, line, change, size), undone=bool(left <= least))
+
+        # The newest point alone makes no level, but a reader should not have to wait for the next.
+        last = len(line.values) - 1
+        change = Change(changes[-1].place if changes else 0, last, last + 1, last, last)
+        size = _size(line, change, cuts)
+        if verdicts.within(math.exp(size), _margin(line.values[:last]), threshold) == verdicts.SLOWER:
+            step = _step(track, line, change, size)
+            yield replace(step, doubt=step.doubt or UNDECIDED)
 
 
-def _timed(rows: pd.DataFrame) -> pd.DataFrame:
-    rows = rows[rows["status"].isin(MEASURED) & (rows["time_median_s"] > 0)]
-    return rows.assign(log=np.log(rows["time_median_s"]))
+def _margin(earlier: np.ndarray) -> float:
+    """How far one more point may fall from these by chance."""
+    if len(earlier) >= FEWEST_RUNS:
+        return STRAY * changepoints.noise(earlier)
+    return verdicts.Z * 2 * verdicts.USUAL_SPREAD  # four processes' biases: two runs, each with its control
 
 
-def _slowness(by_case: pd.DataFrame) -> np.ndarray:
-    """How slow the machine was in each run, by Tukey's median polish, which allows cases to come and go."""
-    slowness = pd.Series(0.0, by_case.index)
-    for _ in range(4):
-        slowness = (by_case - by_case.sub(slowness, axis=0).median()).median(axis=1)
-    return slowness.to_numpy(float)
-
-
-def _level(values: np.ndarray) -> float:
-    """A trimmed mean: a median would be noisier, and importing scipy.stats takes a second."""
-    cut = (len(values) + 4) // 8
-    return float(np.sort(values)[cut : len(values) - cut].mean())
+def _step(track: Track, line: Line, change: Change, size: float) -> Step:
+    first, base, head = (
+        track.runs[line.positions[i]] for i in (change.place, change.earliest - 1, change.latest)
+    )
+    before, after = slice(change.start, change.place), slice(change.place, change.stop)
+    text = f"{in_words(math.exp(size))}, at {words.seconds(math.exp(np.median(line.raw[after])))}"
+    text += "" if line.controlled else ", with no stock row to rule out the machine"
+    slow, quick = (after, before) if size > 0 else (before, after)
+    if len(throttled := line.places[slow][line.throttled[slow]]):
+        why = track.row(throttled[-1])["throttle_reasons"]
+        text += f", but the GPU throttled in {len(throttled)} of the slower runs"
+        text += f" ({words.spaced(why)})" if why else ""
+    # A GPU that always throttles must not hide a regression.
+    explains = line.throttled[slow].mean() >= 0.5 > line.throttled[quick].mean()
+    row = track.row(line.places[change.place])
+    return Step(
+        "time", text, size > 0, False, row, first, base, head, math.exp(size), THROTTLED if explains else ""
+    )
 
 
 def _size(line: Line, change: Change, upgrades: list[int]) -> float:
     """The step's log ratio, or 0 if another view does not show enough of it."""
 
     def shift(values: np.ndarray, start: int, stop: int) -> float:
-        return _level(values[change.place : stop]) - _level(values[start : change.place])
+        return level(values[change.place : stop]) - level(values[start : change.place])
 
     size, others = shift(line.values, change.start, change.stop), line.controlled[1:]
     start = max(change.start, change.place - _NEAR, *(cut for cut in upgrades if cut < change.earliest))

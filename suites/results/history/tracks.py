@@ -21,6 +21,7 @@ COLUMNS = (
     *(prefix + name for prefix in ("", "plugin_") for name in _OF_A_COMMIT),
     *("suite", "case", "impl", "dtype", "origin", "sum_order", "status", "reason", "rel_error"),
     *("time_median_s", "time_low_s", "time_high_s", "peak_bytes", "deterministic", "digest", "input_digest"),
+    *("throttled_samples", "throttle_reasons"),
 )
 
 
