@@ -41,6 +41,8 @@ class Implementation:
     origin: str
     sum_order: str
     usage: str | None
+    family: str
+    fused_update: bool
 
     @property
     def ours(self) -> bool:
@@ -148,6 +150,8 @@ def implementation(
     origin: str | None = None,
     sum_order: str = "unstated",
     usage: str | None = None,
+    family: str | None = None,
+    fused_update: bool = False,
 ) -> Callable[[F], F]:
     """Enter a function in a suite's races. For an op it takes stock's arguments.
 
@@ -160,6 +164,8 @@ def implementation(
     origin        "ours" for our kernels; stock's, a peer's and a plug-in's is set for them
     sum_order     "fixed" promises the same bits everywhere; "atomic" says that they repeat only by luck
     usage         the line of code that selects it
+    family        for a sparse variant, the implementation whose forward it shares
+    fused_update  in a training step, it updates the tables inside its backward
     """
     if not name or "," in name:
         raise UsageError(f"an implementation needs a name without commas, not {name!r}")
@@ -167,7 +173,7 @@ def implementation(
         raise UsageError(f"{name}: sum_order must be fixed, atomic or unstated, not {sum_order!r}")
     caller = sys._getframe(1).f_globals.get("__name__", "")
     origin = origin or ("peer" if peer else "stock" if caller.startswith(f"{__package__}.") else "plugin")
-    traits = (sparse, strict, origin, sum_order, usage)
+    traits = (sparse, strict, origin, sum_order, usage, family or name, fused_update)
 
     def register(function: F) -> F:
         entries = IMPLEMENTATIONS.setdefault(suite, {})
@@ -197,5 +203,7 @@ def suite_of(case: Case) -> Suite:
 def row(case: Case, name: str, *parts: object) -> Row:
     """The result row of one implementation on one case. `parts` are values of model/measurement.py."""
     suite, impl = suite_of(case), IMPLEMENTATIONS[case.suite][name]
-    role = Role(name, suite.kind, impl.origin, impl.sparse, impl.sum_order, impl.usage)
+    role = Role(
+        name, suite.kind, impl.origin, impl.sparse, impl.sum_order, impl.usage, impl.family, impl.fused_update
+    )
     return {**case.columns(), "lookups": suite.lookups(case), **columns(role, *parts)}

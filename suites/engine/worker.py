@@ -24,7 +24,7 @@ from suites.engine.trial import Trial, make_batches
 from suites.model.cases import BATCHES, EDGES_PRESET, Task
 from suites.model.config import Selection, Settings
 from suites.model.errors import Failed
-from suites.model.measurement import Bandwidth, Measurement
+from suites.model.measurement import Bandwidth, Measurement, Times
 
 Found = dict[str, Measurement]  # by implementation
 
@@ -85,6 +85,10 @@ class Worker:
             return self.device.free_bytes(), None
         return self.device.free_bytes(), floor.measure_bandwidth(self.device, self.settings)
 
+    def warm_heap(self) -> None:
+        """Leave the heap as `probe_device` does."""
+        self.device.prepare_sweep(self.settings.preset == "smoke")
+
     def check(self, task: Task) -> Found:
         """Check, repeat and weigh each implementation. On an edge case, only check it."""
         return self._check(task)[0]
@@ -101,19 +105,12 @@ class Worker:
             return self.check(task)
         (found, trials), suite = self._check(task), registry.suite_of(task.case)
 
-        def turn(trial: Trial, calls: int) -> Sample | None:
-            with self._blaming(trial.impl.name, found):
-                return self.device.sample(trial, calls)
-            return None
-
         traffic = suite.traffic(self._batches[0]) if bandwidth else None
         budget_s = _SECONDS_PER_IMPL[self.settings.preset] * len(trials)
         sweeps = floor.Sweeps(self.device, self.settings, traffic)
-        gc.disable()
-        times = time_trials(trials, self.device.shortest_sample_s, turn, budget_s, sweeps.take_turn)
+        times = self._time(trials, found, budget_s, sweeps)
         bandwidth = bandwidth and sweeps.bandwidth(bandwidth)
         state = self.device.state()
-        gc.enable()
         for trial, taken in times.items():
             found[trial.impl.name].times = taken
             if bandwidth:
@@ -123,6 +120,20 @@ class Worker:
         for measurement in found.values():
             measurement.bandwidth, measurement.state = bandwidth, state
         return self._described(found)
+
+    def retime(self, task: Task) -> Found:
+        """Only the times of implementations that another process has checked, from the fewest rounds."""
+        self._open(task)
+        found: Found = {}
+        trials: list[Trial] = []
+        for name in task.impls:
+            with self._blaming(name, found):
+                trials.append(self._enter(name))
+        trials = [trial for trial in trials if trial.impl.name not in found]
+        # The sweeps of a large case empty the caches, so they take their turns as they did at first.
+        traffic = registry.suite_of(task.case).traffic(self._batches[0])
+        times = self._time(trials, found, 0, floor.Sweeps(self.device, self.settings, traffic))
+        return found | {trial.impl.name: Measurement("ok", times=taken) for trial, taken in times.items()}
 
     def repeat(self, task: Task) -> Found:
         """In a second process: each implementation's digest, and the process's growth."""
@@ -238,6 +249,21 @@ class Worker:
         trial = Trial(impl, self._batches, torch.device(self.device.name), lambda: self._blame_on(impl))
         trial.wall_clock |= self.settings.wall_clock
         return trial
+
+    def _time(
+        self, trials: Sequence[Trial], found: Found, budget_s: float, sweeps: floor.Sweeps
+    ) -> dict[Trial, Times]:
+        """A trial that fails meanwhile has no times, and its failure goes into `found`."""
+
+        def turn(trial: Trial, calls: int) -> Sample | None:
+            with self._blaming(trial.impl.name, found):
+                return self.device.sample(trial, calls)
+            return None
+
+        gc.disable()
+        times = time_trials(trials, self.device.shortest_sample_s, turn, budget_s, sweeps.take_turn)
+        gc.enable()
+        return times
 
     def _each(self, task: Task, once: Callable[[Trial], Measurement]) -> Found:
         self._open(task, 1)

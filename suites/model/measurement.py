@@ -70,6 +70,8 @@ class Role:
     sparse_gradient: bool
     sum_order: str  # "fixed": the same bits everywhere; "atomic": they repeat only by luck; "unstated"
     usage: str | None  # the code that selects it
+    family: str  # its own name or, for a sparse variant, that of the implementation whose forward it shares
+    fused_update: bool  # the optimizer's update runs inside the backward, so that no gradient is stored
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,11 @@ class Times:
     throttled_samples: int | None
     throttle_reasons: str | None
     drift: float | None  # the late samples over the early ones, where they clearly differ
+    # results/processes.py changes these, and the first three, for a row that is timed again.
+    processes: int = 1
+    process_times_s: list[float] | None = None
+    process_spread: float | None = None
+    usual_spread: float | None = None
 
 
 @dataclass

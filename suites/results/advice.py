@@ -7,7 +7,7 @@ from functools import cached_property
 import pandas as pd
 
 from suites.model.measurement import BASELINE
-from suites.results import ranking, words
+from suites.results import ranking, verdicts, words
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Choice:
     impl: str
     usage: str | None
     gains: dict[str, float]  # its speed over stock's dense call, by phase
-    level: list[str]  # others that tie with it
+    level: list[str]  # others that are too close to it to call
     deterministic: bool
     cases: int  # in which it is ranked
     cases_inexact: int
@@ -103,7 +103,7 @@ class Standing:
     @cached_property
     def losses(self) -> pd.DataFrame:
         """The worst comes first."""
-        return self.duels[self.duels["outcome"] == "lost"].sort_values("lead")
+        return self.duels[self.duels["verdict"] == verdicts.SLOWER].sort_values("lead")
 
     @property
     def summary(self) -> str:
@@ -112,7 +112,10 @@ class Standing:
         )
         if self.duels.empty:
             return f"{barred or ''}No case has a ranked time for both {self.name} and a rival."
-        won, level, lost = ((self.duels["outcome"] == outcome).sum() for outcome in ("won", "level", "lost"))
+        won, level, lost = (
+            (self.duels["verdict"] == name).sum()
+            for name in (verdicts.FASTER, verdicts.CLOSE, verdicts.SLOWER)
+        )
         who = self.impl or "embedlab's deterministic kernel"
         speeds = [f"{words.times(ranking.geomean(self.duels['lead']))} as fast on average"] * bool(self.impl)
         speeds += [f"{words.times(self.losses['lead'].min())} as fast in its worst loss"] * bool(lost)
@@ -173,23 +176,24 @@ def replayed(rows: pd.DataFrame) -> pd.DataFrame:
     timed = ranking.like_for_like(rows[rows["site"].notna()])
     found = []
     for (op, workload), kind in timed.groupby(["suite", "workload"], sort=False):
-        made = kind[kind["impl"] == kind["recorded_impl"]].set_index("case")["time_median_s"]
+        made = kind[kind["impl"] == kind["recorded_impl"]]
         if made.empty:
             continue
         spoilt = kind["impl"].isin(kind.loc[~kind["ok"], "impl"])
         allowed = ~(kind["ruled_out"] | spoilt) | (kind["impl"] == kind["recorded_impl"])
-        kind = kind[allowed & kind["case"].isin(made.index)]
-        # A sparse backward goes with its own maker's forward, and what has no row of its own runs as made.
-        times = kind.pivot_table("time_median_s", "case", kind["impl"].str.removesuffix("-sparse"))
-        totals = times.apply(lambda column, made=made: column.fillna(made)).sum()
-        first = kind.iloc[0]
-        gain = made.sum() / totals.min()
+        # A sparse backward goes with its family's forward, and what has no row of its own runs as made.
+        routes = {
+            family: pd.concat([own, made]).drop_duplicates("case")
+            for family, own in kind[allowed & kind["case"].isin(made["case"])].groupby("family")
+        }
+        family, best = min(routes.items(), key=lambda route: route[1]["time_median_s"].sum())
+        first, as_made_s = kind.iloc[0], made["time_median_s"].sum()
         found.append(
             {"site": first["site"], "op": op, "workload": workload, "calls": int(first["recorded_calls"])}
             | {
-                "as_made_s": made.sum(),
-                "gain": gain,
-                "impl": totals.idxmin() if gain > ranking.LEVEL else None,
+                "as_made_s": as_made_s,
+                "gain": as_made_s / best["time_median_s"].sum(),
+                "impl": family if verdicts.of_totals(best, made) == verdicts.FASTER else None,
             }
         )
     table = pd.DataFrame(found, columns=["site", "op", "workload", "calls", "as_made_s", "gain", "impl"])

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from suites.model.measurement import BASELINE, FAILURES
-from suites.results import training, words
-from suites.results.ranking import geomean, outcomes
+from suites.results import training, verdicts, words
+from suites.results.ranking import geomean
+from suites.results.verdicts import CLOSE, FASTER, SLOWER
 
 Parts = Iterator[Any]  # a study yields its answer, and then its figures
 _NONE = "No finding: the rows that it compares were filtered out, are not ok or are ruled out."
@@ -42,7 +43,7 @@ def sweep(rows: pd.DataFrame) -> pd.DataFrame:
     """Dense time over coalesced sparse time, by op, sparse implementation and share of elements touched."""
     pairs = _sparse_pairs(timed(rows[(rows["suite"] == "label_smoothing") & (rows["op"] != "loss")]))
     points = pairs[["op", "share_touched"]].assign(
-        impl=pairs["impl_other"], speedup=pairs["ratio"], dense=pairs["impl"], outcome=pairs["outcome"]
+        impl=pairs["impl_other"], speedup=pairs["ratio"], dense=pairs["impl"], verdict=pairs["verdict"]
     )
     return points.sort_values(["op", "impl", "share_touched"], ignore_index=True)
 
@@ -63,19 +64,20 @@ def timed(rows: pd.DataFrame) -> pd.DataFrame:
     """The rows of one study that a finding may rest on. Enriched rows remember a failure that is hidden."""
     failed = rows["impl"].isin(rows.loc[rows["status"].isin(FAILURES), "impl"])
     failed = rows.get("ruled_out", failed)
+    rows = rows.assign(margin=verdicts.margins(rows))
     return rows[(rows["status"] == "ok") & rows["time_median_s"].notna() & ~failed]
 
 
 def _joined(first: pd.DataFrame, second: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
-    """The second's columns end in _other. `ratio` is its speed over the first's, and `outcome` its own."""
+    """The second's columns end in _other. `ratio` is its speed over the first's, and `verdict` its own."""
     both = first.merge(second, on=keys, suffixes=("", "_other"))
     ratio = both["time_median_s"] / both["time_median_s_other"]
-    return both.assign(ratio=ratio, outcome=outcomes(both, "_other", ""))
+    return both.assign(ratio=ratio, verdict=verdicts.between(both, "_other", "")["verdict"])
 
 
 def _doubt(pairs: pd.DataFrame) -> str:
     """Ends a sentence about the pairs' ratios."""
-    if not (close := int((pairs["outcome"] == "level").sum())):
+    if not (close := int((pairs["verdict"] == CLOSE).sum())):
         return "."
     if len(pairs) == 1:
         return "; that is too close to call."
@@ -133,8 +135,8 @@ def _label_smoothing(rows: pd.DataFrame) -> Parts:
             yield loss[f"impl{end}"], _cost(loss[f"time_median_s{end}"], loss[f"peak_bytes{end}"])
         yield "Published", "1.73× (12.6 ms against 7.3 ms) at 9,000 x 30,000, on a 2019 GPU"
     for (op, impl), line in points.groupby(["op", "impl"]):
-        verbs = {"won": "pays", "lost": "does not pay", "level": "is too close to call"}
-        found = [f"{verbs[name]} at {_shares(line, name)}" for name in verbs if name in set(line["outcome"])]
+        verbs = {FASTER: "pays", SLOWER: "does not pay", CLOSE: "is too close to call"}
+        found = [f"{verbs[name]} at {_shares(line, name)}" for name in verbs if name in set(line["verdict"])]
         if share := clear_crossover(line):
             found.append(f"breaks even at about {words.percent(float(f'{share:.2g}'))}")
         yield f"{impl} in {op}", "; ".join(found)
@@ -142,25 +144,26 @@ def _label_smoothing(rows: pd.DataFrame) -> Parts:
 
 def clear_crossover(line: pd.DataFrame) -> float | None:
     """`crossover`, where sparse clearly wins on one side of it and clearly loses on the other."""
-    return crossover(line) if {"won", "lost"} <= set(line["outcome"]) else None
+    return crossover(line) if {FASTER, SLOWER} <= set(line["verdict"]) else None
 
 
-def _shares(line: pd.DataFrame, outcome: str) -> str:
+def _shares(line: pd.DataFrame, verdict: str) -> str:
     return (
-        words.listing(map(words.percent, line.loc[line["outcome"] == outcome, "share_touched"])) + " touched"
+        words.listing(map(words.percent, line.loc[line["verdict"] == verdict, "share_touched"])) + " touched"
     )
 
 
 def _where_it_pays(line: pd.DataFrame) -> str:
-    won = line["outcome"] == "won"
+    won = line["verdict"] == FASTER
     if won.all() or not won.any():
         return f"at {'every' if won.all() else 'no'} share tried"
     if won.is_monotonic_decreasing and won.sum() > 1:
         return f"only up to {words.percent(line.loc[won, 'share_touched'].max())} touched"
-    return f"only at {_shares(line, 'won')}"
+    return f"only at {_shares(line, FASTER)}"
 
 
 def _index_width(rows: pd.DataFrame) -> Parts:
+    rows = rows.assign(margin=verdicts.margins_alone(rows))  # each width is a case of its own
     wide, narrow = (rows[rows["index_dtype"] == name] for name in ("int64", "int32"))
     if (pairs := _joined(wide, narrow, ["workload", "op", "copy_kind", "phase", "impl"])).empty:
         return

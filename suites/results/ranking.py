@@ -97,7 +97,7 @@ class Pick:
     impl: str
     ratio: float  # to stock's time or peak, over the cases that both ran; NaN if there is none
     cases: int
-    level: list[str]  # others that tie with it
+    level: list[str]  # others that are too close to it to call
 
 
 def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pick | None:
@@ -109,7 +109,7 @@ def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pic
     varying = set(race.loc[race["ok"] & ~race["repeatable"], "impl"])
     entries = race.loc[
         can_win(race) & race[column].notna() & ~race["impl"].isin(varying if deterministic else ()),
-        ["case", "impl", column, "speedup", "memory_ratio"],
+        ["case", "impl", column, "margin", "speedup", "memory_ratio"],
     ]
     if entries.empty:
         return None
@@ -124,8 +124,13 @@ def pick(race: pd.DataFrame, column: str, *, deterministic: bool = False) -> Pic
     scores = np.where(np.isnan(cost), fallback[:, None], cost).mean(axis=0)
     entered = (~np.isnan(cost)).sum(axis=0)
     ranked = sorted(range(len(names)), key=lambda i: (scores[i], -entered[i]))
+    # The cases' errors are taken as independent. A peak is exact.
+    squares = np.bincount(impls, entries["margin"] ** 2) * (column != "peak_bytes")
+    margins, behind = np.sqrt(squares + squares[ranked[0]]) / len(cost), np.exp(scores - scores.min())
     tied = [
-        i for i in ranked if scores[i] - scores.min() < np.log(LEVEL) and entered[i] >= entered[ranked[0]]
+        i
+        for i in ranked
+        if verdicts.within(behind[i], margins[i]) == verdicts.CLOSE and entered[i] >= entered[ranked[0]]
     ]
     best, *level = sorted(tied, key=lambda i: (names[i] != BASELINE, names[i] in varying))
     own = entries[impls == best]
@@ -170,10 +175,19 @@ def races(rows: pd.DataFrame) -> Iterator[Race]:
         yield Race(str(name), own, pick(own, "time_median_s"), pick(own, "time_median_s", deterministic=True))
 
 
+def behind_the_fastest(timed: pd.DataFrame) -> pd.DataFrame:
+    """The quickest first, with how far each is `behind` its case's fastest, and whether that is `level`."""
+    timed = timed.sort_values("time_median_s", kind="stable")
+    own = timed[["time_median_s", "margin"]]
+    first = own.groupby(timed["case"]).transform("first").add_suffix("_first")
+    found = verdicts.between(pd.concat([own, first], axis=1), "", "_first")
+    return timed.assign(behind=found["ratio"], level=found["verdict"] == verdicts.CLOSE)
+
+
 def winners(rows: pd.DataFrame) -> pd.DataFrame:
     """For each case, the row that `pick` gives. Its `lead` is over the fastest other, `impl_next`."""
-    timed = rows[can_win(rows) & rows["time_median_s"].notna()].sort_values("time_median_s", kind="stable")
-    level = timed[timed["time_median_s"] < LEVEL * timed.groupby("case")["time_median_s"].transform("min")]
+    timed = behind_the_fastest(rows[can_win(rows) & rows["time_median_s"].notna()])
+    level = timed[timed["level"]]
     order = np.lexsort((~level["repeatable"], level["impl"] != BASELINE))
     best = level.iloc[order].drop_duplicates("case").sort_index()
     others = timed.drop(best.index).drop_duplicates("case")[["case", "impl", "time_median_s"]]
@@ -212,7 +226,7 @@ def duels(run: pd.DataFrame, impl: str | None = None) -> pd.DataFrame:
     pairs = own.merge(rivals[["case", "impl", "origin", *_MEASURES]], on="case", suffixes=("", "_rival"))
     lead = pairs["time_median_s_rival"] / pairs["time_median_s"]
     verdict = verdicts.between(pairs, "", "_rival")["verdict"]
-    return pairs.assign(lead=lead, verdict=verdict, outcome=outcomes(pairs, "", "_rival"))
+    return pairs.assign(lead=lead, verdict=verdict)
 
 
 def against(rows: pd.DataFrame, impl: str) -> pd.DataFrame:
@@ -220,18 +234,6 @@ def against(rows: pd.DataFrame, impl: str) -> pd.DataFrame:
     timed = rows.loc[rows["measured"] & rows["time_median_s"].notna(), ["case", "impl", *_MEASURES]]
     other = timed[timed["impl"] == impl].set_index("case")
     return verdicts.between(timed.join(other, "case", "inner", rsuffix="_other"), "", "_other")
-
-
-def outcomes(pairs: pd.DataFrame, own: str, other: str) -> np.ndarray:
-    """How the side whose columns end in `own` fared: "won", "lost", or "level" unless the gap is clear."""
-
-    def ahead(first: str, second: str) -> pd.Series:
-        names = f"time_high_s{first}", f"time_low_s{second}"
-        ends = pairs.reindex(columns=list(names))
-        gap = pairs[f"time_median_s{second}"] / pairs[f"time_median_s{first}"]
-        return (gap > LEVEL) & ~(ends[names[0]] >= ends[names[1]])
-
-    return np.select([ahead(own, other), ahead(other, own)], ["won", "lost"], "level")
 
 
 def price_of_determinism(rows: pd.DataFrame) -> pd.DataFrame:

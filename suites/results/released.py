@@ -1,4 +1,4 @@
-"""What the rows of release c985020 are. Its files store no roles, so these are told from the names it had."""
+"""Upgrading runs of schema 1. The roles that they do not store are told from the names of their time."""
 
 from functools import cache
 
@@ -24,9 +24,10 @@ _IMPLEMENTATIONS = {  # name: origin, sum order in the three ops, usage there
     "embedlab-out-of-place": ("ours", "fixed", ""),
     "embedlab-sparse": ("ours", "fixed", "embedlab.{op}(..., {sparse}=True)"),
 }
-ROLES = ("suite_kind", "origin", "sparse_gradient", "sum_order", "usage")
-ADDED = (*ROLES, "workload_source", "ragged", "tables", "calls")
-NEEDED = ("origin", "command", "workload")  # besides the columns that every run has
+ROLES = ("suite_kind", "origin", "sparse_gradient", "sum_order", "usage", "family", "fused_update")
+ADDED = (*ROLES, "workload_source", "ragged", "tables", "calls", "processes")
+_NEW_IN_2 = ("family", "fused_update", "processes")
+NEEDED = ("origin", "command", "workload", "time_median_s")  # besides the columns that every run has
 
 
 @cache
@@ -38,19 +39,22 @@ def role(suite: str, impl: str) -> Role:
     code = (
         usage.format(op=suite, stock=stock, sparse="sparse_grad" if suite == "gather" else "sparse") or None
     )
-    return Role(impl, "study" if suite in _STUDIES else "op", origin, impl.endswith("-sparse"), order, code)
+    kind, fused = "study" if suite in _STUDIES else "op", (suite, impl) == ("training_step", "fbgemm")
+    return Role(
+        impl, kind, origin, impl.endswith("-sparse"), order, code, impl.removesuffix("-sparse"), fused
+    )
 
 
 def upgrade(table: pa.Table) -> pa.Table:
-    """Fill in those of ADDED that `table` has as columns. With any of them, it must have NEEDED.
-
-    Columns were added without a new schema version, so a row's age shows only in its lack of an origin.
-    """
+    """In rows of schema 1, fill in those of ADDED that `table` has as columns. It must then have NEEDED."""
     added = [name for name in ADDED if name in table.column_names]
-    if added and table["origin"].null_count:
-        for name in added:
-            filled = pc.coalesce(table[name], _column(table, name))
-            table = table.set_column(table.column_names.index(name), name, filled)
+    old = pc.equal(table["schema_version"], 1)
+    if not (added and pc.any(old).as_py()):
+        return table
+    # Schema 1 gained its first roles without a new number. A file that has them means its nulls.
+    for name in added if table["origin"].null_count else set(added) & set(_NEW_IN_2):
+        filled = pc.if_else(old, pc.coalesce(table[name], _column(table, name)), table[name])
+        table = table.set_column(table.column_names.index(name), name, filled)
     return table
 
 
@@ -64,4 +68,6 @@ def _column(table: pa.Table, name: str) -> pa.Array:
         return pc.if_else(trace, "trace", pc.if_else(shape, "shape", "preset"))
     if name == "ragged":
         return pc.match_substring_regex(table["workload"], "^(small|recsys(-large)?-ragged)$")
+    if name == "processes":
+        return pc.if_else(pc.is_valid(table["time_median_s"]), 1, None)
     return pa.repeat(1, table.num_rows)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from suites.model.measurement import Commit, Machine, Measurement, Role, Run, Software
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
 REQUIRED = ("schema_version", "run_id", "suite", "case", "impl", "status")
 
 _TYPES = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
@@ -47,8 +47,11 @@ assert len(COLUMNS) == len(SCHEMA), "two parts of a row share a column"
 
 
 def to_table(rows: Iterable[Mapping[str, Any]]) -> pa.Table:
-    """Type the rows. Columns they lack are null; columns of their own get an inferred type."""
-    stamped = [{"schema_version": SCHEMA_VERSION, **row} for row in rows]
+    """Type the rows. Columns they lack are null; columns of their own get an inferred type.
+
+    A row that states no `schema_version` is of the first, which asks for the fewest columns.
+    """
+    stamped = [{"schema_version": 1, **row} for row in rows]
     names = dict.fromkeys([*COLUMNS, *(name for row in stamped for name in row)])
     values = {name: [_storable(row.get(name)) for row in stamped] for name in names}
     return pa.table({name: pa.array(values[name], COLUMNS.get(name), from_pandas=True) for name in names})

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from suites.results import words
-from suites.results.ranking import LEVEL
+from suites.results.ranking import behind_the_fastest
 
 DENSE, SPARSE, FUSED = "dense gradients", "sparse gradients", "a fused optimizer"
 _OPTIMIZERS = {"sgd": "SGD", "adagrad": "Adagrad", "adam": "Adam", "rowwise_adagrad": "row-wise Adagrad"}
@@ -15,7 +15,9 @@ _OPTIMIZERS = {"sgd": "SGD", "adagrad": "Adagrad", "adam": "Adam", "rowwise_adag
 
 def labelled(rows: pd.DataFrame) -> pd.DataFrame:
     """Adds each row's `approach`, and a label for its `step`."""
-    approach = np.select([rows["origin"] == "peer", rows["sparse_gradient"].eq(True)], [FUSED, SPARSE], DENSE)
+    approach = np.select(
+        [rows["fused_update"].eq(True), rows["sparse_gradient"].eq(True)], [FUSED, SPARSE], DENSE
+    )
     step = rows["workload"] + ", " + rows["optimizer"].replace(_OPTIMIZERS)
     dtype = ", " + rows["dtype"] if rows["dtype"].nunique() > 1 else ""
     return rows.assign(approach=approach, step=step.fillna(rows["case"]) + dtype)
@@ -23,11 +25,7 @@ def labelled(rows: pd.DataFrame) -> pd.DataFrame:
 
 def steps(timed: pd.DataFrame) -> pd.DataFrame:
     """Labelled, with how each row stands against its step's fastest."""
-    timed = labelled(timed).sort_values("time_median_s", kind="stable")
-    best = timed.groupby("case")[["time_median_s", "time_high_s"]].transform("first")
-    behind = timed["time_median_s"] / best["time_median_s"]
-    level = (behind < LEVEL) | (timed["time_low_s"] <= best["time_high_s"])
-    return timed.assign(behind=behind, level=level)
+    return behind_the_fastest(labelled(timed))
 
 
 def parts(timed: pd.DataFrame) -> Iterator[Any]:

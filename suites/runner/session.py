@@ -87,7 +87,7 @@ def run(
     def finished(task: Task, device: str, found: dict[str, Measurement]) -> None:
         command = _rerun_command(replace(config, device=device, threads=threads, allocator=heap), task)
         rows = [registry.row(task.case, name, *about, machines[device], found[name]) for name in task.impls]
-        unsaved.extend({"command": command, **row} for row in rows)
+        unsaved.extend({"schema_version": results.SCHEMA_VERSION, "command": command, **row} for row in rows)
         if not task.case.workload.edge or len(unsaved) >= _EDGE_ROWS_PER_SAVE:
             save()
 

@@ -76,7 +76,9 @@ def time_of(entry):
 
 
 def beats(first, second):
-    return time_of(second) > 1.03 * time_of(first) and first["time_high_s"] < second["time_low_s"]
+    """Each was timed in one process, whose bias has a standard deviation of 5%."""
+    widths = [math.log(entry["time_high_s"] / entry["time_low_s"]) / 2 for entry in (first, second)]
+    return math.log(time_of(second) / time_of(first)) > math.hypot(*widths, 1.96 * 0.05, 1.96 * 0.05)
 
 
 def generate(folder, seed):

@@ -10,7 +10,7 @@ from dashboard.filters import Filters
 from dashboard.views import PAGES
 from suites.cli import summary
 from suites.results import list_files, read
-from tests.dashboard.generated import ATOMIC, PLUGIN, time_of
+from tests.dashboard.generated import ATOMIC, PLUGIN, beats, time_of
 from tests.dashboard.helpers import row, write
 from tests.dashboard.recorder import look, names, numbers, ratios, view_of
 
@@ -117,8 +117,8 @@ def test_the_map_marks_each_case_with_its_fastest(generated):
     winners = {line[0].text: cases[line[0].text][line[1].text] for line in page.tables[-1]}
     assert winners.keys() == cases.keys()
     for case, winner in winners.items():
-        best = min(time_of(entry) for entry in cases[case].values() if generated.can_win(entry))
-        assert generated.can_win(winner) and time_of(winner) < 1.03 * best
+        best = min(filter(generated.can_win, cases[case].values()), key=time_of)
+        assert generated.can_win(winner) and not beats(best, winner)
     marks = next(iter(page.figures.values()))[0].points[["impl", "x", "y"]].itertuples(index=False, name=None)
     assert sorted(marks) == sorted((e["impl"], e["lookups"], e["dim"]) for e in winners.values())
     assert numbers(page.answers[0])[1:] == sorted(Counter(e["impl"] for e in winners.values()).values())[::-1]

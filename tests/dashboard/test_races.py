@@ -57,19 +57,19 @@ def test_deterministic_needs_evidence(flag):
 def test_near_equal_times_tie():
     rows = row("torch", 1.025), row("embedlab", 1)
     assert (fastest(*rows).impl, fastest(*rows).level) == ("torch", ["embedlab"])
-    assert ranking.duels(run(*rows))["outcome"].tolist() == ["level"]
+    assert ranking.duels(run(*rows))["verdict"].tolist() == ["too close to call"]
 
 
 def test_a_peer_beating_us_is_a_loss_even_when_we_beat_stock():
     duel = ranking.duels(run(row("torch", 8), row("fbgemm", 1), row("embedlab", 2))).iloc[0]
-    assert (duel["outcome"], duel["impl_rival"], duel["lead"]) == ("lost", "fbgemm", 0.5)
+    assert (duel["verdict"], duel["impl_rival"], duel["lead"]) == ("slower", "fbgemm", 0.5)
 
 
 def test_sparse_gradients_duel_each_other():
     times = {"torch": 9, "embedlab": 3, "torch-sparse": 1, "embedlab-sparse": 2}
     duels = ranking.duels(run(*(row(impl, ms, sparse="coalesced") for impl, ms in times.items())))
-    assert duels[["impl", "impl_rival", "outcome"]].values.tolist() == [
-        ["embedlab-sparse", "torch-sparse", "lost"]
+    assert duels[["impl", "impl_rival", "verdict"]].values.tolist() == [
+        ["embedlab-sparse", "torch-sparse", "slower"]
     ]
 
 
@@ -109,4 +109,8 @@ def test_a_training_step_is_our_best_set_up_against_any_rivals():
     step = {"suite": "training_step", "phase": "step"}
     times = {"torch": 9, "torch-sparse": 3, "fbgemm": 4, "embedlab": 8, "embedlab-sparse": 2}
     duel = ranking.duels(run(*(row(impl, ms, **step) for impl, ms in times.items()))).iloc[0]
-    assert (duel["impl"], duel["impl_rival"], duel["outcome"]) == ("embedlab-sparse", "torch-sparse", "won")
+    assert (duel["impl"], duel["impl_rival"], duel["verdict"]) == (
+        "embedlab-sparse",
+        "torch-sparse",
+        "faster",
+    )

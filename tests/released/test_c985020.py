@@ -29,7 +29,8 @@ def test_a_run_opens_with_every_value_and_gains_its_roles(name):
     assert set(now["workload_source"].to_pylist()) == {
         {"run": "preset", "profiled": "trace"}.get(name, "shape")
     }
-    assert not any(now[column].null_count for column in released.ADDED if column != "usage")
+    assert not any(now[name].null_count for name in released.ADDED if name not in ("usage", "processes"))
+    assert now["processes"].to_pylist() == [time and 1 for time in now["time_median_s"].to_pylist()]
 
 
 def test_a_released_plug_in_is_a_plug_in_whatever_its_name():

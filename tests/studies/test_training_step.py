@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 
 import embedlab
 import suites
+from suites import store
 from suites.catalog import registry
 from suites.catalog.studies import training_setups, training_step
 from suites.inputs import seeded
@@ -95,13 +95,14 @@ def test_our_sparse_step_makes_nothing_table_sized():
 
 def rows_of(**steps):
     roles = {"dense": ("ours", False), "sparse": ("ours", True), "fused": ("peer", False)}
-    return pd.DataFrame(
+    rows = (
         {
             "case": name,
             "workload": name,
             "impl": impl,
             "origin": roles[impl][0],
             "sparse_gradient": roles[impl][1],
+            "fused_update": impl == "fused",
         }
         | {
             "time_median_s": time,
@@ -111,7 +112,12 @@ def rows_of(**steps):
         }
         for name, (share, times) in steps.items()
         for impl, time in zip(roles, times, strict=False)
-    ).assign(suite="training_step", status="ok", dtype="float32", optimizer="sgd", calls=1)
+    )
+    return (
+        store.to_table(rows)
+        .to_pandas()
+        .assign(suite="training_step", status="ok", dtype="float32", optimizer="sgd", calls=1)
+    )
 
 
 def test_the_finding_says_where_each_pays():

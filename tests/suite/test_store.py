@@ -44,7 +44,7 @@ def test_columns_that_a_file_predates_are_null(tmp_path):
 
 def test_bad_files_are_named_and_skipped(tmp_path):
     store.write(tmp_path / "good.parquet", [ROW])
-    store.write(tmp_path / "newer.parquet", [ROW | {"schema_version": 2}])
+    store.write(tmp_path / "newer.parquet", [ROW | {"schema_version": store.SCHEMA_VERSION + 1}])
     whole = (tmp_path / "good.parquet").read_bytes()
     (tmp_path / "cut.parquet").write_bytes(whole[: len(whole) // 2])
     (tmp_path / "empty.parquet").touch()

@@ -77,4 +77,6 @@ def register(suite: str, sparse_keyword: str) -> None:
     bind_atomic = partial(bind, algorithm="index_add")
     atomic("embedlab-index-add", ', algorithm="index_add"', phases=GRADIENTS, when=is_dense)(bind_atomic)
     sparse = f", {sparse_keyword}=True"
-    fixed("embedlab-sparse", sparse, phases=BACKWARD, when=is_sparse, sparse=True)(bind_sparse)
+    fixed("embedlab-sparse", sparse, phases=BACKWARD, when=is_sparse, sparse=True, family="embedlab")(
+        bind_sparse
+    )

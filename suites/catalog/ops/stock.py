@@ -45,7 +45,9 @@ def register_dense(suite: str, function: Callable[..., torch.Tensor], summing: S
 def register(suite: str, function: Callable[..., torch.Tensor], sparse_keyword: str) -> None:
     register_dense(suite, function, GRADIENTS)
     usage = f"{_spelling(suite, function)}(..., {sparse_keyword}=True)"
-    enter = implementation("torch-sparse", suite, phases=BACKWARD, when=is_sparse, sparse=True, usage=usage)
+    enter = implementation(
+        "torch-sparse", suite, phases=BACKWARD, when=is_sparse, sparse=True, usage=usage, family="torch"
+    )
     enter(partial(function, **{sparse_keyword: True}))
 
 

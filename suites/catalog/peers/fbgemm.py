@@ -129,6 +129,7 @@ def _fused(case: Case, start: Sequence[Tensor]) -> training_step.Learner:
 enter(
     "fbgemm",
     "training_step",
+    fused_update=True,
     when=lambda case: case.workload.calls == 1 and case.options["optimizer"] in _OPTIMIZERS,
     usage="SplitTableBatchedEmbeddingBagsCodegen(...)",
 )(partial(training_step.train, build=_fused))

@@ -147,5 +147,7 @@ def _bind(ours: bool, sparse: bool, inputs: Inputs) -> Call:
 
 for (_library, _origin), _sparse in product((("torch", "stock"), ("embedlab", "ours")), (False, True)):
     _name = _library + "-sparse" * _sparse
-    _enter = implementation(_name, "label_smoothing", setup=True, sparse=_sparse, origin=_origin)
+    _enter = implementation(
+        _name, "label_smoothing", setup=True, sparse=_sparse, origin=_origin, family=_library
+    )
     _enter(partial(_bind, _origin == "ours", _sparse))

@@ -128,7 +128,9 @@ def _only(*optimizers: str) -> Callable[[Case], bool]:
 
 # Stock has no row-wise Adagrad, and its SparseAdam computes something other than Adam.
 _enter("torch", _stock, False, "torch.nn's modules and torch.optim", when=_only("sgd", "adagrad", "adam"))
-_enter("torch-sparse", _stock, True, "sparse=True", when=_only("sgd", "adagrad"))
+_enter("torch-sparse", _stock, True, "sparse=True", family="torch", when=_only("sgd", "adagrad"))
 _enter("embedlab", _ours, False, "embedlab.convert(model, accumulate=True)", origin="ours")
 _USAGE = "embedlab.convert(model, sparse=True) and embedlab.optim"
-_enter("embedlab-sparse", _ours, True, _USAGE, origin="ours", strict=True, sum_order="fixed")
+_enter(
+    "embedlab-sparse", _ours, True, _USAGE, family="embedlab", origin="ours", strict=True, sum_order="fixed"
+)
