@@ -1,6 +1,6 @@
-"""Compare two commits, two torch installs or two stored runs.
+"""Compare two commits, two torch installs, two stored runs or the bits of two diagnoses.
 
-Exits 0 for no regression, 1 for a regression, and 2 if it could not compare.
+Exits 0 for no regression, 1 for a regression or other bits, and 2 if it could not compare.
 """
 
 import traceback
@@ -12,9 +12,9 @@ from typing import Any
 from suites.cli import arguments, outputs
 from suites.cli.arguments import non_negative_float, positive_float, positive_int
 from suites.cli.terminal import note, say
-from suites.model.config import ALLOCATORS, CompareConfig
+from suites.model.config import ALLOCATORS, CompareConfig, flag
 from suites.model.errors import ComparisonError, UsageError
-from suites.results import commands, unpaired
+from suites.results import commands, diagnoses, difference_text, unpaired
 from suites.results.acceptance import NAMES, Acceptance, accept
 from suites.results.comparisons import has_evidence
 
@@ -44,6 +44,8 @@ def _compare(config: CompareConfig) -> int:
         raise ComparisonError("name a BASE: a git ref such as main, or two .parquet files")
     if len(stored) == 1:
         raise ComparisonError("give two .parquet files or git refs, not one of each")
+    if any(map(diagnoses.is_diagnosis, stored)):
+        return _compare_diagnoses(config, stored)
     if stored and (config.two_installs or config.plugin or config.workload_flags()):
         raise ComparisonError("stored runs take only the filters --suite, -k, --impl and --dtype")
     outputs.check(config, parquet=not config.calibrate)
@@ -68,10 +70,29 @@ def _compare(config: CompareConfig) -> int:
     return int(table["regression"].any())
 
 
+def _compare_diagnoses(config: CompareConfig, paths: list[str]) -> int:
+    if other := next((path for path in paths if not diagnoses.is_diagnosis(path)), None):
+        raise ComparisonError(f"{other}: " + ("not a diagnosis" if Path(other).exists() else "no such file"))
+    if stray := [name for name in config.unusual() if name not in ("base", "head", "markdown")]:
+        raise ComparisonError(
+            f"two diagnoses are compared by their bits alone, so {flag(stray[0])} does not apply"
+        )
+    same, lines = difference_text.compare(*map(diagnoses.read, paths))
+    say("\n".join(lines))
+    outputs.write_markdown(config, "".join(f"    {line}\n" for line in lines))  # as code, which stays text
+    return int(not same)
+
+
 def _parser(prog: str) -> ArgumentParser:
     parser, usual = arguments.parser(CompareConfig, prog=prog, description=__doc__), CompareConfig
     add = parser.add_argument
-    add("base", nargs="?", default=None, metavar="BASE", help="a git ref, or a run's .parquet file")
+    add(
+        "base",
+        nargs="?",
+        default=None,
+        metavar="BASE",
+        help="a git ref, or the .parquet file of a run or a diagnosis",
+    )
     add("head", nargs="?", default=None, metavar="HEAD", help="the same (default: the working tree)")
     add("--base-python", metavar="PYTHON", help="the base's interpreter, and its torch (default: this one)")
     add("--head-python", metavar="PYTHON", help="the head's")

@@ -9,7 +9,8 @@ from typing import NoReturn
 
 _COMMANDS = {
     "run": ("suites.cli.run", "race the kernels and store the results"),
-    "compare": ("suites.cli.compare", "compare two commits, torch installs or stored runs"),
+    "diagnose": ("suites.cli.diagnose", "say what to change in a training script"),
+    "compare": ("suites.cli.compare", "compare two commits, torch installs, stored runs or diagnoses"),
     "history": ("suites.cli.history", "find the commits at which stored runs changed"),
     "dashboard": ("dashboard.__main__", "browse stored results"),
     "doctor": ("suites.cli.doctor", "say what this machine lacks"),

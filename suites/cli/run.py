@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from suites import results
-from suites.cli import arguments, model, terminal
+from suites.cli import arguments, diagnose, terminal
 from suites.cli.arguments import positive_float, positive_int
 from suites.cli.terminal import note, say
 from suites.model.config import ALLOCATORS, RunConfig
@@ -27,7 +27,8 @@ def main(argv: Sequence[str] | None = None, prog: str = "python -m suites.run") 
     listing = False
     try:
         if "model" in given:
-            return SUCCESS if model.diagnose(given) else COULD_NOT_RUN
+            diagnose.model_file(given)
+            return SUCCESS
         listing, verbose = given.pop("list", False), given.pop("verbose", False)
         config = RunConfig(**given)
         return _list(config) if listing else _report(_measure(config, given, argv), prog, verbose)
@@ -88,7 +89,9 @@ def parser(prog: str = "python -m suites.run") -> ArgumentParser:
         epilog="Exits with 0 on success, 1 if an embedlab row is wrong, crashed or timed out, "
         "and 2 if it could not run.",
     )
-    add = parser.add_argument_group("your model", "It takes only --threads and --out.").add_argument
+    add = parser.add_argument_group(
+        "your model", "It takes only --threads, --timeout and --out."
+    ).add_argument
     add("--model", metavar="FILE.py", help="diagnose the training step of a file that defines build and step")
 
     add = parser.add_argument_group("where and how").add_argument

@@ -40,6 +40,7 @@ class Remedy:
     switch: tuple[str, ...] = ()  # lines that set the whole process, which `context` stands for
     context: Callable[[], AbstractContextManager[Any]] = nullcontext
     excuse: str | None = None  # why it does not apply
+    compiles: bool = False
 
     @property
     def code(self) -> str:
@@ -56,7 +57,7 @@ class Remedy:
 
 AS_WRITTEN = Remedy(diagnoses.AS_WRITTEN)
 _DETERMINISTIC = Remedy(
-    "torch's deterministic flag",
+    diagnoses.FLAG,
     switch=(
         "torch.use_deterministic_algorithms(True)",
         "torch.utils.deterministic.fill_uninitialized_memory = False",
@@ -67,7 +68,12 @@ _FUSED = Remedy(
     "torch's fused optimizer",
     ("for group in optimizer.param_groups:", "    group.update(fused=True, foreach=None)"),
 )
-ENABLE = Remedy("embedlab.enable()", switch=("embedlab.enable()",), context=embedlab.enabled)
+ENABLE = Remedy(diagnoses.ENABLE, switch=("embedlab.enable()",), context=embedlab.enabled)
+# Inductor's own random numbers would give dropout other masks than the step as written has.
+COMPILE = Remedy("torch.compile", ('model.compile(options={"fallback_random": True})',), compiles=True)
+COMPILE_ENABLED = replace(
+    COMPILE, name=f"{COMPILE.name} and {ENABLE.name}", switch=ENABLE.switch, context=ENABLE.context
+)
 
 
 def remedies(model: nn.Module, optimizer: Any, watched: Watched) -> Iterator[Remedy]:
@@ -101,6 +107,12 @@ def remedies(model: nn.Module, optimizer: Any, watched: Watched) -> Iterator[Rem
     yield with_enable(_accumulation(convertible, watched))
     yield _sparse(model, optimizer, modules, watched, ours=False)
     yield with_enable(_sparse(model, optimizer, modules, watched, ours=True))
+    yield replace(
+        COMPILE if enabled else COMPILE_ENABLED,
+        excuse=None
+        if watched.calls_model
+        else "the step calls the model's parts, and never the model itself",
+    )
 
 
 def _is_ours(module: nn.Module) -> bool:
@@ -130,7 +142,7 @@ def _sparse(
     if not modules:
         return replace(remedy, excuse="the model trains no nn.Embedding or nn.EmbeddingBag")
     if not isinstance(optimizer, torch.optim.Optimizer):
-        return replace(remedy, excuse="build() returns no single torch optimizer to change")
+        return replace(remedy, excuse="the training has no single torch optimizer to change")
     kind = type(optimizer).__name__
     known = _OURS if ours else _ROW_WISE
     if kind not in known or not type(optimizer).__module__.startswith(("torch.optim", "embedlab")):
@@ -169,7 +181,7 @@ def _obstacle(module: Any, optimizer: torch.optim.Optimizer, watched: Watched, o
         return "a table that takes a maximum or scales by frequency has a dense gradient"
     group = next((g for g in optimizer.param_groups if module.weight in set(g["params"])), None)
     if group is None:
-        return "a table is not in the optimizer that build() returns"
+        return "a table is not in the optimizer"
     if isinstance(optimizer, torch.optim.SGD) and module.weight.element_size() < 4 and not ours:
         return "stock's SGD would round a 16-bit row once for each time that it is looked up"
     if ours and module.sparse:

@@ -1,48 +1,34 @@
-"""One diagnosis: the step as written, and then each remedy in paired turns with it."""
+"""One diagnosis: the training as written, and then each remedy against it. Every run is a worker's job."""
 
-import gc
 import os
-import sys
-import warnings
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable
+from contextlib import closing
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from statistics import median
-
-import pandas as pd
-import torch
+from statistics import geometric_mean
 
 import embedlab
-from suites.devices import allocator
-from suites.diagnosis import divergence, processes, shares, training, turns
-from suites.diagnosis.correctness import Judge
-from suites.diagnosis.remedies import AS_WRITTEN, ENABLE, Remedy, remedies
-from suites.diagnosis.subject import Build, Script, StepFunction, Subject, left_as_found
-from suites.engine.examine import failure
-from suites.model.config import Notify, RunConfig
-from suites.model.errors import UsageError
-from suites.results import diagnoses, new_run_id, words
-from suites.results.diagnoses import COMPILED, COMPILED_LOOKUP, OUTSIDE, PARTS, UNSEEN, Divergence, Outcome
+from suites.diagnosis import survey, training, turns
+from suites.diagnosis.correctness import Judge, Parameters
+from suites.diagnosis.remedies import AS_WRITTEN, COMPILE, COMPILE_ENABLED, Remedy
+from suites.diagnosis.repeats import Repeats
+from suites.diagnosis.script import FEWEST_STEPS
+from suites.diagnosis.subject import Build, Functions, Program, StepFunction
+from suites.diagnosis.worker import Job, Start
+from suites.diagnosis.workers import Workers
+from suites.model.config import DIAGNOSED_STEPS, Notify, RunConfig
+from suites.model.errors import Failed, UsageError
+from suites.results import diagnoses, diagnosis_text, new_run_id
+from suites.results.diagnoses import COMPILED, COMPILED_LOOKUP, CURES, ENABLE, Outcome
 from suites.results.diagnosis_text import Report
 from suites.results.files import check_writable
+from suites.results.step_digests import Digests
 
-_WATCHED_STEPS = 4
-
-
-class _UsersError(Exception):
-    """The step as written failed while a remedy was being timed, which is not that remedy's fault."""
-
-
-def _users_own(turn: turns.Turn) -> turns.Turn:
-    def guarded() -> float:
-        try:
-            return turn()
-        except Exception as error:
-            raise _UsersError(error) from None
-
-    return guarded
+_BUILD_S = 3600
+_UNFINISHED = "This diagnosis was stopped before its end. Some remedies were not tried or not confirmed."
 
 
 def diagnose(
@@ -52,187 +38,264 @@ def diagnose(
     name: str | None = None,
     out: str | os.PathLike[str] | None = RunConfig.out,
     say: Notify = lambda text: None,
-    file: processes.ModelFile | None = None,
+    steps: int = DIAGNOSED_STEPS,
+    timeout: float = RunConfig.timeout,
 ) -> Report:
     """Measure how much of a training step its lookups take, and what each remedy gains.
 
     `build()` returns a new model and its optimizer, and `step(model, optimizer)` takes one step. Both run
-    many times, in this process. The report is titled `name` and stored under `out`, unless that is None.
-    `say` is called with each line of progress.
-    Given the `file` that defines both, advice for a CPU is confirmed in new processes.
+    many times, in forks of this process, or in this process itself where a fork cannot train.
+    The report is titled `name` and stored under `out`, unless that is None. `say` is called with each line
+    of progress. The bits of two runs are compared over `steps` steps. A fork that finishes no step in
+    `timeout` seconds is ended.
     """
     if not (callable(build) and callable(step)):
         raise UsageError("diagnose takes two functions: build(), and step(model, optimizer)")
+    with Functions.lend(build, step) as program:
+        return run(program, Workers.of_caller(program, timeout), name, out, say, steps)
+
+
+def run(
+    program: Program,
+    workers: Workers,
+    name: str | None,
+    out: str | os.PathLike[str] | None,
+    say: Notify,
+    steps: int,
+) -> Report:
+    if steps < FEWEST_STEPS:
+        raise UsageError(f"a diagnosis needs at least {FEWEST_STEPS} steps, not {steps}")
     folder = None if out is None else Path(out).expanduser().resolve()  # before the user's code can move
     if folder:
         check_writable(folder)
-    with left_as_found(), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Sparse invariant checks")  # stock's sparse optimizers say so
-        report = _Session(Script(build, step), say, file).report(name)
-    return replace(report, path=diagnoses.write(report, folder)) if folder else report
+    with closing(workers), tempfile.TemporaryDirectory(prefix="embedlab-") as scratch:
+        session = _Session(program, workers, say, steps, Path(scratch), folder)
+        try:
+            return session.report(name)
+        except KeyboardInterrupt:
+            raise KeyboardInterrupt(f"The rows so far are in {session.path}" * bool(session.path)) from None
+        except Failed as failed:
+            what = "the script" if program.is_script else "the step as written"
+            output = f"\n\n{failed.output}" if failed.output else ""
+            raise UsageError(f"{what} cannot be diagnosed: {failed.reason}{output}") from None
 
 
 class _Session:
-    def __init__(self, script: Script, say: Notify, file: processes.ModelFile | None) -> None:
-        self._script, self._say, self._busy = script, say, list[bool]()
-        say("Building the model, and taking its first steps")
-        # The second is built first: were they one model, any step would train the user's own.
-        other, base = Subject(script), Subject(script)
-        if {p.data_ptr() for p in other.parameters() if p.numel()} & {
-            p.data_ptr() for p in base.parameters()
-        }:
-            raise UsageError("build() must make a new model on each call, but two calls share parameters")
-        del other
-        self._base, self._device = base, base.device
-        self._device.open()
-        self._file = file if self._device.type == "cpu" else None
+    def __init__(
+        self, program: Program, workers: Workers, say: Notify, steps: int, scratch: Path, out: Path | None
+    ) -> None:
+        self._program, self._workers, self._say, self._steps = program, workers, say, steps
+        self._scratch, self._out = scratch, out
         self._remarks: list[str] = []
+        self._turns: list[turns.Turn] = []
+        self._written: list[turns.Turn] = []  # the turns of the step as written
+        self._rows: dict[Remedy, Outcome] = {}
+        self.path: Path | None = None  # of the stored report
 
     def report(self, name: str | None) -> Report:
-        started = datetime.now(UTC)
-        spare, repeats = self._train_as_written()
-        self._compiled = "torch._dynamo" in sys.modules and divergence.runs_compiled_code(spare.run)
-        self._say("Timing its lookups")
-        sites, step_s, watched = self._shares(spare)
-        tried = list(remedies(spare.model, spare.optimizer, watched)) if watched.calls else []
-        del spare, watched
-        self._divergence: Divergence | None = None
-        if not repeats:
-            self._say("Finding where two runs first differ")
-            self._divergence = divergence.find(lambda: partial(Subject(self._script).train, self._plan.total))
+        self._study_as_written(name)
+        self._keep(finished=False)
+        tried = self._worth_trying()
         if any("embedlab" in remedy.code for remedy in tried if not remedy.excuse):
             self._load_kernels()
+        for remedy in tried:
+            self._note(remedy, self._try(remedy))
+        self._confirm()
+        if not self._written:
+            self._turn(AS_WRITTEN, 0)
+        return self._keep(finished=True)
 
-        self._written = turns.turn_of(self._base, self._busy)
-        outcomes = [self._try(remedy) for remedy in tried]
-        self._confirm(tried, outcomes)
-        if self._divergence == UNSEEN and self._compiled:  # the runs that were watched ran eagerly
-            cured = any(each.remedy == ENABLE.name and each.reproducible for each in outcomes)
-            self._divergence = COMPILED_LOOKUP if cured else COMPILED
-        timed = [outcome.baseline_s for outcome in outcomes if outcome.baseline_s]
-        as_written = Outcome(AS_WRITTEN.name, "ok", time_s=median(timed or [step_s]), speedup=1.0)
-        as_written = replace(as_written, peak_bytes=self._peak(self._base), reproducible=repeats)
-        return Report(
-            diagnosis_id=new_run_id(started),
-            name=name or type(self._base.model).__name__,
-            machine=f"{self._device.model}, torch {torch.__version__}, {torch.get_num_threads()} threads, "
-            f"{'retained' if allocator.is_retained() else 'system'} allocator",
-            outcomes=(as_written, *outcomes),
-            sites=sites,
-            divergence=self._divergence,
-            notes=tuple(self._notes()),
+    def _study_as_written(self, name: str | None) -> None:
+        started, is_script = datetime.now(UTC), self._program.is_script
+        self._say("Taking its first steps, and timing its lookups")
+        work = partial(survey.survey, self._steps, not is_script)
+        self._survey = found = self._workers.run(Job(self._program, work, eager=True))
+        self._program = found.script or self._program
+        self._say(f"Recording the bits of {self._steps} steps")
+        initial = self._scratch / "initial"
+        self._first = first = self._workers.run(
+            Job(self._program, partial(training.record, self._steps, initial))
         )
-
-    def _train_as_written(self) -> tuple[Subject, bool]:
-        """Twice, to see whether it repeats. It also gives the second run's model."""
-        start = self._base.snapshot()
-        self._plan = training.Plan(training.steps_to_learn(self._base))
-        first = None
-        try:
-            first = training.train(self._script, AS_WRITTEN, self._plan)
-        except Exception as error:  # one that has nothing to do with the checkpoint comes again below
-            self._plan = replace(self._plan, restarts=False)
-            self._remarks.append(
-                "No remedy was checked through a checkpoint, because that failed for the step as written: "
-                + failure(error)[1]
-            )
-        first = first or training.train(self._script, AS_WRITTEN, self._plan)
-        self._judge = Judge(self._script, self._plan, start, first.subject)
-        fingerprint = first.fingerprint
-        del first
-        second = training.train(self._script, AS_WRITTEN, self._plan)
-        self._judge.allow_for(second.subject)
+        self._plan = training.plan_for(first.digests, restarts=not is_script)
+        repeats = Repeats(self._program, self._workers, first, self._say, self._remarks.append)
+        self._divergence = divergence = repeats.divergence()
+        self._report = Report(
+            diagnosis_id=new_run_id(started),
+            name=name or found.name,
+            machine=found.machine,
+            outcomes=(),
+            sites=found.sites,
+            divergence=divergence,
+            digests=first.digests,
+            data_share=found.data_share,
+            needs_seed=repeats.needs_seed() if is_script and not divergence else None,
+            other_threads=repeats.on_other_threads()
+            if found.device_type == "cpu" and not divergence
+            else None,
+        )
+        self._judge = Judge(
+            Parameters.load(initial), self._reference(), partial(self._parameters, eager=True)
+        )
+        if divergence:
+            self._judge.allow_for(self._parameters(AS_WRITTEN))
         if not self._judge.finite:
             self._remarks.append("Caution: the step as written leaves NaN or infinity in its parameters.")
-        return second.subject, second.fingerprint == fingerprint
+
+    def _reference(self) -> Parameters:
+        try:
+            return self._parameters(AS_WRITTEN)
+        except Failed as failed:  # one that has nothing to do with the checkpoint comes again below
+            if not self._plan.restarts_after:
+                raise
+            self._plan = replace(self._plan, restarts_after=None)
+            self._remarks.append(
+                "No remedy was checked through a checkpoint, because that failed for the step as written: "
+                + failed.reason
+            )
+        return self._parameters(AS_WRITTEN)
+
+    def _parameters(self, remedy: Remedy, eager: bool = False) -> Parameters:
+        return self._trained(remedy, 0, eager)[0]
+
+    def _trained(self, remedy: Remedy, steps: int, eager: bool = False) -> tuple[Parameters, Digests]:
+        path = self._scratch / "final"
+        work = partial(training.train, self._plan, steps, path)
+        digests = self._workers.run(Job(self._program, work, remedy, eager=eager))
+        return Parameters.load(path), digests
+
+    def _worth_trying(self) -> list[Remedy]:
+        if self._report.sites.empty:  # then only a difference between runs is left to cure
+            return [remedy for remedy in self._survey.remedies if self._divergence and remedy.name in CURES]
+        excuse = None
+        if self._first.compiled:
+            excuse = "the step already runs compiled code"
+        elif not self._report.lookups_matter:
+            excuse = "it takes long to try, and the lookups take too little of the step"
+        return [
+            replace(remedy, excuse=remedy.excuse or excuse) if remedy.compiles else remedy
+            for remedy in self._survey.remedies
+        ]
 
     def _load_kernels(self) -> None:
-        """Before any clock runs. If it fails, each of our remedies will say why."""
+        """A first build takes longer than a step may. If it fails, each of our remedies will say why."""
         try:
-            embedlab.load(self._device.type)
-        except embedlab.BuildError as error:
-            self._say(f"embedlab's kernels did not build: {error}")
-
-    def _shares(self, spare: Subject) -> tuple[pd.DataFrame, float, shares.Watched]:
-        """Means over a few steps, and the step's own time. One more comes first, as a warm-up."""
-        records, step_s = [], 0.0
-        with torch.compiler.set_stance("force_eager"):
-            for turn in range(1 + _WATCHED_STEPS):
-                watched = shares.watch(spare.model, spare.run, self._device.synchronize)
-                step_s += watched.step_s / _WATCHED_STEPS if turn else 0
-                records += [
-                    (*site, calls, *(watched.seconds[site, part] for part in PARTS))
-                    for site, calls in (watched.calls.items() if turn else ())
-                ]
-        times = [f"{part}_s" for part in PARTS]
-        totals = pd.DataFrame(records, columns=["site", "op", "calls", *times]).groupby(["site", "op"]).sum()
-        sites = (totals.astype(float) / _WATCHED_STEPS).reset_index()
-        sites["share"] = sites[times].sum(axis=1) / step_s
-        return sites.sort_values("share", ascending=False, ignore_index=True), step_s, watched
+            self._workers.run(Job(self._program, partial(_load, self._survey.device_type)), limit_s=_BUILD_S)
+        except Failed as failed:
+            self._say(f"embedlab's kernels did not build: {failed.reason}")
 
     def _try(self, remedy: Remedy) -> Outcome:
-        outcome = Outcome(remedy.name, "skipped", remedy.excuse)
         if remedy.excuse:
-            return outcome
+            return Outcome(remedy.name, "skipped", remedy.excuse)
         self._say(f"Trying {remedy.name}")
-        outcome = replace(outcome, code=remedy.code)
 
         def measure() -> Outcome:
-            first = training.train(self._script, remedy, self._plan).fingerprint
-            subject, second = training.train(self._script, remedy, self._plan)
-            same_data = self._divergence != OUTSIDE
-            repeats = second == first if same_data else None
-            checked = self._judge.judged(replace(outcome, reproducible=repeats), subject, same_data)
-            if checked.status != "ok":
-                return checked
-            return self._timed(replace(checked, peak_bytes=self._peak(subject)), subject, turns.SURVEY)
+            # A cure must last through all the steps in which the training as written differed.
+            steps = self._steps if self._divergence else 0
+            parameters, first = self._trained(remedy, steps)
+            again = Job(self._program, partial(training.train, self._plan, steps, None), remedy)
+            repeats = self._workers.run(again, twin=True) == first
+            outcome = Outcome(remedy.name, "ok", code=remedy.code, reproducible=repeats)
+            outcome = replace(outcome, compared_steps=max(steps, self._plan.checked_after))
+            same_data = not (self._divergence and self._divergence.other_inputs)
+            outcome = self._judge.judged(outcome, parameters, same_data)
+            return self._timed(outcome, remedy, turns.SURVEY) if outcome.status == "ok" else outcome
 
-        return self._guarded(outcome, measure)
+        return _guarded(remedy, measure)
 
-    def _confirm(self, tried: Sequence[Remedy], outcomes: list[Outcome]) -> None:
+    def _confirm(self) -> None:
         """The best of several noisy figures flatters, so what may be advised is timed afresh."""
-        confirmed: set[str] = set()
-        while (outcome := diagnoses.winner(outcomes)) and outcome.remedy not in confirmed:
-            place = outcomes.index(outcome)
-            self._say(f"Confirming {outcome.remedy}")
-            confirmed.add(outcome.remedy)
-            outcomes[place] = self._guarded(outcome, partial(self._confirmed, outcome, tried[place]))
+        confirmed: set[Remedy] = set()
+        while self._report.lookups_matter and (remedy := self._contender(confirmed)):
+            self._say(f"Confirming {remedy.name}")
+            confirmed.add(remedy)
+            timed = partial(self._timed, self._rows[remedy], remedy, turns.CONFIRMATION)
+            self._note(remedy, _guarded(remedy, timed))
+            best = diagnoses.winner(list(self._rows.values()))
+            if remedy.name == COMPILE_ENABLED.name and best is self._rows[remedy]:
+                self._rows[COMPILE] = self._try(COMPILE)  # the compiler alone may deserve the credit
+                self._note(remedy, self._rows.pop(remedy), COMPILE)
 
-    def _guarded(self, outcome: Outcome, measure: Callable[[], Outcome]) -> Outcome:
-        try:
-            return measure()
-        except _UsersError as error:
-            raise error.args[0] from None
-        except Exception as error:
-            status, reason = failure(error)
-            return Outcome(outcome.remedy, status, reason, code=outcome.code)
-        finally:
-            gc.collect()
+    def _contender(self, confirmed: set[Remedy]) -> Remedy | None:
+        """The advice so far, or else the fastest remedy, whose few pairs may not have shown its gain."""
+        best = diagnoses.winner(list(self._rows.values()))
+        fastest = max(self._rows.values(), key=lambda row: row.speedup or 0, default=None)
+        hopeful = [best, fastest if fastest and (fastest.speedup or 0) >= diagnoses.WORTHWHILE else None]
+        remedies = (remedy for row in hopeful for remedy, own in self._rows.items() if own is row)
+        return next((remedy for remedy in remedies if remedy not in confirmed), None)
 
-    def _peak(self, subject: Subject) -> int | None:
-        with subject.context():
-            return self._device.peak_bytes(subject.run)
+    def _timed(self, outcome: Outcome, remedy: Remedy, effort: turns.Effort) -> Outcome:
+        def written(pair: int) -> turns.Turn:
+            try:
+                return self._turn(AS_WRITTEN, pair)
+            except Failed as failed:
+                raise Failed(
+                    failed.status, f"the step as written failed beside it: {failed.reason}"
+                ) from None
 
-    def _timed(self, outcome: Outcome, subject: Subject, effort: turns.Effort) -> Outcome:
-        return turns.paired(outcome, _users_own(self._written), turns.turn_of(subject, self._busy), effort)
+        return turns.paired(outcome, written, partial(self._turn, remedy), effort)
 
-    def _confirmed(self, outcome: Outcome, remedy: Remedy) -> Outcome:
-        if not self._file:
-            return self._timed(outcome, Subject(self._script, remedy).train(), turns.CONFIRMATION)
-        with processes.sides(self._file, remedy.code, self._busy) as (written, remedied):
-            outcome = turns.paired(outcome, _users_own(written), remedied, turns.CONFIRMATION)
-        self._remarks.append(
-            f"The row of {remedy.name} is from two new processes, as plain scripts would run. "
-            f"There the step as written took {words.seconds(outcome.baseline_s or 0)}."
+    def _turn(self, remedy: Remedy, pair: int) -> turns.Turn:
+        window = turns.Window.within(self._steps, self._survey.step_s) if self._program.is_script else None
+        weighs = not (self._written if remedy is AS_WRITTEN else pair)
+        job = Job(self._program, partial(turns.take_turn, window, weighs), remedy)
+        self._turns.append(turn := self._workers.run(job, twin=bool(pair % 2)))
+        if remedy is AS_WRITTEN:
+            self._written.append(turn)
+        return turn
+
+    def _note(self, remedy: Remedy, outcome: Outcome, shown: Remedy | None = None) -> None:
+        self._rows[remedy] = outcome
+        self._keep(finished=False)
+        self._say(f"  {diagnosis_text.progress(self._rows[shown or remedy])}")
+
+    def _keep(self, finished: bool) -> Report:
+        """The report so far. It is stored after each row, so that a stop loses none."""
+        seconds = [turn.seconds for turn in self._written] or [self._survey.step_s]
+        written = Outcome(AS_WRITTEN.name, "ok", time_s=geometric_mean(seconds), speedup=1.0)
+        written = replace(written, reproducible=not self._divergence, compared_steps=self._steps)
+        written = replace(written, peak_bytes=self._written[0].peak_bytes if self._written else None)
+        divergence = self._divergence
+        if divergence and not divergence.op and divergence.step and self._first.compiled:
+            # The runs that were traced ran eagerly, and did not differ.
+            cured = any(row.remedy == ENABLE and row.reproducible for row in self._rows.values())
+            blamed = COMPILED_LOOKUP if cured else COMPILED
+            divergence = replace(divergence, op=blamed.op, is_lookup=blamed.is_lookup)
+        report = replace(
+            self._report,
+            outcomes=(written, *self._rows.values()),
+            divergence=divergence,
+            notes=(*self._notes(), *[_UNFINISHED] * (not finished)),
         )
-        return outcome
+        self.path = diagnoses.write(report, self._out) if self._out else None
+        return replace(report, path=self.path)
 
     def _notes(self) -> list[str]:
         notes = [*self._remarks]
-        if sum(self._busy) > len(self._busy) / 4:
-            notes.append("Caution: the machine was busy during these timings. Rerun when it is idle.")
-        if self._compiled:
+        if sum(turn.contended for turn in self._turns) > len(self._turns) / 4:
+            notes.append(
+                "Caution: the step often waited for a core. Other programs, or its own DataLoader workers, "
+                "kept the machine busy."
+            )
+        if self._first.compiled:
             notes.append(
                 "The model is compiled. The shares are those of its eager step; the remedies ran compiled."
             )
+        if not self._workers.isolated:
+            notes.append(
+                "Every run was in the calling process, whose forks cannot train. Its used heap may hide a part "
+                "of a gain; `embedlab diagnose` starts new processes."
+            )
+        if self._survey.where and any(row.code for row in self._rows.values()):
+            notes.append(self._survey.where)
         return notes
+
+
+def _guarded(remedy: Remedy, measure: Callable[[], Outcome]) -> Outcome:
+    try:
+        return measure()
+    except Failed as failed:
+        return Outcome(remedy.name, failed.status, failed.reason, code=remedy.code)
+
+
+def _load(device_type: str, _: Start) -> None:
+    embedlab.load(device_type)

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,7 @@ from torch.autograd.graph import Node
 from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
+from torch.utils.data.dataloader import DataLoader, _BaseDataLoaderIter
 
 from suites.diagnosis import lookups
 from suites.inputs import watching
@@ -23,6 +25,7 @@ Site = tuple[str, str]  # its name, and its op
 Account = tuple[Site, str] | None  # with one of results.diagnoses.PARTS
 
 _WATCHING: Account = ("", ""), "watching"
+DATA: Account = ("", ""), "data"  # the step waits for a DataLoader
 _SET_GRAD = Tensor.grad.__set__  # type: ignore[union-attr]
 _BACKWARDS = (Tensor.backward, torch.autograd.backward, torch.autograd.grad)
 
@@ -45,21 +48,36 @@ class Watched:
     calls: Counter[Site] = field(default_factory=Counter)
     tables: dict[Tensor, Table] = field(default_factory=dict)
     on_stock: set[Site] = field(default_factory=set)
+    calls_model: bool = False  # itself, and not only its parts or methods
 
 
-def watch(model: nn.Module, run: Callable[[], object], synchronize: Callable[[], None]) -> Watched:
-    """Runs one step. The optimizer is called once more for each table, so use a model that can be spared."""
+def watch(
+    model: nn.Module,
+    run: Callable[[], object],
+    synchronize: Callable[[], None],
+    tables: dict[Tensor, Table] | None = None,
+) -> Watched:
+    """Runs one step. The optimizer is called once more for each table, so use a model that can be spared.
+
+    The `tables` of an earlier step let a `zero_grad` be charged that comes before the first lookup.
+    """
     cost_per_call_s = _watching_cost_s()
     with ExitStack() as hooks, (clock := _Clock(model, synchronize, hooks)):
-        hooks.enter_context(register_optimizer_step_pre_hook(clock.update_tables))
+        clock.found.tables.update(tables or {})
+        hooks.enter_context(register_optimizer_step_pre_hook(clock.before_update))
         hooks.enter_context(register_optimizer_step_post_hook(clock.restore_gradients))
+        hooks.enter_context(model.register_forward_pre_hook(clock.note_model))
+        for kind, method in ((DataLoader, "__iter__"), (_BaseDataLoaderIter, "__next__")):
+            hooks.enter_context(patch.object(kind, method, clock.waiting(getattr(kind, method))))
         synchronize()
         started = perf_counter()
         run()
         synchronize()
         elapsed = perf_counter() - started
     found = clock.found
-    elapsed -= found.seconds.pop(_WATCHING, 0) + clock.passed * cost_per_call_s
+    if DATA in found.seconds:
+        found.seconds[DATA] = max(0, found.seconds[DATA] - clock.fetched * cost_per_call_s)
+    elapsed -= found.seconds.pop(_WATCHING, 0) + (clock.passed + clock.fetched) * cost_per_call_s
     found.step_s = max(elapsed, sum(found.seconds.values()))
     return found
 
@@ -82,10 +100,12 @@ class _Clock(TorchFunctionMode):
         self._account: Account = None
         self._since = 0.0
         self.passed = 0  # calls that were no lookups
+        self.fetched = 0  # calls within a DataLoader
 
     def __torch_function__(self, func: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs = kwargs or {}
-        if self._account:  # within a table's update
+        if self._account:  # within a table's update or a DataLoader, whose workers never leave this account
+            self.fetched += self._account == DATA
             return func(*args, **kwargs)
         if lookup := lookups.recognise(func, args, kwargs):
             return self._look_up(lookup, lambda: func(*args, **kwargs))
@@ -101,10 +121,36 @@ class _Clock(TorchFunctionMode):
         finally:
             self._charge(None)
 
-    def update_tables(self, optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    def note_model(self, *_: Any) -> None:
+        self.found.calls_model = True
+
+    def waiting(self, fetch: Callable[..., Any]) -> Callable[..., Any]:
+        def charged(*args: Any) -> Any:
+            before = self._account
+            self._charge(DATA)
+            try:
+                return fetch(*args)
+            finally:
+                self._charge(before)
+
+        return charged
+
+    def before_update(self, optimizer: torch.optim.Optimizer, args: tuple, kwargs: dict) -> Any:
+        # LBFGS has no update of one parameter alone.
+        if self._account or isinstance(optimizer, torch.optim.LBFGS):
+            return None
+        if not (closure := args[1] if len(args) > 1 else kwargs.get("closure")):
+            return self._update_tables(optimizer)
+
+        def then_update() -> Any:  # as under Lightning, where the closure computes the gradients
+            loss = closure()
+            self._update_tables(optimizer)
+            return loss
+
+        return args[:1], kwargs | {"closure": then_update}
+
+    def _update_tables(self, optimizer: torch.optim.Optimizer) -> None:
         """Steps each table alone, and then hides its gradient from the step that the user called."""
-        if self._account:
-            return
         held = [p for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         gradients = {parameter: parameter.grad for parameter in held}
         for parameter in held:

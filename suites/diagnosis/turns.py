@@ -1,68 +1,120 @@
-"""Pairs of turns, the step as written and under a remedy, until their ratio is known well enough."""
+"""Pairs of processes, the step as written and under a remedy, until their ratio is known well enough.
+
+Each process has a bias of its own, mostly from how many pages its heap gives back and faults in again. More
+steps in one process do not remove it. More processes do.
+"""
 
 import math
 import random
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from statistics import median
+from functools import partial
+from statistics import fmean, geometric_mean, stdev
 from time import perf_counter
+from types import SimpleNamespace
+from typing import Any
+
+from scipy.special import stdtrit
 
 from suites.diagnosis.subject import Subject
-from suites.engine.timing import median_interval
+from suites.diagnosis.worker import Start
 from suites.results.diagnoses import Outcome
 
-Turn = Callable[[], float]  # gives the seconds of one step
-
-_MOST_PAIRS = 200
-_TIGHT = 0.04  # half an interval's width, over its median
-_TURN_S = 0.06
-# A step finds the other side's data in the caches and its own heap given back. So a turn opens with untimed
-# steps for this long, unless one step is longer still and would hardly notice.
-_SETTLING_S = 0.15
+_TIGHT = 0.05  # half the width of an interval of the log ratio
+_WARM_STEPS, _WARM_S = 3, 0.25
+_TIMED_STEPS, _TIMED_S = 4, 0.4
 
 
 @dataclass(frozen=True)
 class Effort:
-    """Pairs go on to both least amounts. Until the interval is tight, they go on to both most."""
+    """After the least pairs, more follow while the interval is wide, up to either limit."""
 
     least_pairs: int
-    least_s: float
     most_pairs: int
     most_s: float
 
 
-SURVEY = Effort(6, 1.0, 6, 2.0)  # with fewer than 6 pairs, a median has no 95% interval
-CONFIRMATION = Effort(10, 5.0, 20, 12.0)
+SURVEY = Effort(3, 3, 0)
+CONFIRMATION = Effort(5, 20, 30)
 
 
-def paired(outcome: Outcome, written: Turn, remedied: Turn, effort: Effort) -> Outcome:
-    before: list[float] = []
-    after: list[float] = []
-    started = perf_counter()
-    for pairs in range(1, _MOST_PAIRS + 1):
-        sides = [(written, before), (remedied, after)]
-        for turn, seconds in random.SystemRandom().sample(sides, 2):  # the seeded generator is the user's
-            seconds.append(turn())
-        speedup, low, high = median_interval([a / b for a, b in zip(before, after, strict=True)])
-        spent_s, tight = perf_counter() - started, high - low <= 2 * _TIGHT * speedup
-        if tight and pairs >= effort.least_pairs and spent_s > effort.least_s:
+@dataclass(frozen=True)
+class Window:
+    """The steps that a process takes off the clock, and then on it."""
+
+    warm: int
+    timed: int
+
+    @classmethod
+    def within(cls, steps: int, step_s: float) -> "Window":
+        """A script's steps differ from each other, so both sides time the same ones. One is left to weigh."""
+        warm = min(max(_WARM_STEPS, math.ceil(_WARM_S / step_s)), steps // 3)
+        return cls(warm, min(_timed_steps(step_s), steps - warm - 1))
+
+
+@dataclass(frozen=True)
+class Turn:
+    seconds: float  # of one step
+    contended: bool
+    peak_bytes: int | None
+
+
+Side = Callable[[int], Turn]  # takes the turn of the pair with this number
+
+
+def take_turn(window: Window | None, weighs: bool, start: Start) -> Turn:
+    """In a worker. The steps are timed together, as a loop runs them: a GPU is awaited only at both ends."""
+    subject = start()
+    with subject.context():
+        window = _warm_up(subject, window)
+        steps = partial(_repeat, subject.run, window.timed)
+        work: Any = SimpleNamespace(run=steps, context=nullcontext, reset=lambda: None, wall_clock=True)
+        sample = subject.device.sample(work, 1)
+        subject.model.zero_grad()  # a script is paused with its gradients still there
+        peak = subject.device.peak_bytes(subject.run) if weighs else None
+    return Turn(sample.seconds / window.timed, bool(sample.contended), peak)
+
+
+def _warm_up(subject: Subject, window: Window | None) -> Window:
+    subject.run()  # which may compile, or move the model
+    subject.device.open()
+    if window:
+        _repeat(subject.run, window.warm - 1)
+        return window
+    started, last_s = perf_counter(), 0.0
+    while subject.taken < _WARM_STEPS or perf_counter() - started < _WARM_S:
+        before = perf_counter()
+        subject.run()
+        subject.device.synchronize()
+        last_s = perf_counter() - before
+    return Window(subject.taken, _timed_steps(last_s))
+
+
+def _timed_steps(step_s: float) -> int:
+    return max(_TIMED_STEPS, math.ceil(_TIMED_S / step_s))
+
+
+def _repeat(run: Callable[[], None], times: int) -> None:
+    for _ in range(times):
+        run()
+
+
+def paired(outcome: Outcome, written: Side, remedied: Side, effort: Effort) -> Outcome:
+    """The geometric mean of the pairs' ratios, with Student's 95% interval."""
+    before: list[Turn] = []
+    after: list[Turn] = []
+    started, sides = perf_counter(), [(written, before), (remedied, after)]
+    for pair in range(effort.most_pairs):
+        for side, taken in random.SystemRandom().sample(sides, 2):  # the seeded generator is the user's
+            taken.append(side(pair))
+        if pair + 1 < effort.least_pairs:
+            continue
+        logs = [math.log(a.seconds / b.seconds) for a, b in zip(before, after, strict=True)]
+        margin = stdtrit(pair, 0.975) * stdev(logs) / math.sqrt(len(logs))
+        if margin <= _TIGHT or perf_counter() - started > effort.most_s:
             break
-        if pairs >= effort.most_pairs and spent_s > effort.most_s:
-            break
-    timed = replace(outcome, time_s=median(after), baseline_s=median(before), pairs=len(after))
-    return replace(timed, speedup=speedup, speedup_low=low, speedup_high=high)
-
-
-def turn_of(subject: Subject, busy: list[bool]) -> Turn:
-    """`busy` learns whether each turn waited for a core."""
-    seconds = subject.device.sample(subject, 1).seconds
-
-    def turn() -> float:
-        nonlocal seconds
-        if settling := round(_SETTLING_S / seconds):
-            subject.device.sample(subject, settling, watched=False)
-        sample = subject.device.sample(subject, math.ceil(_TURN_S / seconds))
-        busy.append(bool(sample.contended))
-        return (seconds := sample.seconds)
-
-    return turn
+    speedup, low, high = (math.exp(fmean(logs) + offset) for offset in (0, -margin, margin))
+    time_s, baseline_s = (geometric_mean(turn.seconds for turn in taken) for taken in (after, before))
+    timed = replace(outcome, time_s=time_s, baseline_s=baseline_s, peak_bytes=after[0].peak_bytes)
+    return replace(timed, speedup=speedup, speedup_low=low, speedup_high=high, pairs=len(after))

@@ -24,6 +24,7 @@ from suites.model.measurement import Measurement
 # since a message would wake the command in the middle of a sample.
 HEARTBEAT = struct.Struct("qq")
 _POLL_S = 0.25
+_LAST_LINES = 30
 _OWN_WORK_S = 900  # start-up, inputs and the reference are not what --timeout limits
 
 
@@ -91,6 +92,7 @@ class WorkerProcess:
         except Failed as hang:
             answer = hang
         if isinstance(answer, Failed):
+            answer.output = answer.output or "\n".join(self._printed().splitlines()[-_LAST_LINES:])
             if answer.fatal:
                 self.close()
             raise answer
@@ -153,9 +155,13 @@ class WorkerProcess:
             return Failed("out_of_memory", "the system ran out of memory and ended the worker", impl, True)
         names = {-number.value: number.name for number in signal.Signals}
         how = f"died of {names[code]}" if code in names else f"exited with code {code}"
-        start = max(self._logged, os.fstat(self._log.fileno()).st_size - 2**14)
-        cause = cause_in(os.pread(self._log.fileno(), 2**14, start).decode(errors="replace"))
+        cause = cause_in(self._printed())
         return Failed("crashed", f"the worker {how}{cause and ': '}{cause}", impl, True)
+
+    def _printed(self) -> str:
+        """The end of what the worker has printed since the last request."""
+        start = max(self._logged, os.fstat(self._log.fileno()).st_size - 2**14)
+        return os.pread(self._log.fileno(), 2**14, start).decode(errors="replace")
 
 
 def add_second_opinion(process: WorkerProcess, task: Task, found: dict[str, Measurement]) -> None:

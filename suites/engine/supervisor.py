@@ -17,21 +17,22 @@ from pathlib import Path
 from typing import NoReturn
 
 
-def main(descriptor: int, preload: bool, imports: Sequence[str]) -> None:
+def main(descriptor: int, module: str, preload: bool, imports: Sequence[str]) -> NoReturn:
+    """A worker calls `serve` of `module`. That module's `preload` says what its workers can share."""
     # A scheduler signals every process of a job. Dying before the command hears would be recorded as a crash.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     # No op runs here, so a worker's kernels may use OpenMP, as stock's do, though they load after the fork.
     os.environ["EMBEDLAB_UNTHREADED_PARENT"] = str(os.getpid())
     if preload:
         with suppress(Exception):  # a worker will meet the same error, and report it
-            _preload(imports)
+            _preload(module, imports)
     requests, workers = socket.socket(fileno=descriptor), set()
     with suppress(OSError):
         while (request := socket.recv_fds(requests, 32, 3))[0]:
             if descriptors := request[1]:
                 if (answer := os.fork()) == 0:
                     requests.close()
-                    _work(*descriptors)
+                    _work(module, *descriptors)
                 os.setpgid(answer, answer)
                 workers.add(answer)
                 for each in descriptors:
@@ -45,9 +46,9 @@ def main(descriptor: int, preload: bool, imports: Sequence[str]) -> None:
     os._exit(0)  # unloading torch takes a second
 
 
-def _preload(imports: Sequence[str]) -> None:
+def _preload(module: str, imports: Sequence[str]) -> None:
     """Do once what every worker would repeat. No op may run here: threads and CUDA do not survive a fork."""
-    import_module("suites.engine.worker").registry.load()
+    import_module(module).preload()
     import_module("torch.fx.experimental.symbolic_shapes")  # autograd.grad's first call imports it
     for name in ("filelock", *imports):
         import_module(name)
@@ -62,14 +63,14 @@ def _end(worker: int) -> int:
     return os.waitstatus_to_exitcode(os.waitpid(worker, 0)[1])
 
 
-def _work(channel: int, heartbeat: int, log: int) -> NoReturn:
+def _work(module: str, channel: int, heartbeat: int, log: int) -> NoReturn:
     connection = Connection(channel)
     try:
         os.dup2(log, 1)
         os.dup2(log, 2)
         with suppress(OSError):  # when memory runs out, the kernel should end this process and no other
             Path("/proc/self/oom_score_adj").write_text("1000")
-        import_module("suites.engine.worker").serve(connection, heartbeat)
+        import_module(module).serve(connection, heartbeat)
     except BaseException:
         traceback.print_exc()
         sys.stderr.flush()

@@ -37,6 +37,10 @@ _STRANGER = (
 _LAZY_BYTES = 2**18  # a first call that grows the process by more than this may have been loading something
 
 
+def preload() -> None:
+    registry.load()
+
+
 def serve(connection: Connection, heartbeat: int) -> None:
     shared, beats = mmap.mmap(heartbeat, HEARTBEAT.size), count(1)
     worker = Worker(connection.recv(), lambda place: HEARTBEAT.pack_into(shared, 0, next(beats), place))

@@ -19,6 +19,7 @@ _NOT_THE_USERS = (
     *(f"{Path(str(package.__file__)).parent}/" for package in (torch, embedlab)),
     f"{Path(__file__).parents[1]}/",
     f"{sysconfig.get_path('stdlib')}/contextlib.py",
+    "<frozen ",
 )
 
 
@@ -79,21 +80,34 @@ def site(lookup: Lookup, names: dict[nn.Module, str]) -> str:
 
     `names` grows by the modules within each outermost one that it meets.
     """
-    frames = list(_callers())
-    running = [f.f_locals["self"] for f in frames if f.f_code is nn.Module._call_impl.__code__]
-    if running and running[-1] not in names:
-        names.update({module: name for name, module in running[-1].named_modules() if module not in names})
+    frames = list(callers())
+    running = running_modules(frames, names)
     if (
         running
         and names.get(running[0])
         and any(lookup.table is p for p in running[0].parameters(recurse=False))
     ):
         return names[running[0]]
-    own = next((f for f in frames if not f.f_code.co_filename.startswith(_NOT_THE_USERS)), frames[-1])
-    return f"{Path(own.f_code.co_filename).name}:{own.f_lineno}"
+    return line_of(next(filter(is_users, frames), frames[-1]))
 
 
-def _callers() -> Iterator[FrameType]:
+def running_modules(frames: list[FrameType], names: dict[nn.Module, str]) -> list[nn.Module]:
+    """The innermost comes first. `names` grows by the modules within the outermost."""
+    running = [f.f_locals["self"] for f in frames if f.f_code is nn.Module._call_impl.__code__]
+    if running and running[-1] not in names:
+        names.update({module: name for name, module in running[-1].named_modules() if module not in names})
+    return running
+
+
+def is_users(frame: FrameType) -> bool:
+    return not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
+
+
+def line_of(frame: FrameType) -> str:
+    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+
+
+def callers() -> Iterator[FrameType]:
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
         yield frame

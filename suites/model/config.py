@@ -14,6 +14,7 @@ _COLUMN_FLAGS = ("index_column", "bag_column", "weight_column")
 TRACE_FLAGS = ("trace", "table", *_COLUMN_FLAGS, "remap", "trace_dtype", "list_separator", "data_from")
 DEFAULT_PEAK_TOLERANCE = 0.01
 SHAPE_FLAGS = ("rows", "dim", "lookups", "bag_size", "zipf")
+DIAGNOSED_STEPS = 20  # GradScaler may skip 16 to bring its scale down to 1
 
 
 def flag(name: str) -> str:

@@ -26,6 +26,7 @@ class Failed(Exception):
         super().__init__(status, reason, impl, fatal)
         self.status, self.reason, self.impl = status, reason, impl
         self.fatal = fatal  # the worker must be replaced
+        self.output = ""  # its traceback, or the last lines that the worker printed
 
 
 def with_advice(cause: object, device: str) -> str:

@@ -5,16 +5,17 @@ from html import escape
 
 import pandas as pd
 
-from suites.results import words
+from suites.results import verdicts, words
 from suites.results.diagnoses import Diagnosis, Outcome
+from suites.results.difference_text import repeatability
 
 Advice = tuple[str, str | None]  # a sentence or two, and the lines to paste
 
 _LISTED_SITES = 6
 _WIDTH = 100
 _MACHINERY = (
-    "Speed-ups are over the step as written, in paired turns, with 95% intervals. A remedy's time is that "
-    "step's over its speed-up."
+    "Each speed-up is over the step as written, with its 95% interval. A remedy's time is the first row's "
+    "time divided by its speed-up."
 )
 _EARLIER_VERSION = (
     "An earlier version made this diagnosis. It tried no checkpoint, compared no gradients or optimizer "
@@ -39,7 +40,7 @@ class Report(Diagnosis):
 
 def advice(report: Diagnosis) -> list[Advice]:
     """The verdict comes first."""
-    share, found = words.percent(float(f"{report.lookup_share:.2g}")), list[Advice]()
+    share, found = _rounded(report.lookup_share), list[Advice]()
     if report.sites.empty:
         found.append(("The lookups are not the problem: none was seen in this step. Change nothing.", None))
     elif not report.lookups_matter:
@@ -57,10 +58,14 @@ def advice(report: Diagnosis) -> list[Advice]:
     if not report.reproducible and not (report.advised and report.advised.reproducible):
         steady = [outcome for outcome in report.outcomes if outcome.safe and outcome.reproducible]
         if best := max(steady, key=lambda outcome: outcome.speedup or 0, default=None):
-            unclear = (best.speedup_low or 0) <= 1 <= (best.speedup_high or 1)
+            unclear = best.verdict() == verdicts.CLOSE
             speed = "not clearly faster or slower" if unclear else f"{words.times(best.speedup or 1)} as fast"
             found.append((f"If you need the same bits on every run, use {best.remedy}: {speed}.", best.code))
     return found
+
+
+def _rounded(share: float) -> str:
+    return words.percent(float(f"{share:.2g}"))
 
 
 def _agreement(outcome: Outcome) -> str:
@@ -69,27 +74,6 @@ def _agreement(outcome: Outcome) -> str:
     if outcome.difference is None:
         return "; whether it reaches the same parameters could not be checked"
     return f", and reaches the same parameters {'bit for bit' if outcome.same_bits else 'to rounding'}"
-
-
-def repeatability(report: Diagnosis) -> str:
-    if not (found := report.divergence):
-        if report.parameters_only:
-            return "Two runs from the same seed reached the same parameters bit for bit."
-        return "The step repeats bit for bit from the same seed: gradients, parameters and optimizer state."
-    if found.op and found.is_lookup is None:
-        cause = f"Two more runs without compiling did not differ, so the likely cause is {found.op}."
-    elif found.op:
-        cause = (
-            f"The first thing to differ is {found.op}, which is {'' if found.is_lookup else 'not '}a lookup."
-        )
-    elif found.is_lookup is None:
-        cause = "Two more runs, watched op by op, did not differ, so the cause is unknown."
-    else:
-        cause = (
-            "No op is to blame: the runs get other data, random numbers or state. Make the data and any "
-            "GradScaler or scheduler in build(), and draw random numbers from torch's seeded generator."
-        )
-    return f"The step does not repeat bit for bit from the same seed. {cause}"
 
 
 def sites(report: Diagnosis, most: int = _LISTED_SITES) -> pd.DataFrame:
@@ -115,30 +99,43 @@ def sites(report: Diagnosis, most: int = _LISTED_SITES) -> pd.DataFrame:
 
 def remedies(report: Diagnosis) -> pd.DataFrame:
     def cells(outcome: Outcome) -> dict[str, str]:
-        interval = f" ({outcome.speedup_low:.2f} to {outcome.speedup_high:.2f})" if outcome.pairs else ""
+        steps = f" ({outcome.compared_steps} steps)" if outcome.compared_steps else ""
         return {
             "Remedy": outcome.remedy,
             "Step": words.seconds((report.outcomes[0].time_s or 0) / (outcome.speedup or 1)),
-            "Speed-up": f"{outcome.speedup:.2f}×{interval}",
+            "Speed-up": _speedup(outcome),
             "Peak": words.MISSING if outcome.peak_bytes is None else words.size(outcome.peak_bytes),
-            "Repeats": {True: "yes", False: "no", None: words.MISSING}[outcome.reproducible],
+            "Repeats": {True: f"yes{steps}", False: "no", None: words.MISSING}[outcome.reproducible],
         }
 
     return pd.DataFrame([cells(outcome) for outcome in report.outcomes if outcome.safe])
 
 
+def _speedup(outcome: Outcome) -> str:
+    interval = f" ({outcome.speedup_low:.2f} to {outcome.speedup_high:.2f})" if outcome.pairs else ""
+    return f"{outcome.speedup:.2f}×{interval}"
+
+
+def progress(outcome: Outcome) -> str:
+    """One row, as it arrives."""
+    if outcome.status == "ok":
+        return f"{outcome.remedy}: {_speedup(outcome)}"
+    fate = _FATES.get(outcome.status, f"Failed ({words.spaced(outcome.status)})")
+    return f"{fate}: {outcome.remedy}, because {words.one_line(outcome.reason or '').rstrip('.')}."
+
+
 def footnotes(report: Diagnosis) -> list[str]:
     timed = [outcome for outcome in report.outcomes[1:] if outcome.safe]
     lines = [_MACHINERY] if timed else []
+    if report.data_share is not None:
+        lines.insert(0, f"Waiting for data takes {_rounded(report.data_share)} of the step.")
     lines += [
         f"More exact: {outcome.remedy} differs from the step as written, and agrees with that step when its "
         "sums and updates use higher precision."
         for outcome in timed
         if outcome.more_exact
     ]
-    for outcome in (outcome for outcome in report.outcomes if outcome.status != "ok"):
-        fate = _FATES.get(outcome.status, f"Failed ({words.spaced(outcome.status)})")
-        lines.append(f"{fate}: {outcome.remedy}, because {words.one_line(outcome.reason or '').rstrip('.')}.")
+    lines += [progress(outcome) for outcome in report.outcomes if outcome.status != "ok"]
     return [*lines, *report.notes, *[_EARLIER_VERSION] * report.parameters_only]
 
 
@@ -148,10 +145,11 @@ def title(report: Diagnosis) -> str:
 
 def as_text(report: Diagnosis) -> str:
     def wrapped(text: str) -> str:
-        return textwrap.fill(text, _WIDTH)
+        return textwrap.fill(text, _WIDTH, break_long_words=False, break_on_hyphens=False)
 
     tables = [_aligned(table) for table in (sites(report), remedies(report)) if len(table)]
-    blocks = [title(report), *tables, "\n".join(map(wrapped, [*footnotes(report), repeatability(report)]))]
+    notes = "\n".join(map(wrapped, footnotes(report)))
+    blocks = [title(report), *tables, *[notes] * bool(notes), wrapped(repeatability(report))]
     for sentence, code in advice(report):
         paste = " After building the model and its optimizer, add:" if code else ""
         blocks += [wrapped(sentence + paste), *([textwrap.indent(code, "    ")] if code else [])]
@@ -163,7 +161,7 @@ def _aligned(table: pd.DataFrame) -> str:
     columns = []
     for name in table:
         cells = [str(name), *table[name]]
-        pad = str.ljust if name in ("Lookup", "Op", "Remedy", "Speed-up") else str.rjust
+        pad = str.ljust if name in ("Lookup", "Op", "Remedy", "Speed-up", "Repeats") else str.rjust
         columns.append([pad(cell, max(map(len, cells))) for cell in cells])
     return "\n".join("  ".join(line).rstrip() for line in zip(*columns, strict=True))
 

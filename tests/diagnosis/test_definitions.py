@@ -33,7 +33,7 @@ def command(tmp_path, monkeypatch, capsys):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
-    monkeypatch.setattr("suites.diagnosis.session.diagnose", diagnose)
+    monkeypatch.setattr("suites.diagnosis.session.run", diagnose)
     for name, text in HELPERS.items():
         (tmp_path / name).parent.mkdir(exist_ok=True)
         (tmp_path / name).write_text(text)

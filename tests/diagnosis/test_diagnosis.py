@@ -1,7 +1,5 @@
 """suites.diagnose. Steps here are real, but where a test needs a speed it plants one far above any noise."""
 
-import itertools
-import os
 import subprocess
 import sys
 import time
@@ -66,7 +64,7 @@ def test_every_remedy_is_measured_and_reaches_the_same_parameters(tmp_path):
     rows, sites = rows_of(report), report.sites.set_index("site")
     assert (list(rows.status), report.reproducible) == (["ok"] * 6, True)
     assert (rows.difference[1:] < 1e-3).all() and (rows.peak_bytes > 0).all() and rows.reproducible.all()
-    assert (rows.speedup_low[1:] <= rows.speedup[1:]).all() and (rows.pairs[1:] == 6).all()
+    assert (rows.speedup_low[1:] <= rows.speedup[1:]).all() and (rows.pairs[1:] == 2).all()
     assert "embedlab.enable()" in rows.code[OURS]  # for x[index], which no module makes
     line = Model.forward.__code__.co_firstlineno + 3
     assert sites.op.to_dict() == {
@@ -84,7 +82,7 @@ def test_every_remedy_is_measured_and_reaches_the_same_parameters(tmp_path):
 
 
 @pytest.mark.parametrize("part", diagnoses.PARTS)
-def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch, plant):
+def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch, plant, untimed):
     def pause(*_):
         time.sleep(0.03)
 
@@ -110,12 +108,12 @@ def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch, plant):
         original = torch.embedding
         monkeypatch.setattr(torch, "embedding", lambda *args: (pause(), original(*args))[1])
     plant()
-    (site,) = suites.diagnose(build, step, out=None).sites.to_dict("records")
+    (site,) = suites.diagnose(build, step, out=None, steps=6).sites.to_dict("records")
     assert site[f"{part}_s"] >= 0.03
     assert max(diagnoses.PARTS, key=lambda name: site[f"{name}_s"]) == part
 
 
-def test_a_tied_table_stays_dense_and_the_pasted_lines_run_on_their_own():
+def test_a_tied_table_stays_dense_and_the_pasted_lines_run_on_their_own(untimed):
     code = rows_of(suites.diagnose(builder(tied=True), step, out=None)).code[OURS]
     model, optimizer = builder(tied=True)()
     scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5)
@@ -143,7 +141,7 @@ def test_stocks_fused_adam_races_ours(untimed):
     assert "aten::_fused_adamw_" in {event.key for event in profile.key_averages()}
 
 
-def test_updates_below_a_rounding_make_no_remedy_wrong():
+def test_updates_below_a_rounding_make_no_remedy_wrong(untimed):
     def build():
         table = nn.Embedding.from_pretrained(torch.full((4, 8), 1.5), freeze=False)
         return table, torch.optim.SGD(table.parameters(), lr=4e-8)
@@ -167,67 +165,6 @@ def test_a_remedy_that_fails_or_goes_astray_is_a_row(plant):
     assert list(report.rows.status) == ["ok", "crashed", "wrong"]
     assert (report.best_speedup, report.code, embedlab.takeover.depth()) == (1, "", 0)
     assert "Failed (crashed): breaks, because TypeError" in str(report)
-
-
-@torch.library.custom_op("planted::noisy_gather", mutates_args=())
-def noisy_gather(x: torch.Tensor) -> torch.Tensor:
-    return x + time.perf_counter_ns() % 9973 / 9973
-
-
-noisy_gather.register_fake(torch.empty_like)
-
-
-@torch.library.custom_op("embedlab::noisy", mutates_args=())
-def noisy_op(x: torch.Tensor) -> torch.Tensor:
-    return x + time.perf_counter_ns() % 9973 / 9973
-
-
-def noisy_lookup():
-    return noisy_op(torch.ones(1))
-
-
-@pytest.mark.parametrize(
-    ("noise", "phrase"),
-    [
-        (lambda: noisy_gather(torch.ones(1)), "planted::noisy_gather, which is not a lookup"),
-        (noisy_lookup, "embedlab::noisy, which is a lookup"),
-        (
-            lambda: torch.rand(1, generator=torch.Generator().manual_seed(time.time_ns())),
-            "which is not a lookup",
-        ),
-        (lambda count=itertools.count(): torch.tensor([float(next(count))]), "No op is to blame"),  # noqa: B008
-    ],
-)
-def test_the_first_thing_to_differ_is_named(noise, phrase, plant):
-    def step(model, optimizer):
-        (model() * noise()).backward()
-        optimizer.step()
-
-    plant()
-    report = suites.diagnose(builder(), step, out=None)
-    assert not report.reproducible
-    assert phrase in diagnosis_text.repeatability(report)
-
-
-def test_a_compiled_scatter_is_named_with_its_cure(plant, untimed):
-    @torch.compile(backend="eager")
-    def layer(x):
-        """Real atomics might repeat by luck, so this noise stands for them."""
-        atomic = torch.compiler.is_compiling() and not embedlab.takeover.depth()
-        return x[INDEX] * (1 + 1e-4 * noisy_gather(torch.ones(1)) if atomic else 1)
-
-    def build():
-        table = nn.Embedding(4, 8)
-        return table, torch.optim.SGD(table.parameters(), 0.1)
-
-    def step(table, optimizer):
-        nn.functional.dropout(layer(table.weight), 0.1).sum().backward()
-        optimizer.step()
-
-    plant(remedies.ENABLE)
-    report = suites.diagnose(build, step, out=None)
-    assert "a scatter that torch.compile generated, which is a lookup" in diagnosis_text.repeatability(report)
-    assert report.advised.remedy == "embedlab.enable()" and report.advised.reproducible
 
 
 INDEX = torch.tensor([2, 0, 2])
@@ -258,7 +195,7 @@ def test_every_spelling_counts_forward_and_backward(op, call):
 def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(plant, set_threads):
     set_threads(1)  # on a busy machine, a lookup's second thread can wait for a long time
     plant()
-    report = suites.diagnose(builder(), lambda *built: (step(*built), time.sleep(0.4)), out=None)
+    report = suites.diagnose(builder(), lambda *built: (step(*built), time.sleep(0.2)), out=None, steps=6)
     assert "not the problem" in report.verdict
     assert (report.best_speedup, report.code) == (1, "")
 
@@ -270,7 +207,12 @@ def report_of(share, *outcomes):
 
 
 def gain(name, speedup, low=None, **more):
-    fields = {"speedup_low": low or speedup * 0.99, "speedup_high": 9, "difference": 0, "code": name} | more
+    fields = {
+        "speedup_low": low or speedup * 0.99,
+        "speedup_high": speedup * 1.01,
+        "difference": 0,
+        "code": name,
+    } | more
     return Outcome(name, "ok", time_s=1, speedup=speedup, pairs=6, **fields)
 
 
@@ -282,6 +224,8 @@ def test_the_advice_is_the_smallest_clear_gain_that_keeps_the_mathematics():
     assert (report_of(0.8, unclear, other).code, report_of(0.8, unclear, other).best_speedup) == ("", 1)
     assert report_of(0.8, gain("slight", 1.04), unclear).verdict.endswith("Change nothing.")
     assert report_of(0.03, small).best_speedup == 1
+    assert report_of(0.8, small, gain("rough", 2.3, low=1.6)).advised == small
+    assert report_of(0.8, small, gain("steady", 2.3)).code == "steady"
 
 
 def test_the_times_agree_with_the_speed_ups_and_no_unclear_gain_is_claimed():
@@ -318,7 +262,7 @@ def step(model, optimizer):
 """
 
 
-def test_the_command_shows_the_users_traceback_and_leaves_enable_off(tmp_path, capsys):
+def test_the_command_shows_the_users_traceback_and_leaves_enable_off(tmp_path, capsys, untimed):
     (path := tmp_path / "train.py").write_text(SCRIPT.format(index=99))
     assert run.main([f"--model={path}", f"--out={tmp_path}"]) == 2
     trace = capsys.readouterr().err.partition("Traceback (most recent call last):\n")[2]
@@ -329,31 +273,6 @@ def test_the_command_shows_the_users_traceback_and_leaves_enable_off(tmp_path, c
     assert run.main([f"--model={path}", f"--out={tmp_path}"]) == 0
     assert "Not tried: embedlab.enable(), because it is already on" in capsys.readouterr().out
     assert (embedlab.takeover.depth(), len(diagnoses.list_diagnoses(tmp_path))) == (0, 1)
-
-
-DENSE = """
-import os, torch
-def build():
-    model = torch.nn.Embedding(200_000, 32)
-    return model, torch.optim.Adagrad(model.parameters())
-def step(model, optimizer):
-    model(torch.tensor([1, 5])).sum().backward()
-    optimizer.step()
-    optimizer.zero_grad()
-    with open("steps", "a") as log:
-        print(os.getpid(), model.sparse, torch.get_num_threads(), file=log)
-"""
-
-
-def test_a_files_advice_is_confirmed_with_each_side_in_a_new_process(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "train.py").write_text(DENSE)
-    assert run.main(["--model=train.py", "--out=."]) == 0
-    steps = pd.read_csv("steps", sep=" ", names=["pid", "remedied", "threads"]).drop_duplicates()
-    assert sorted(steps[steps.pid != os.getpid()].remedied) == [False, True] and steps.pid.nunique() == 3
-    assert set(steps.threads) == {torch.get_num_threads()}
-    report = diagnoses.read(*diagnoses.list_diagnoses(tmp_path))
-    assert report.best_speedup > 2 and "two new processes" in report.notes[0]
 
 
 @pytest.mark.parametrize(

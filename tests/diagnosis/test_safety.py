@@ -15,7 +15,7 @@ from suites.diagnosis.remedies import Remedy
 from suites.diagnosis.subject import left_as_found
 from suites.results import diagnoses
 
-pytestmark = pytest.mark.usefixtures("untimed")
+pytestmark = pytest.mark.usefixtures("untimed", "unforked")
 
 OURS, STOCKS = "coalesced gradients with embedlab.optim", "torch's sparse gradients"
 
