@@ -70,7 +70,7 @@ def visit(browser: Any, folder: Path) -> Iterator[tuple[str, float]]:
     with serving(folder) as (url, _):
         yield "server start", time.perf_counter() - start
         page = new_page(browser)
-        yield "first page", timed(page, lambda: page.goto(url, wait_until="commit"), "fastest rival")
+        yield "first page", timed(page, lambda: page.goto(url, wait_until="commit"), "each against")
         search = page.get_by_label("Case id contains")
         for text, rows in (("float32", 220), ("embedding", 270), ("backward", 265)):
             search.fill(text)

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ from dashboard import words
 from suites import results
 from suites.model.config import HistoryConfig
 from suites.results import history as steps
+from suites.results import nearest
 from suites.results.comparisons import list_comparisons
 from suites.results.diagnoses import list_diagnoses
 from suites.results.ranking import enrich
@@ -25,6 +26,7 @@ _FACTS = (
     *("device", "device_name", "hardware_fingerprint", "torch_version", "threads", "allocator"),
     *("plugin_commit", "plugin_commit_subject", "plugin_commit_time", "plugin_dirty"),
 )
+_OUTLINE = (*nearest.COLUMNS, "command", "fused_update")
 _SCANNING = threading.Lock()  # a second scan waits for the first one's cache
 
 
@@ -39,6 +41,7 @@ class Run:
     stamp: Stamp
     facts: dict[str, Any] = field(compare=False)
     cases: frozenset[str] = field(compare=False)
+    impls: frozenset[str] = field(compare=False)
 
     @property
     def path(self) -> Path:
@@ -118,6 +121,10 @@ class Run:
     def rows(self) -> pd.DataFrame:
         return _rows(self.stamp)
 
+    def outline(self) -> pd.DataFrame:
+        """The few columns that say what it measured. They are much quicker to read than its rows."""
+        return _outline(self.stamp)
+
 
 @dataclass(frozen=True)
 class Catalog:
@@ -130,6 +137,14 @@ class Catalog:
     def newest(self) -> Run | None:
         """Of the user's own."""
         return next((run for run in self.runs.values() if not run.is_reference), None)
+
+    @cached_property
+    def distinct(self) -> list[Run]:
+        """The first run of each set of cases and implementations, since nightly runs are all alike."""
+        first: dict[object, Run] = {}
+        for run in self.runs.values():
+            first.setdefault((run.cases, run.impls), run)
+        return list(first.values())
 
     @property
     def comparisons(self) -> list[Path]:
@@ -170,12 +185,21 @@ def _stamp(path: Path) -> Stamp | None:
 def _describe(stamp: Stamp) -> Run | str:
     """The run in a file, or why there is none."""
     try:
-        table = results.read_table(stamp.path, [*_FACTS, "workload", "case"])
+        table = results.read_table(stamp.path, [*_FACTS, "workload", "case", "impl"])
     except results.StoreError as error:
         return f"{stamp.path.name}: {error.reason}"
     if not table.num_rows:
         return f"{stamp.path.name}: it holds no rows yet"
-    return Run(stamp, table.slice(0, 1).to_pylist()[0], frozenset(table["case"].unique().to_pylist()))
+    cases, impls = (frozenset(table[name].unique().to_pylist()) for name in ("case", "impl"))
+    return Run(stamp, table.slice(0, 1).to_pylist()[0], cases, impls)
+
+
+@lru_cache(maxsize=1024)
+def _outline(stamp: Stamp) -> pd.DataFrame:
+    try:
+        return results.read(stamp.path, _OUTLINE)
+    except results.StoreError:  # it is named when it is opened
+        return results.to_table([]).select(_OUTLINE).to_pandas()
 
 
 @lru_cache(maxsize=16)

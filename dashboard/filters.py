@@ -30,6 +30,11 @@ class Filters:
         terms = {LABELS[name]: values for name, values in self.chosen.items() if values}
         return terms | ({TEXT_LABEL: [self.text]} if self.text else {})
 
+    @property
+    def of_cases(self) -> "Filters":
+        """Without the choice of implementations."""
+        return Filters({**self.chosen, "impl": ()}, self.text)
+
     def apply(self, rows: pd.DataFrame) -> pd.DataFrame:
         keep = rows["case"].str.contains(self.text, case=False, regex=False)
         for name, values in self.chosen.items():

@@ -13,7 +13,12 @@ LABELS = {
     **{"distinct_rows": "distinct rows looked up", "hottest_share": "lookups on the hottest row"},
     **{"zipf": "skew (Zipf exponent)", "share_touched": "touched", "input_digest": "hash of the inputs"},
     # Time and memory
-    **{"time_median_s": "time", "time_low_s": "interval from", "time_high_s": "interval to"},
+    **{
+        "time_median_s": "time",
+        "margin": "noise",
+        "time_low_s": "interval from",
+        "time_high_s": "interval to",
+    },
     **{"wall_median_s": "wall time", "clock": "clock", "speedup": "speed over stock"},
     **{"floor_share": "share of the floor's speed", "peak_bytes": "peak memory"},
     **{"process_peak_bytes": "process growth", "index_bytes": "indices", "memory_ratio": "peak over stock's"},
@@ -44,7 +49,7 @@ LABELS = {
 _UNITS = {
     "_s": ("ms", 1e3),
     "_bytes": ("MB", 1 / MB),
-    **dict.fromkeys(("_share", "share_touched"), ("%", 100)),
+    **dict.fromkeys(("_share", "share_touched", "margin"), ("%", 100)),
     **dict.fromkeys(("speedup", "memory_ratio"), ("×", 1)),
 }
 

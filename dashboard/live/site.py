@@ -31,7 +31,7 @@ document.querySelector('[data-testid="stMain"]').scrollTo(0, 0)</script>"""
 
 
 def show(folder: Path) -> None:
-    st.set_page_config("embedlab", layout="wide")
+    st.set_page_config("embedlab", layout="wide", initial_sidebar_state=250)
     st.html(f"<style>{STYLE}{_FRAME_STYLE}</style>")
     catalog = scan(folder)
     view = open_run(catalog, st.query_params.get("run"))

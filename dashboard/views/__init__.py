@@ -10,16 +10,19 @@ from dashboard.views import (
     memory,
     model,
     overview,
+    own_shape,
     races,
     studies,
     timing,
     training,
 )
-from dashboard.views.common import View, clear_filters
+from dashboard.views.common import View
+from dashboard.views.elsewhere import clear_filters
 from dashboard.views.run import describe_run, name_newer_run, source_of
 
 PAGES = {
     "overview": ("Overview", overview.show),
+    "shape": ("Your shape", own_shape.show),
     "races": ("Who wins where", races.show),
     "time": ("Time", timing.show),
     "memory": ("Memory", memory.show),
@@ -31,12 +34,16 @@ PAGES = {
     "case": ("Case", case.show),
 }
 _OF_NO_RUN = ("model",)  # neither the run nor the filters bear on these
+_UNFILTERED = ("shape",)  # these have controls of their own
 
 
 def show_page(page: Canvas, name: str, view: View) -> None:
     """One of PAGES, under what heads them all."""
-    page.source = source_of(view)
     name_newer_run(page, view)
+    if name in _UNFILTERED and view.filters.terms:
+        page.note("The filters do not apply to this page.")
+        view = view.filtered(Filters())
+    page.source = source_of(view)
     if name not in _OF_NO_RUN:
         describe_run(page, view)
     linked = name == "case" and page.asked("case") in view.run.cases

@@ -13,18 +13,20 @@ from dashboard.figures.parts import Scale
 from dashboard.filters import Filters
 from dashboard.views import profile
 from dashboard.views.common import (
+    INTERVALS,
     Record,
     View,
     clock_of,
     clocks_of,
     default_case,
-    interval,
     lanes_of,
     records,
     samples_of,
+    too_close,
     unranked,
+    with_interval,
 )
-from suites.results import BASELINE, FAILURES, edges, ranking
+from suites.results import BASELINE, FAILURES, edges, ranking, repeats
 
 _COLUMNS = (
     *("impl", "status", "time_median_s", "speedup", "floor_share"),
@@ -56,6 +58,8 @@ def show(page: Canvas, view: View) -> None:
         for row in records(rows[~rows["ok"]]):
             say = page.warn if row["status"] in FAILURES else page.note
             say(f"{row['impl']}, {words.spaced(row['status'])}: {words.plain(row['reason'])}")
+        for row in records(repeats.changed(rows)):
+            page.note(repeats.in_words(row, place="here"))
         if (rows["measured"] & rows["time_median_s"].notna()).any():
             floor = rows["floor_s"].min()
             scale = Scale(
@@ -67,8 +71,9 @@ def show(page: Canvas, view: View) -> None:
             drawn = [replace(lane, group="") for lane in lanes_of(rows, _measure)]
             page.figure(f"Samples, {case}", partial(lanes.draw, drawn, scale))
             page.note(
-                "Small dots are raw samples. The large mark is their median; brackets give its 95% interval."
-                + (f" The dashed line is the memory floor, {words.seconds(floor)}." if floor > 0 else "")
+                "Small dots are raw samples. The large mark is the median, and brackets give its interval.",
+                INTERVALS,
+                f"The dashed line is the memory floor, {words.seconds(floor)}." if floor > 0 else "",
             )
             if view.run.on_gpu:
                 _on_the_gpu(page, rows[rows["time_median_s"].notna()])
@@ -128,7 +133,7 @@ def _spans_decades(rows: pd.DataFrame) -> bool:
 
 
 def _measure(row: Record) -> dict[str, Any]:
-    return {"value": row["time_median_s"], "points": samples_of(row), "text": interval(row)}
+    return {"value": row["time_median_s"], "points": samples_of(row), "text": with_interval(row)["text"]}
 
 
 def _outcome(rows: pd.DataFrame) -> str:
@@ -148,8 +153,4 @@ def _outcome(rows: pd.DataFrame) -> str:
     if pd.notna(row["deterministic"]):
         same = "the same bits in every check" if row["repeatable"] else "bits that repeated here but need not"
         facts.append(same if row["deterministic"] else "bits that changed in a check")
-    level = f", level with {words.listing(best.level)}" if best.level else ""
-    close = rows.loc[ranking.can_win(rows) & (rows["time_low_s"] <= row["time_high_s"]), "impl"]
-    unsure = [impl for impl in close if impl not in (best.impl, *best.level)]
-    doubt = f" Its interval overlaps that of {words.listing(unsure)}." if unsure else ""
-    return f"{best.impl} is the fastest{level}: {words.listing(facts)}.{doubt}"
+    return f"{best.impl} is the fastest{too_close(best)}: {words.listing(facts)}."

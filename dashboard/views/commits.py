@@ -7,14 +7,15 @@ from functools import partial
 import pandas as pd
 
 from dashboard import words
-from dashboard.canvas import Canvas, Cell, Origin, case_link
+from dashboard.canvas import Canvas, Cell, Origin, case_link, with_links
 from dashboard.catalog import Catalog, Run
 from dashboard.figures import lanes
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.filters import Filters
 from dashboard.views import history
-from dashboard.views.common import Record, View, other_run, records, report_skipped, run_link
+from dashboard.views.common import Record, View, other_run, records, report_skipped
+from dashboard.views.elsewhere import run_link
 from dashboard.views.run import source_of
 from suites.model.errors import ComparisonError
 from suites.results.comparisons import read_comparison, summary, unsettled
@@ -74,19 +75,34 @@ def default_base(catalog: Catalog, head: Run) -> Run | None:
     return max((run for run in _related(catalog, head) if run.order < head.order), key=fitness, default=None)
 
 
+def _why_no_base(catalog: Catalog, head: Run) -> list[str | Cell]:
+    sharing = [run for run in catalog.runs.values() if run != head and run.cases & head.cases]
+    if not sharing:
+        why = "no other run has any of its cases" if len(catalog.runs) > 1 else "it is the only run"
+        return [f"There is nothing to compare this run with: {why}."]
+    other = max(sharing, key=lambda run: len(run.cases & head.cases))
+    if other.is_reference == head.is_reference:
+        why = "is of later code" if other.order > head.order else "is of the same moment"
+    else:
+        why = "is a reference run, not an earlier state of your code" if other.is_reference else "is yours"
+    shared = f"{len(other.cases & head.cases)} of this run's {words.count(len(head.cases), 'case')}"
+    return [
+        f"No base was picked for you. The run that has {shared} {why}. Pick it as the base:",
+        Cell(other.name, goto={"commits": "Two runs", "base": other.key}),
+    ]
+
+
 def _two_runs(page: Canvas, view: View) -> None:
     head, usual = view.run, default_base(view.catalog, view.run)
     options = {} if usual else {_NO_BASE: "None"}
     options |= {key: run.label for key, run in view.catalog.runs.items() if run != head}
     key = page.choose("base", "Base (the head is the run on show)", options, usual.key if usual else None)
     if (base := view.catalog.runs.get(key)) is None:
-        page.answer(
-            "There is nothing to compare yet: no run of older code has any of this run's cases. "
-            "Run the same cases before and after a change, or compare two commits directly:"
-        )
+        page.answer(*_why_no_base(view.catalog, head))
+        page.note("Run the same cases before and after a change, or compare two commits directly:")
         page.command(_COMPARE)
         return
-    if base.order > head.order:
+    if base.order > head.order and base.is_reference == head.is_reference:
         page.warn("This base is newer than the head, so a slowdown between them reads as faster.")
     if (before := other_run(page, base)) is not None:
         sides = [f"{run.label}, “{run.subject or 'no subject'}”" for run in (base, head)]
@@ -130,7 +146,7 @@ def _verdicts(page: Canvas, filters: Filters, table: pd.DataFrame, name: str, ba
     if table.empty:
         page.answer("No row of this comparison matches the filters.")
         return
-    page.answer(summary(table))
+    page.answer(*with_links(summary(table), table["case"]))
     if len(table) < rows:
         page.note(f"That is for the {len(table)} of this comparison's {rows} rows that the filters keep.")
     page.note(f"Base: {base}.")
@@ -168,7 +184,11 @@ def _verdicts(page: Canvas, filters: Filters, table: pd.DataFrame, name: str, ba
     if large := records(unsettled(table)[:_MOST_LANES]):
         page.heading("Large changes that are still inconclusive")
         for row in large:
-            page.note(f"{row['impl']} on", case_link(row["case"]), f"measured {row['ratio'] - 1:+.0%}.")
+            page.note(
+                f"{row['impl']} on",
+                case_link(row["case"]),
+                f"measured {row['ratio'] - 1:+.0%}: {row['reason']}.",
+            )
             if command := words.plain(row["command"]):
                 page.command(command)
     page.rows("Comparison", table, _COLUMNS)

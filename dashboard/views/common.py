@@ -1,5 +1,6 @@
 """What the pages share."""
 
+import math
 import textwrap
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -14,12 +15,14 @@ from dashboard import words
 from dashboard.canvas import Canvas, Cell
 from dashboard.catalog import Catalog, Run
 from dashboard.figures.lanes import Lane
-from dashboard.filters import KEYS, Filters
+from dashboard.filters import Filters
 from suites.results import FAILURES, StoreError, advice, ranking
 
 FIRST_COMMAND = "python -m suites.run --preset smoke"
 CASES_PER_FIGURE = 10
 OURS = "embedlab"  # the implementation that a sentence about our kernels speaks of
+CLOSE_CALLS = "A close call goes to stock, and else to an implementation that is deterministic."
+INTERVALS = "An interval holds the noise between samples and between processes."
 
 Record = dict[Any, Any]
 
@@ -39,6 +42,10 @@ class View:
         """All rows of these cases. Hiding an implementation must not make another the winner."""
         whole = self.run.rows()
         return whole[whole["case"].isin(self.rows["case"])] if self.filters.impls else self.rows
+
+    def standings(self, rows: pd.DataFrame) -> list[advice.Standing]:
+        """Of each implementation in `focus`, among `rows`. Ours is the same whether asked about or not."""
+        return [advice.standing(rows, None if impl == OURS else impl) for impl in self.focus]
 
     @cached_property
     def races(self) -> pd.DataFrame:
@@ -71,13 +78,8 @@ def other_run(page: Canvas, run: Run) -> pd.DataFrame | None:
         return None
 
 
-def run_link(run: Run, **changes: str) -> Cell:
-    """Opens this page on another run."""
-    return Cell(run.name, goto={"run": run.key, **changes})
-
-
-def clear_filters() -> Cell:
-    return Cell("Clear the filters.", goto=dict.fromkeys(KEYS, ""))
+def code_of(choice: advice.Choice) -> Cell:
+    return Cell(choice.usage, kind="code") if choice.usage else Cell(choice.impl, kind="impl")
 
 
 def report_skipped(page: Canvas, skipped: Sequence[str]) -> None:
@@ -111,6 +113,13 @@ def each_batch(
     }
     for name in page.each("cases", "Cases in the figure", list(batches)):
         yield f"{title}, cases {name}", rows[rows["case"].isin(batches[name])]
+
+
+def main_phases(phases: Iterable[str]) -> list[str]:
+    """Of one op's: the forward, and the backward or else the step that holds it. Failing those, all."""
+    present = list(dict.fromkeys(phases))
+    main = ("forward", "backward" if "backward" in present else "step")
+    return [phase for phase in main if phase in present] or present
 
 
 def default_case(view: View) -> str:
@@ -169,10 +178,25 @@ def unranked(rows: pd.DataFrame) -> str:
     return " ".join(filter(None, sentences))
 
 
-def tally(winners: Iterable[str], total: int, noun: str) -> str:
+def too_close(best: ranking.Pick) -> str:
+    """Follows "is the fastest"."""
+    return f" (too close to call against {words.listing(best.level)})" if best.level else ""
+
+
+def tally(winners: Iterable[str], total: int, noun: str, close: int) -> str:
+    """`close` of them won a close call."""
     (first, most), *others = Counter(winners).most_common()
     clauses = [f"{first} is the fastest in {most}", *(f"{impl} in {n}" for impl, n in others)]
-    return f"Of {words.count(total, noun)}, {words.listing(clauses)}."
+    return f"Of {words.count(total, noun)}, {words.listing(clauses)}." + (
+        f" In {close} of those, the lead is too close to call." * bool(close)
+    )
+
+
+def tally_cases(rows: pd.DataFrame, noun: str) -> str:
+    """Who is the fastest in how many of these cases. At least one must have a time that counts."""
+    timed = ranking.behind_the_fastest(rows[ranking.can_win(rows) & rows["time_median_s"].notna()])
+    close = int((timed.groupby("case")["level"].sum() > 1).sum())
+    return tally(ranking.winners(rows)["impl"], rows["case"].nunique(), noun, close)
 
 
 def samples_of(row: Record) -> list[float]:
@@ -193,11 +217,7 @@ def clocks_of(rows: pd.DataFrame) -> pd.Series:
 
 
 def with_interval(row: Record, unit: float = 1) -> dict[str, Any]:
-    """A lane's median and interval, in `unit` seconds."""
-    value, low, high = (row[f"time_{part}_s"] / unit for part in ("median", "low", "high"))
-    return {"value": value, "low": low, "high": high, "text": interval(row)}
-
-
-def interval(row: Record) -> str:
-    median, low, high = (words.seconds(row[f"time_{name}_s"]) for name in ("median", "low", "high"))
-    return median if words.MISSING in (low, high) else f"{median}  ({low} to {high})"
+    """A lane's median and the interval that verdicts rest on, in `unit` seconds."""
+    time, reach = row["time_median_s"], math.exp(row["margin"])
+    text = f"{words.seconds(time)}  ({words.seconds(time / reach)} to {words.seconds(time * reach)})"
+    return {"value": time / unit, "low": time / reach / unit, "high": time * reach / unit, "text": text}

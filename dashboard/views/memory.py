@@ -12,9 +12,18 @@ from dashboard.canvas import Canvas
 from dashboard.figures import curves, lanes
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
-from dashboard.views.common import Record, View, clock_of, each_batch, each_race, lanes_of, unranked
+from dashboard.views.common import (
+    Record,
+    View,
+    clock_of,
+    each_batch,
+    each_race,
+    lanes_of,
+    too_close,
+    unranked,
+)
 from dashboard.views.outliers import name_outliers
-from suites.results import BASELINE, ranking
+from suites.results import BASELINE, ranking, verdicts
 
 _FARTHEST = 20  # or one tiny case squeezes all other marks into a line
 _COLUMNS = ("case", "impl", "status", "peak_bytes", "memory_ratio", "process_peak_bytes", "time_median_s")
@@ -34,10 +43,11 @@ def _peak(page: Canvas, name: str, view: View) -> None:
     if best is None:
         page.answer(f"No implementation that can win {name} has a memory figure.", unranked(everyone))
         return
-    level = f", level with {words.listing(best.level)}" if best.level else ""
+    level = too_close(best)
     known = best.impl != BASELINE and not np.isnan(best.ratio)
     means = everyone.groupby("impl")["memory_ratio"].agg(ranking.geomean).dropna()
-    largest_mean = [str(means.idxmax())] if means.max() > ranking.LEVEL else []
+    over_stock = verdicts.within(means.max(), 0) == verdicts.SLOWER
+    largest_mean = [str(means.idxmax())] if over_stock else []
     others = [
         impl for impl in dict.fromkeys([*view.focus, *largest_mean]) if impl in means and impl != best.impl
     ]
@@ -82,10 +92,11 @@ def _trade(page: Canvas, name: str, view: View) -> None:
         return
     peaks = ranking.ratios(everyone, "peak_bytes", fastest.impl, leanest.impl)
     speeds = ranking.ratios(everyone, "time_median_s", leanest.impl, fastest.impl)
+    opening = f"At {name}, {fastest.impl} is the fastest{too_close(fastest)}"
     if fastest.impl in (leanest.impl, *leanest.level):
-        answer = f"At {name}, {fastest.impl} is the fastest, and on average none is over 3% leaner."
+        answer = f"{opening}, and none is clearly leaner."
     else:
-        answer = f"At {name}, {fastest.impl} is the fastest and {leanest.impl} the leanest."
+        answer = f"{opening} and {leanest.impl} the leanest."
         if len(peaks) and len(speeds):
             answer += (
                 f" Over the {words.count(len(peaks), 'case')} that both ran, the first averages "

@@ -5,7 +5,7 @@ from functools import partial
 import pandas as pd
 
 from dashboard import words
-from dashboard.canvas import Canvas, Origin
+from dashboard.canvas import Canvas, Cell, Origin
 from dashboard.catalog import Catalog
 from dashboard.figures import lanes
 from dashboard.figures.lanes import Lane
@@ -33,11 +33,33 @@ def show_stored(page: Canvas, catalog: Catalog) -> None:
         options = {
             key: f"{report.name} · {key}" + " · reference" * theirs for key, (report, theirs) in found.items()
         }
-        _diagnosis(page, *found[page.choose("diagnosis", "Diagnosis", options)])
+        newest = next(iter(found))
+        for key in page.each("diagnosis", "Diagnosis", options):
+            if page.asked("diagnosis") == key != newest and not found[newest][1]:
+                page.warn(
+                    "Your newest diagnosis is another:", Cell(options[newest], goto={"diagnosis": newest})
+                )
+            _diagnosis(page, *found[key])
+        page.heading("Every stored diagnosis")
+        page.table(
+            ("Model", "Diagnosis", "Machine", "Advice", "The step as written repeats"),
+            [_line(key, *each) for key, each in found.items()],
+        )
     if all(theirs for _, theirs in found.values()):
         say = page.note if found else page.answer
         say("To diagnose your own model, define build() and step(model, optimizer) in a file, and run:")
         page.command("python -m suites.run --model FILE.py")
+
+
+def _line(key: str, report: Diagnosis, is_reference: bool) -> list[str | Cell]:
+    remedy = report.advised
+    return [
+        Cell(report.name, goto={"diagnosis": key}),
+        Cell(key, "reference" * is_reference),
+        report.machine,
+        f"{remedy.remedy}: {words.times(report.best_speedup)} as fast" if remedy else "change nothing",
+        "yes" if report.reproducible else "no",
+    ]
 
 
 def _diagnosis(page: Canvas, report: Diagnosis, is_reference: bool) -> None:

@@ -4,13 +4,13 @@ import pandas as pd
 
 from dashboard import words
 from dashboard.canvas import Canvas, Cell, case_link
-from dashboard.views import speedups
-from dashboard.views.common import OURS, View, records
-from suites.results import FAILURES, advice, edges, findings, ranking
+from dashboard.palette import in_order
+from dashboard.views import repeats, speedups
+from dashboard.views.common import OURS, View, clock_of, code_of, main_phases, records
+from suites.results import FAILURES, advice, edges, findings, ranking, verdicts
 from suites.results.advice import Choice, Standing
 
 _COLUMNS = ("case", "impl", "status", "time_median_s", "speedup", "peak_bytes", "deterministic", "rel_error")
-_MAIN_PHASES = ("forward", "backward")
 
 
 def show(page: Canvas, view: View) -> None:
@@ -18,24 +18,26 @@ def show(page: Canvas, view: View) -> None:
         _edges(page, view.rows)
         return
     everyone = ranking.slim(view.everyone)
-    standings = [advice.standing(everyone, impl) for impl in view.focus]
-    standings += [] if view.filters.impls else [advice.standing(everyone)]
+    # Or hiding the others would drop the cases that only our other implementations enter.
+    unhidden = view.filters.of_cases.apply(view.run.rows())
+    standings = view.standings(unhidden) + ([] if view.filters.impls else [advice.standing(unhidden)])
     for standing in standings:
         page.answer(standing.summary, "Every loss is listed below." * bool(len(standing.losses)))
     choices = list(advice.choices(everyone))
     pictured = _pictured(ranking.contenders(everyone), view.focus, choices)
     speedups.draw(page, "Speed over stock", pictured, lambda op, impl: ("", f"{op}: {impl}"))
-    page.note(speedups.caption(pictured), Cell("Every race, and a map by shape.", goto={"page": "races"}))
     if view.everyone["site"].notna().any():
         _replayed(page, advice.replayed(view.everyone))
     elif choices:
         _choices(page, choices, everyone)
+    page.note(speedups.caption(pictured), Cell("Every race, and a map by shape.", goto={"page": "races"}))
     _without_special_bags(page, everyone, choices)
+    repeats.name_changed_steps(page, view.rows)
     steps = view.everyone[view.everyone["suite"] == "training_step"]
     if len(steps) and (found := findings.finding("training_step", steps)):
         page.note(Cell("Whole training steps:", goto={"page": "training"}), found.answer)
     for standing in standings:
-        _losses(page, standing)
+        _losses(page, standing, unhidden)
     if inexact := advice.inexact(view.rows):
         page.note(inexact, Cell("Errors by dtype.", goto={"page": "determinism"}))
     _not_ok(page, view.rows[~view.rows["measured"]])
@@ -56,13 +58,8 @@ def _pictured(rows: pd.DataFrame, focus: list[str], choices: list[Choice]) -> pd
         if not choice.sparse or all(each.sparse for each in choices):
             shown |= (rows["suite"] == choice.op) & (rows["impl"] == choice.impl)
     rows = rows[shown] if shown.any() else rows
-    return main if len(main := rows[rows["phase"].isin(_MAIN_PHASES)]) else rows
-
-
-def _use(choice: Choice) -> Cell:
-    return (
-        Cell(choice.usage, kind="code", hint=choice.impl) if choice.usage else Cell(choice.impl, kind="impl")
-    )
+    main = {op: main_phases(phases) for op, phases in rows.groupby("suite")["phase"]}
+    return rows.loc[[phase in main[op] for op, phase in zip(rows["suite"], rows["phase"], strict=True)]]
 
 
 def _choices(page: Canvas, choices: list[Choice], rows: pd.DataFrame) -> None:
@@ -71,10 +68,10 @@ def _choices(page: Canvas, choices: list[Choice], rows: pd.DataFrame) -> None:
         steady = {choice.label: choice for choice in advice.choices(rows, deterministic=True)}
     lines = []
     for choice in choices:
-        lines.append((choice.label, _use(choice), choice.gain, "yes" if choice.deterministic else "no"))
+        lines.append((choice.label, code_of(choice), choice.gain, "yes" if choice.deterministic else "no"))
         if not choice.deterministic and (other := steady.get(choice.label)):
-            lines.append((f"{choice.label}, deterministic", _use(other), other.gain, "yes"))
-    page.table(("For", "Use", "Mean speed over stock's dense call", "Deterministic"), lines)
+            lines.append((f"{choice.label}, deterministic", code_of(other), other.gain, "yes"))
+    page.table(("For", "Use", "Mean speed over stock's dense call", "Deterministic op"), lines)
 
 
 def _without_special_bags(page: Canvas, rows: pd.DataFrame, choices: list[Choice]) -> None:
@@ -102,12 +99,21 @@ def _replayed(page: Canvas, kinds: pd.DataFrame) -> None:
     )
 
 
-def _losses(page: Canvas, standing: Standing) -> None:
+def _losses(page: Canvas, standing: Standing, rows: pd.DataFrame) -> None:
+    if standing.rivals:
+        page.note(
+            f"The rivals of {standing.name} are {words.listing(in_order(standing.rivals))}.", verdicts.RULE
+        )
     if (lost := standing.losses).empty:
         return
     page.heading(f"Where {standing.name} loses")
     page.table(
-        ("Case", "Its time", "Fastest rival", "Its speed ÷ the rival's"),
+        (
+            "Case",
+            f"Its {clock_of(rows[rows['case'].isin(lost['case'])])}",
+            "Fastest rival",
+            "Its speed ÷ the rival's",
+        ),
         [
             (
                 case_link(row["case"]),
@@ -118,7 +124,6 @@ def _losses(page: Canvas, standing: Standing) -> None:
             for row in records(lost)
         ],
     )
-    page.note("A win or a loss takes a gap of over 3%, and intervals that do not overlap.")
 
 
 def _not_ok(page: Canvas, rows: pd.DataFrame) -> None:

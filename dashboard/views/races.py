@@ -6,8 +6,8 @@ import pandas as pd
 from dashboard import words
 from dashboard.canvas import Canvas, Cell
 from dashboard.views import shapes, speedups
-from dashboard.views.common import View, tally
-from suites.results import BASELINE, advice, ranking
+from dashboard.views.common import CLOSE_CALLS, View, tally
+from suites.results import BASELINE, advice, ranking, verdicts
 from suites.results.ranking import Pick, Race
 
 _COLUMNS = ("case", "impl", "status", "time_median_s", "speedup", "memory_ratio", "deterministic")
@@ -29,7 +29,8 @@ def _races(page: Canvas, view: View) -> None:
     if not winners:
         page.answer("No race has a time that counts: its rows are untimed, not ok or ruled out.")
         return
-    page.answer(tally(winners, len(races), "race"), advice.cost_of_determinism(races))
+    close = sum(bool(race.fastest and race.fastest.level) for race in races)
+    page.answer(tally(winners, len(races), "race", close), advice.cost_of_determinism(races))
     page.table(
         ("Race (op and phase)", "Cases", "Fastest", "Fastest deterministic", "Leanest"),
         [
@@ -45,7 +46,9 @@ def _races(page: Canvas, view: View) -> None:
     )
     page.note(
         "Figures are geometric means over the race's cases: speed over stock's, or peak memory as a share of "
-        "stock's. Within 3% is a tie, which goes to stock, and else to one that is deterministic. "
+        "stock's.",
+        verdicts.RULE,
+        CLOSE_CALLS,
         "An implementation that skips cases is ranked as if stock ran them.",
         "A step is a forward and its backward." * bool((view.races["phase"] == "step").any()),
         "In a sparse race, dense gradients compete with sparse ones that are coalesced."
@@ -70,5 +73,5 @@ def _cell(pick: Pick | None, race: pd.DataFrame, memory: bool = False) -> Cell:
         details.append(words.share_of_stock(pick.ratio) if memory else words.times(1 / pick.ratio))
     if pick.cases < race["case"].nunique():
         details.append(f"in {words.count(pick.cases, 'case')}")
-    tied = f"Tied with {words.listing(pick.level)}" if pick.level else ""
-    return Cell(pick.impl, " ".join(details + ["(tied)"] * bool(tied)), "impl", tied)
+    tied = f"Too close to call against {words.listing(pick.level)}" if pick.level else ""
+    return Cell(pick.impl, " ".join(details + ["(close)"] * bool(tied)), "impl", tied)

@@ -5,7 +5,8 @@ from functools import lru_cache
 from dashboard import words
 from dashboard.canvas import Canvas, Cell, Origin, case_link
 from dashboard.catalog import Run
-from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped, run_link
+from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
+from dashboard.views.elsewhere import run_link
 from suites.results import FAILURES
 from suites.results.runs import cautions
 

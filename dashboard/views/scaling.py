@@ -1,6 +1,5 @@
 """How time grows with lookups, width, skew, rows and bag size."""
 
-import shlex
 from functools import partial
 from math import ceil
 from typing import NamedTuple
@@ -13,7 +12,9 @@ from dashboard.figures import curves
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
 from dashboard.views.common import View, clock_of
+from dashboard.views.elsewhere import run_command
 from suites.results import ranking
+from suites.results.nearest import with_bag_size
 
 
 class Axis(NamedTuple):
@@ -40,7 +41,6 @@ _FIXED = (
     *("dtype", "index_dtype", "mode", "layout", "device_name", "ragged", "tables", "calls"),
     *("padding_idx", "scale_grad_by_freq", "per_sample_weights", "max_norm", "op", "optimizer", "copy_kind"),
 )
-_CARRIED_OVER = ("--plugin", "--peers", "--device", "--threads", "--allocator")
 _MOST_PANELS = 3
 
 
@@ -82,22 +82,8 @@ def show(page: Canvas, name: str, view: View) -> None:
             f"{words.listing((axis.name for axis in unswept), 'or')}. "
             f"Each line below makes a run that sweeps one for {timed['suite'].iloc[0]}:"
         )
-        page.command("\n".join(_command(timed, axis) for axis in unswept))
-
-
-def _command(timed: pd.DataFrame, axis: Axis) -> str:
-    first = timed.iloc[0]
-    try:
-        stored = shlex.split(words.plain(first["command"]))
-    except ValueError:
-        stored = []
-    flags = [f"--suite={first['suite']}", axis.flag, f"--dtype={first['dtype']}"]
-    flags += [word for word in stored if word.partition("=")[0] in _CARRIED_OVER]
-    return f"python -m suites.run {shlex.join(map(words.plain, flags))}"
-
-
-def with_bag_size(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows.assign(bag_size=(rows["lookups"] / rows["bags"].astype(float)).round())
+        flags = f"--suite={timed['suite'].iloc[0]}", f"--dtype={dtype}"
+        page.command("\n".join(run_command(view.run, *flags, axis.flag) for axis in unswept))
 
 
 def sweep(timed: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -10,9 +10,10 @@ from dashboard.canvas import Canvas, Cell, case_link
 from dashboard.figures import curves
 from dashboard.figures.curves import Plot
 from dashboard.palette import in_order
-from dashboard.views.common import View, each_race, records, tally
-from dashboard.views.scaling import AXES, with_bag_size
-from suites.results import ranking
+from dashboard.views.common import CLOSE_CALLS, View, clock_of, each_race, records, tally_cases
+from dashboard.views.scaling import AXES
+from suites.results import ranking, verdicts
+from suites.results.nearest import with_bag_size
 
 _MAPS = (("lookups", "dim"), ("rows", "hottest_share"), ("bag_size", "dim"))
 _COLUMNS = ("case", "impl", "status", "rows", "dim", "lookups", "bags", "hottest_share", "time_median_s")
@@ -24,13 +25,14 @@ def show(page: Canvas, view: View) -> None:
         if (best := with_bag_size(ranking.winners(race.everyone))).empty:
             page.answer(f"No case of {name} has a time that counts.")
             continue
-        page.answer(tally(best["impl"], race.rows["case"].nunique(), f"{name} case"))
+        page.answer(tally_cases(race.everyone, f"{name} case"))
         if plots := _plots(best):
             page.figure(f"The fastest by shape, {name}", partial(curves.draw, *plots))
             page.note(
-                "Each mark is one case, in the colour of the lowest median time. A mark grows with the "
-                f"lead over the next, up to {_LARGEST_LEAD}×. Within 3% is a tie, which goes to stock, and "
-                "else to one that is deterministic. All axes are logarithmic."
+                "Each mark is one case, in the colour of its fastest. A mark grows with the lead over the "
+                f"next, up to {_LARGEST_LEAD}×. All axes are logarithmic.",
+                verdicts.RULE,
+                CLOSE_CALLS,
             )
         _ranges(page, best)
         if view.run.workload != "survey":
@@ -38,7 +40,7 @@ def show(page: Canvas, view: View) -> None:
             page.command("python -m suites.run --preset survey")
         page.heading("Each case")
         page.table(
-            ("Case", "Fastest", "Next", "Lead"),
+            ("Case", f"Fastest, and its {clock_of(race.rows)}", "Next", "Lead"),
             [
                 (
                     case_link(row["case"]),

@@ -12,6 +12,7 @@ from dashboard.figures import lanes
 from dashboard.figures.parts import Scale
 from dashboard.views import scaling
 from dashboard.views.common import (
+    INTERVALS,
     OURS,
     Record,
     View,
@@ -20,15 +21,16 @@ from dashboard.views.common import (
     each_race,
     lanes_of,
     samples_of,
+    too_close,
     unranked,
     with_interval,
 )
 from dashboard.views.outliers import name_outliers
-from suites.results import BASELINE, advice, ranking
+from suites.results import BASELINE, advice, ranking, verdicts
 
 FLOOR_IN_TURNS = 64_000_000  # bytes, as in suites/engine/floor.py, which needs torch
 _WITHOUT_STOCK = "Where stock has no time, the case's fastest stands at 1×."
-_COLUMNS = ("case", "impl", "status", "time_median_s", "time_low_s", "time_high_s", "speedup", "floor_share")
+_COLUMNS = ("case", "impl", "status", "time_median_s", "margin", "speedup", "floor_share")
 
 
 def show(page: Canvas, view: View) -> None:
@@ -52,19 +54,19 @@ def _intervals(page: Canvas, name: str, view: View) -> None:
         page.answer(f"Every implementation of {name} is ruled out.", unranked(race))
     else:
         page.answer(_fastest(name, race, best), unranked(race))
-    for impl in view.focus:
-        page.note(advice.standing(race, impl).summary)
+    for standing in view.standings(race):
+        page.note(standing.summary)
     for title, rows in each_batch(page, f"Time, {name}", view.rows):
         drawn = lanes_of(rows, lambda row: with_interval(row, row["unit_s"]))
         page.figure(title, partial(lanes.draw, drawn, _relative(rows)))
-    page.note(f"Medians with their 95% intervals; a tight interval hides behind its mark. {_WITHOUT_STOCK}")
+    page.note("Marks are medians.", INTERVALS, verdicts.RULE, _WITHOUT_STOCK)
     if best:
         speedups = ranking.ratios(race, "time_median_s", BASELINE, best.impl)
         name_outliers(page, speedups, f"{best.impl}'s speed ÷ stock's")
 
 
 def _fastest(name: str, race: pd.DataFrame, best: ranking.Pick) -> str:
-    level = f", level with {words.listing(best.level)}" if best.level else ""
+    level = too_close(best)
     opening = f"{best.impl} is the fastest at {name}{level}"
     own = race[(race["impl"] == best.impl) & race["speedup"].notna()]
     if best.impl == BASELINE or own.empty:
@@ -115,7 +117,7 @@ def _floor(page: Canvas, name: str, view: View) -> None:
     if shares.empty:
         page.answer(f"No floor was stored for {name}.")
         return
-    best = ranking.pick(race[race["floor_share"].notna()], "time_median_s")
+    best = ranking.pick(view.everyone, "time_median_s")
     named = dict.fromkeys(
         impl for impl in (*view.focus, best.impl if best else "", OURS, BASELINE) if impl in shares
     )

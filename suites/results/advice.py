@@ -94,6 +94,7 @@ class Standing:
 
     impl: str | None
     duels: pd.DataFrame
+    rivals: dict[str, str]  # the origin of each
     ruled_out_of: list[str]
 
     @property
@@ -121,8 +122,12 @@ class Standing:
         speeds += [f"{words.times(self.losses['lead'].min())} as fast in its worst loss"] * bool(lost)
         close = f"; {level} {'is' if level == 1 else 'are'} too close to call" * bool(level)
         bags = special_bags(self.duels) if self.impl else ""
+        stock = [name for name, origin in self.rivals.items() if origin == "stock"]
+        named = ["stock torch's spellings"] if len(stock) > 1 else stock
+        rivals = words.listing([*named, *(name for name in self.rivals if name not in stock)])
+        against = f"the fastest of {rivals}" if len(self.rivals) > 1 else rivals
         return (
-            f"{barred or ''}Of {words.count(len(self.duels), 'case')}, each against the fastest rival, "
+            f"{barred or ''}Of {words.count(len(self.duels), 'case')}, each against {against}, "
             f"{who} wins {won} and loses {lost}{close}."
             + (f" It is {words.listing(speeds)}." if speeds else "")
             + (f" The average includes {bags}." if bags else "")
@@ -132,7 +137,9 @@ class Standing:
 def standing(rows: pd.DataFrame, impl: str | None = None) -> Standing:
     ours = (rows["origin"] == "ours") & (rows["sum_order"] != "atomic")
     barred = rows.loc[(ours if impl is None else rows["impl"] == impl) & rows["ruled_out"], "suite"]
-    return Standing(impl, ranking.duels(rows, impl), list(barred.unique()))
+    rivals = ranking.sides(rows, impl)[1]
+    origins = dict(zip(rivals["impl"], rivals["origin"], strict=True))
+    return Standing(impl, ranking.duels(rows, impl), origins, list(barred.unique()))
 
 
 def losses(rows: pd.DataFrame) -> pd.DataFrame:

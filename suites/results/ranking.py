@@ -205,23 +205,30 @@ def like_for_like(run: pd.DataFrame) -> pd.DataFrame:
 
 
 def sorted_kernels(rows: pd.DataFrame) -> pd.DataFrame:
-    """Our deterministic row of each case. In a training step, that of our fastest set-up."""
+    """Our deterministic row of each case. Where we have a dense one and a sparse one, the faster."""
     ours = rows[rows["ok"] & (rows["origin"] == "ours") & (rows["sum_order"] != "atomic")]
+    ours = ours.drop_duplicates(["case", "sparse_gradient"])
     fastest = ours["time_median_s"] == ours.groupby("case")["time_median_s"].transform("min")
-    return ours[fastest | (ours["suite"] != "training_step")].drop_duplicates("case")
+    return ours[fastest].drop_duplicates("case")
+
+
+def sides(run: pd.DataFrame, impl: str | None = None) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The rows of `impl`, by default our deterministic ones, and all of their rivals' rows.
+
+    Dense and sparse gradients compete, as they do in `pick`. Ours are no rivals of one another. A rival that
+    is ruled out does not count, unless it is stock, which is there in any case. Nor does an `inexact` row.
+    """
+    run = slim(run)
+    timed = run[run["ok"] & run["time_median_s"].notna() & (run["sparse"] != "returned")]
+    own = sorted_kernels(timed) if impl is None else timed[timed["impl"] == impl]
+    friends = timed["origin"] == "ours" if (own["origin"] == "ours").any() else timed["impl"] == impl
+    counts = ~timed["ruled_out"] | (timed["impl"] == BASELINE)
+    return own, timed[~friends & counts & timed["case"].isin(own["case"])]
 
 
 def duels(run: pd.DataFrame, impl: str | None = None) -> pd.DataFrame:
-    """`impl` against the fastest other, in each case that has both. By default, ours against all but ours.
-
-    A rival that is ruled out does not count, unless it is stock, which is there in any case. Nor does
-    an `inexact` row, whoever's it is.
-    """
-    run = slim(run)
-    timed = like_for_like(run[run["ok"] & ~is_unsummed(run)])
-    own = sorted_kernels(timed) if impl is None else timed[timed["impl"] == impl]
-    rivals = timed[timed["origin"] != "ours"] if impl is None else timed[timed["impl"] != impl]
-    rivals = rivals[~rivals["ruled_out"] | (rivals["impl"] == BASELINE)]
+    """The first of `sides` against the fastest of the second, in each case that has both."""
+    own, rivals = sides(run, impl)
     rivals = rivals.sort_values("time_median_s").drop_duplicates("case")
     pairs = own.merge(rivals[["case", "impl", "origin", *_MEASURES]], on="case", suffixes=("", "_rival"))
     lead = pairs["time_median_s_rival"] / pairs["time_median_s"]

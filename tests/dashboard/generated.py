@@ -56,7 +56,7 @@ class Generated:
 
     def duels(self, impl):
         """By case: `impl`'s speed over its fastest rival's, and whether it won (1), tied (0) or lost (-1)."""
-        found, friends = {}, OURS if impl == "embedlab" else (impl,)
+        found, friends = {}, OURS if impl in OURS else (impl,)
         for case, entries in self.cases.items():
             own = entries[impl]
             rivals = [entry for name, entry in entries.items() if name not in friends and self.can_win(entry)]

@@ -58,7 +58,7 @@ def test_the_terminal_counts_the_same_losses(generated, capsys):
     assert any(numbers(line) == [lost, cases] for line in capsys.readouterr().out.splitlines())
 
 
-@pytest.mark.parametrize("impl", [PLUGIN, "fbgemm"])
+@pytest.mark.parametrize("impl", [PLUGIN, "fbgemm", ATOMIC])
 def test_one_implementation_alone_still_faces_the_others(generated, impl):
     alone = generated.only(impl)
     (answer,), duels = look(alone, "overview").answers, generated.duels(impl)
@@ -121,7 +121,11 @@ def test_the_map_marks_each_case_with_its_fastest(generated):
         assert generated.can_win(winner) and not beats(best, winner)
     marks = next(iter(page.figures.values()))[0].points[["impl", "x", "y"]].itertuples(index=False, name=None)
     assert sorted(marks) == sorted((e["impl"], e["lookups"], e["dim"]) for e in winners.values())
-    assert numbers(page.answers[0])[1:] == sorted(Counter(e["impl"] for e in winners.values()).values())[::-1]
+    counts, close = sorted(Counter(e["impl"] for e in winners.values()).values())[::-1], 0
+    for entries in cases.values():
+        first, *rest = sorted(filter(generated.can_win, entries.values()), key=time_of)
+        close += not all(beats(first, other) for other in rest)
+    assert numbers(page.answers[0])[1:] == counts + [close] * bool(close)
 
 
 def test_a_survey_opens_on_the_map(tmp_path):

@@ -16,15 +16,29 @@ def cases(ms=1.0, workloads="abc"):
     return [row(impl, time, workload=w) for w in workloads for impl, time in (("torch", 4), ("embedlab", ms))]
 
 
-@pytest.mark.parametrize("own", [False, True])
-def test_unrelated_runs_are_not_compared(tmp_path, own):
-    write(tmp_path / "reference", "preset", cases(), day=2)
-    write(tmp_path / "reference", "trace", cases(workloads="xy"), day=1, preset="smoke")
-    if own:
-        write(tmp_path, "mine", cases(), day=3)
-    page = look(view_of(tmp_path), "commits")
-    assert not page.figures and not numbers(page.answers[0])
+@pytest.mark.parametrize(
+    ("folder", "day", "workloads", "reason"),
+    [
+        (None, 0, "", "only run"),
+        ("", 1, "xy", "no other run has any"),
+        ("reference", 1, "abc", "3 of this run's 3 cases is a reference run"),
+        ("reference", 9, "ax", "1 of this run's 3 cases is a reference run"),
+        ("", 9, "abc", "later code"),
+    ],
+)
+def test_without_a_base_the_page_gives_the_reason_and_the_way_to_pick_one(
+    tmp_path, folder, day, workloads, reason
+):
+    write(tmp_path, "mine", cases(), day=3)
+    if folder is not None:
+        write(tmp_path / folder, "other", cases(workloads=workloads), day=day)
+    view = view_of(tmp_path, run="mine")
+    page = look(view, "commits")
+    assert not page.figures and reason in page.answers[0]
     assert page.commands[0].startswith("python -m suites.compare ")
+    picks = [cell.goto for cell in page.cells if cell.goto.get("base")]
+    assert len(picks) == ("a" in workloads)
+    assert all(look(view, "commits", **pick).figures for pick in picks)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -181,6 +181,30 @@ def test_a_diagnosis_gives_the_terminals_advice_with_or_without_runs(visit, tmp_
         assert sentence in text and code in text and made.name in text
 
 
+def test_every_stored_diagnosis_is_listed_and_opens(tmp_path):
+    write(tmp_path, "run", [row("torch")])
+    sites = pd.DataFrame({"site": ["table"], "op": "embedding", "calls": 1, "forward_s": 0.6, "share": 0.6})
+    outcomes = (Outcome("as written", "ok", time_s=1, speedup=1, reproducible=True),)
+    for key, folder in {"1": tmp_path, "2": tmp_path, "3": tmp_path / "reference"}.items():
+        diagnoses.write(diagnoses.Diagnosis(key, f"net-{key}", "CPU", outcomes, sites, None), folder)
+    view = view_of(tmp_path)
+    links = [line[0] for line in look(view, "model").tables[-1]]
+    assert [link.text for link in links] == ["net-2", "net-1", "net-3"]
+    for link in links:
+        page = look(view, "model", **link.goto)
+        assert list(page.figures) == [f"Remedies, {link.text}"]
+        assert bool(page.sentences("warning")) == (link is not links[0])
+
+
+def test_every_built_in_implementation_has_a_look_of_its_own():
+    from suites.catalog import registry
+
+    registry.load()
+    entries = (entry for suite in registry.IMPLEMENTATIONS.values() for entry in suite.values())
+    colours = [palette.colour(name) for name in {e.name for e in entries if e.origin != "plugin"}]
+    assert len(set(colours)) == len(colours) and palette.colour("a-plug-in") not in colours
+
+
 def test_the_training_page_names_each_steps_fastest(tmp_path):
     steps = {
         "few": {"torch": 9, "embedlab": 8, "embedlab-sparse": 1},

@@ -1,6 +1,6 @@
 import pytest
 
-from dashboard.views.determinism import across_devices
+from dashboard.views.repeats import across_devices
 from dashboard.views.scaling import sweep
 from suites import store
 from suites.model.measurement import columns
@@ -65,11 +65,11 @@ def test_a_peer_beating_us_is_a_loss_even_when_we_beat_stock():
     assert (duel["verdict"], duel["impl_rival"], duel["lead"]) == ("slower", "fbgemm", 0.5)
 
 
-def test_sparse_gradients_duel_each_other():
-    times = {"torch": 9, "embedlab": 3, "torch-sparse": 1, "embedlab-sparse": 2}
+def test_dense_and_sparse_gradients_duel_alike():
+    times = {"torch": 1, "embedlab": 3, "torch-sparse": 9, "embedlab-sparse": 2}
     duels = ranking.duels(run(*(row(impl, ms, sparse="coalesced") for impl, ms in times.items())))
     assert duels[["impl", "impl_rival", "verdict"]].values.tolist() == [
-        ["embedlab-sparse", "torch-sparse", "slower"]
+        ["embedlab-sparse", "torch", "slower"]
     ]
 
 
