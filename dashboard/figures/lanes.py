@@ -13,6 +13,7 @@ from dashboard.figures.parts import LINE, WIDTH, Scale
 from dashboard.figures.render import FAINT, INK, PAPER
 
 _AXIS_ROOM = 42
+_LOW_PLOT = 115  # a few lanes spread out to fill this height
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ def draw(lanes: Sequence[Lane], scale: Scale, *, bars: bool = False, panels: Seq
     headings, places = _places(lanes)
     depth = max(places.values()) + 0.8
     panels = list(panels or dict.fromkeys(lane.panel for lane in lanes))
-    line = LINE if len(places) > 10 else 1.6 * LINE
+    line = min(max(_LOW_PLOT / depth, LINE), 1.6 * LINE)
     tall = depth * line > 330  # the axis at the foot may be off the screen, so it is repeated above
     top = 6 + 20 * any(panels) + 30 * tall
     figure = parts.sheet(top + depth * line + _AXIS_ROOM)

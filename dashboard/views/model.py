@@ -11,7 +11,7 @@ from dashboard.figures import lanes
 from dashboard.figures.lanes import Lane
 from dashboard.figures.parts import Scale
 from dashboard.views.common import OURS, View, report_skipped
-from suites.results import BASELINE, StoreError, diagnoses, diagnosis_text
+from suites.results import BASELINE, StoreError, diagnoses, diagnosis_text, difference_text
 from suites.results.diagnoses import Diagnosis, Outcome
 
 _SPEEDUP = Scale("speed of the whole step over the step as written (×, log scale)", words.times, mark=1)
@@ -47,8 +47,8 @@ def show_stored(page: Canvas, catalog: Catalog) -> None:
         )
     if all(theirs for _, theirs in found.values()):
         say = page.note if found else page.answer
-        say("To diagnose your own model, define build() and step(model, optimizer) in a file, and run:")
-        page.command("python -m suites.run --model FILE.py")
+        say("To diagnose your own training script, unchanged:")
+        page.command("embedlab diagnose -- python train.py")
 
 
 def _line(key: str, report: Diagnosis, is_reference: bool) -> list[str | Cell]:
@@ -70,12 +70,21 @@ def _diagnosis(page: Canvas, report: Diagnosis, is_reference: bool) -> None:
         page.answer(sentence, "After building the model and its optimizer, add:" * bool(code))
         if code:
             page.command(code)
+    _first_difference(page, report)
     drawn = [_lane(outcome, outcome == report.advised) for outcome in report.outcomes]
     page.figure(f"Remedies, {report.name}", partial(lanes.draw, drawn, _SPEEDUP))
     _table(page, "Remedies", diagnosis_text.remedies(report))
-    for line in (*diagnosis_text.footnotes(report), diagnosis_text.repeatability(report)):
+    for line in diagnosis_text.footnotes(report):
         page.note(line)
     _table(page, "Where the lookups' time goes", diagnosis_text.sites(report, most=len(report.sites)))
+
+
+def _first_difference(page: Canvas, report: Diagnosis) -> None:
+    found = report.divergence or (report.other_threads and report.other_threads.divergence)
+    (page.answer if found else page.note)(difference_text.repeatability(report))
+    if found:
+        places = {"Step": found.step, "Op": found.op, "Module": found.module, "Source line": found.line}
+        page.facts((name, str(value)) for name, value in places.items() if value)
 
 
 def _lane(outcome: Outcome, advised: bool) -> Lane:

@@ -30,7 +30,11 @@ def show(page: Canvas, view: View) -> None:
         _replayed(page, advice.replayed(view.everyone))
     elif choices:
         _choices(page, choices, everyone)
-    page.note(speedups.caption(pictured), Cell("Every race, and a map by shape.", goto={"page": "races"}))
+    page.note(
+        speedups.caption(pictured),
+        '"Deterministic" speaks of the op alone.' * bool(choices),
+        Cell("Every race, and a map by shape.", goto={"page": "races"}),
+    )
     _without_special_bags(page, everyone, choices)
     repeats.name_changed_steps(page, view.rows)
     steps = view.everyone[view.everyone["suite"] == "training_step"]
@@ -66,12 +70,15 @@ def _choices(page: Canvas, choices: list[Choice], rows: pd.DataFrame) -> None:
     steady = {}
     if not all(choice.deterministic for choice in choices):
         steady = {choice.label: choice for choice in advice.choices(rows, deterministic=True)}
-    lines = []
-    for choice in choices:
-        lines.append((choice.label, code_of(choice), choice.gain, "yes" if choice.deterministic else "no"))
-        if not choice.deterministic and (other := steady.get(choice.label)):
-            lines.append((f"{choice.label}, deterministic", code_of(other), other.gain, "yes"))
-    page.table(("For", "Use", "Mean speed over stock's dense call", "Deterministic op"), lines)
+    # Sparse calls are long, so they get their own table and leave each of the others one line.
+    for sparse, title in ((False, "For"), (True, "With sparse gradients")):
+        lines = []
+        for choice in (choice for choice in choices if choice.sparse == sparse):
+            lines.append((choice.op, code_of(choice), choice.gain, "yes" if choice.deterministic else "no"))
+            if not choice.deterministic and (other := steady.get(choice.label)):
+                lines.append((f"{choice.op}, deterministic", code_of(other), other.gain, "yes"))
+        if lines:
+            page.table((title, "Use", "Mean speed over stock's dense call", "Deterministic"), lines)
 
 
 def _without_special_bags(page: Canvas, rows: pd.DataFrame, choices: list[Choice]) -> None:

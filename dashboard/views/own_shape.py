@@ -32,8 +32,9 @@ def show(page: Canvas, view: View) -> None:
         page.answer(*_advice(first, rows[first["case"]], shape))
     if found.empty:
         page.answer(f"This run has timed no dense case of {shape.op}.")
-    elif found["distance"].min() > _FAR:
-        page.warn("No case of this run is close to your shape, so yours may have another winner.")
+    if far := [phase for phase in phases if found.loc[found["phase"] == phase, "distance"].min() > _FAR]:
+        kinds = words.listing(map(words.spaced, far), "or")
+        page.warn(f"No {kinds} case of this run is close to your shape, so yours may have another winner.")
     distances = {run: nearest.cases(own, shape)["distance"].min() for run, own in outlines.items()}
     best = min((run for run in distances if distances[run] >= 1), key=distances.__getitem__, default=view.run)
     if best != view.run:
@@ -48,7 +49,7 @@ def show(page: Canvas, view: View) -> None:
     if near:
         page.heading("The nearest measured cases")
         page.table(
-            ("Case", "Against your shape", "Use", "Speed over stock", "Too close to call"),
+            ("Case", "It has", "Use", "Speed over stock", "Too close to call"),
             [_line(case, rows[case["case"]], shape) for case in near],
         )
         page.note(
@@ -72,7 +73,7 @@ def _ask(page: Canvas, ops: pd.DataFrame) -> Shape:
 
 
 def _advice(case: Record, rows: pd.DataFrame, shape: Shape) -> list[str | Cell]:
-    opening = f"On the nearest {words.spaced(case['phase'])} case ({_differences(case, shape)}),"
+    opening = f"On the nearest {words.spaced(case['phase'])} case, which has {_differences(case, shape)},"
     if not (choice := next(advice.choices(rows), None)):
         return [opening, "no implementation has a time that counts."]
     speed = f": {words.times(gain)} stock's speed." if (gain := _gain(choice)) else "."
@@ -107,4 +108,4 @@ def _differences(case: Record, shape: Shape) -> str:
         if getattr(shape, name) and pd.notna(case[name]) and case[name] != getattr(shape, name)
     ]
     found += [case["dtype"]] * (case["dtype"] != shape.dtype)
-    return f"it has {words.listing(found)}" if found else "it has your shape"
+    return words.listing(found or ["your shape"])

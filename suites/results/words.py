@@ -41,6 +41,11 @@ def percent(share: float) -> str:
     return MISSING if pd.isna(share) else f"{number(100 * share)}%"
 
 
+def change(ratio: float) -> str:
+    """Of a later time over an earlier."""
+    return f"takes {ratio - 1:.0%} longer" if ratio > 1 else f"takes {1 - ratio:.0%} less time"
+
+
 def span(values: pd.Series, show: Callable[[float], str] = times) -> str:
     """From the least to the greatest, or one figure where they read alike."""
     return " to ".join(dict.fromkeys(map(show, (values.min(), values.max()))))

@@ -86,7 +86,7 @@ def test_running_the_command_puts_that_shape_on_the_page(tmp_path):
     output = process.communicate()
     assert process.returncode == 0, output
     page = ask(view_of(folder), **shape)
-    assert len(page.answers) == 2 and all("it has your shape" in answer for answer in page.answers)
+    assert len(page.answers) == 2 and all("has your shape" in answer for answer in page.answers)
     assert any(
         "Another run has this shape" in text for text in ask(view_of(folder, run="old"), **shape).sentences()
     )

@@ -1,11 +1,12 @@
 import re
+from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 from dashboard import palette, report
 from suites import history, profiling, store
-from suites.results import diagnoses, diagnosis_text, findings
+from suites.results import diagnoses, diagnosis_text, difference_text, findings
 from suites.results.comparisons import write_comparison
 from suites.results.diagnoses import Outcome
 from suites.results.unpaired import compare_runs
@@ -179,6 +180,20 @@ def test_a_diagnosis_gives_the_terminals_advice_with_or_without_runs(visit, tmp_
     write(tmp_path / "reference", "shipped", [row("torch")])
     for text in (alone, shown(visit(tmp_path))):
         assert sentence in text and code in text and made.name in text
+
+
+@pytest.mark.parametrize("on_other_threads", [False, True])
+def test_a_diagnosis_gives_its_first_difference_as_text_above_the_figure(visit, tmp_path, on_other_threads):
+    found = diagnoses.Divergence("aten::index_put_", True, 3, "<b>net</b>.**table**", "$train$.py:12")
+    outcomes = (Outcome("as written", "ok", time_s=1, speedup=1, reproducible=on_other_threads),)
+    sites = pd.DataFrame({"site": ["table"], "op": "embedding", "calls": 1, "forward_s": 0.6, "share": 0.6})
+    made = diagnoses.Diagnosis("id", "net", "CPU", outcomes, sites, found)
+    if on_other_threads:
+        made = replace(made, divergence=None, other_threads=diagnoses.OtherThreads(1, found))
+    diagnoses.write(made, tmp_path)
+    above = text_of(markup_of(visit(tmp_path)).partition('<img class="el-figure"')[0])
+    assert difference_text.repeatability(made) in above
+    assert f"Step 3 Op {found.op} Module {found.module} Source line {found.line}" in above
 
 
 def test_every_stored_diagnosis_is_listed_and_opens(tmp_path):

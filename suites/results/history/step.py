@@ -11,11 +11,6 @@ _SEVERITY = {"status": 3, "determinism": 2, "bits": 1}  # a time and a peak go b
 UNDECIDED, STOCK_TOO, THROTTLED = "undecided", "stock slowed", "throttled"
 
 
-def in_words(ratio: float) -> str:
-    """Of a later time over an earlier."""
-    return f"takes {ratio - 1:.0%} longer" if ratio > 1 else f"takes {1 - ratio:.0%} less time"
-
-
 @dataclass(frozen=True)
 class Step:
     measure: str  # "time", "peak", "bits", "determinism" or "status"

@@ -12,7 +12,7 @@ from suites.results.gates import GUARDED
 from suites.results.history import changepoints
 from suites.results.history.changepoints import SHORTEST, STRAY, Change
 from suites.results.history.lines import Controls, Line, level, timed
-from suites.results.history.step import STOCK_TOO, THROTTLED, UNDECIDED, Step, in_words
+from suites.results.history.step import STOCK_TOO, THROTTLED, UNDECIDED, Step
 from suites.results.history.tracks import Track
 
 FEWEST_RUNS = 2 * SHORTEST  # that can show a step
@@ -59,7 +59,7 @@ def _of_the_controls(track: Track, controls: Controls, threshold: float) -> Iter
     slowness = controls.slowness[longest.positions]
     for step in _of_lines(stock, [replace(longest, raw=slowness, controlled=[slowness])], threshold):
         if step.worse and not step.undone:
-            change = f"{in_words(step.ratio or 1)}, so the machine or torch may have slowed"
+            change = f"{words.change(step.ratio or 1)}, so the machine or torch may have slowed"
             yield replace(step, change=change, doubt=step.doubt or STOCK_TOO, of_one_case=False)
 
 
@@ -96,7 +96,7 @@ def _step(track: Track, line: Line, change: Change, size: float) -> Step:
         track.runs[line.positions[i]] for i in (change.place, change.earliest - 1, change.latest)
     )
     before, after = slice(change.start, change.place), slice(change.place, change.stop)
-    text = f"{in_words(math.exp(size))}, at {words.seconds(math.exp(np.median(line.raw[after])))}"
+    text = f"{words.change(math.exp(size))}, at {words.seconds(math.exp(np.median(line.raw[after])))}"
     text += "" if line.controlled else ", with no stock row to rule out the machine"
     slow, quick = (after, before) if size > 0 else (before, after)
     if len(throttled := line.places[slow][line.throttled[slow]]):
