@@ -22,7 +22,7 @@ FIRST_COMMAND = "python -m suites.run --preset smoke"
 CASES_PER_FIGURE = 10
 OURS = "embedlab"  # the implementation that a sentence about our kernels speaks of
 CLOSE_CALLS = "A close call goes to stock, and else to an implementation that is deterministic."
-INTERVALS = "An interval holds the noise between samples and between processes."
+INTERVALS = "An interval shows how far noise may have moved a time."
 
 Record = dict[Any, Any]
 

@@ -62,8 +62,8 @@ def _pictured(rows: pd.DataFrame, focus: list[str], choices: list[Choice]) -> pd
         if not choice.sparse or all(each.sparse for each in choices):
             shown |= (rows["suite"] == choice.op) & (rows["impl"] == choice.impl)
     rows = rows[shown] if shown.any() else rows
-    main = {op: main_phases(phases) for op, phases in rows.groupby("suite")["phase"]}
-    return rows.loc[[phase in main[op] for op, phase in zip(rows["suite"], rows["phase"], strict=True)]]
+    main = {phase for _, phases in rows.groupby("suite")["phase"] for phase in main_phases(phases)}
+    return rows[rows["phase"].isin(main)]
 
 
 def _choices(page: Canvas, choices: list[Choice], rows: pd.DataFrame) -> None:

@@ -79,7 +79,7 @@ def _without_fused(page: Canvas, view: View, steps: pd.DataFrame) -> None:
         "This run timed no fused optimizer.",
         *reasons,
         *(("Another run did:", run_link(run, **dict.fromkeys(KEYS, "")), ".") if run else ()),
-        "FBGEMM's is a peer. With it installed, this times it:",
+        "With FBGEMM installed, this command times one:",
     )
     page.command(run_command(view.run, f"--suite={SUITE}", "--peers"))
 

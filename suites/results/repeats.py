@@ -30,7 +30,7 @@ def cause(row: Row) -> str:
         return str(row["varying_op"])
     atomic = row["sum_order"] == "atomic"
     if row["suite_kind"] == "op":
-        return f"{row['suite']} itself" + ", whose sums are atomic" * atomic
+        return "the lookup itself" + ", whose sums are atomic" * atomic
     return "the lookup, whose sums are atomic" * atomic
 
 

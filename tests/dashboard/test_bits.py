@@ -45,7 +45,7 @@ def test_each_change_is_counted_with_its_kind_and_listed_with_its_cause(rows, tm
     for entry in (entry for entry in kept if not entry["deterministic"]):
         checks, op = listed[entry["case"], entry["impl"]]
         assert all((name in checks) != entry[column] for column, name in CHECKS.items())
-        unknown = "embedding itself" if entry["suite"] == "embedding" else "not recorded"
+        unknown = "the lookup itself" if entry["suite"] == "embedding" else "not recorded"
         assert op == (entry["varying_op"] or unknown)
 
 

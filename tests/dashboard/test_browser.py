@@ -1,3 +1,4 @@
+import itertools
 import json
 import os
 from urllib.parse import parse_qs, urlsplit
@@ -12,8 +13,10 @@ from dashboard.words import seconds
 from tests.cuda import jobs
 from tests.cuda.standin import NAME
 from tests.dashboard.browser import SCREEN, browsing, chromium, new_page, serving, settle
-from tests.dashboard.helpers import assert_ends_in, ops, write
+from tests.dashboard.helpers import assert_ends_in, ops, row, write
 from tests.dashboard.recorder import look, view_of
+from tests.dashboard.screenshots import finish
+from tests.dashboard.test_own_shape import OPS
 
 pytest.importorskip("streamlit")
 needs_chromium = pytest.mark.skipif(
@@ -147,6 +150,26 @@ def test_links_keep_the_filters_and_back_undoes_one_step(results):
 
 
 @needs_chromium
+def test_the_first_screen_holds_the_picture_and_each_ops_code(tmp_path):
+    """With every op, two of them won by a second implementation, under a caution."""
+    rows = []
+    for op, phase in itertools.product(OPS, ("forward", "backward", "step")):
+        times = {"torch": 3, "embedlab": 1} | ({"embedlab-enable": 0.5} if op.endswith("_add") else {})
+        role = {"suite": op, "suite_kind": "op", "phase": phase, "usage": f"embedlab.{op}(...)"}
+        rows += [row(impl, ms, **role, origin="stock" if ms == 3 else "ours") for impl, ms in times.items()]
+    rows[0]["contended_samples"] = len(rows[0]["samples_s"])
+    write(tmp_path, "run", [entry | {"sparse_gradient": False} for entry in rows])
+    with serving(tmp_path) as (url, _), browsing() as browser:
+        page = new_page(browser)
+        page.goto(url)
+        finish(page)
+        codes = page.locator(".el-code").all()
+        assert len(codes) == len(OPS) and page.locator(".el-warning").count() == 1
+        for box in (part.bounding_box() for part in (page.locator(".el-figure").first, *codes)):
+            assert box["y"] + box["height"] <= SCREEN["height"]
+
+
+@needs_chromium
 def test_a_profiled_run_on_a_stand_in_gpu(tmp_path):
     flags = [
         "--suite=embedding",
@@ -172,9 +195,9 @@ def test_a_profiled_run_on_a_stand_in_gpu(tmp_path):
             assert not page.get_by_test_id("stException").count()
 
         clocks = page.locator(".el-table").first
-        for row in rows.itertuples():
-            line = clocks.locator("tr", has=page.get_by_text(row.impl, exact=True)).inner_text()
-            assert seconds(row.time_median_s) in line and seconds(row.wall_median_s) in line
+        for each in rows.itertuples():
+            line = clocks.locator("tr", has=page.get_by_text(each.impl, exact=True)).inner_text()
+            assert seconds(each.time_median_s) in line and seconds(each.wall_median_s) in line
         for figure in ("Profile,", "Memory timeline,"):
             assert page.get_by_alt_text(figure).evaluate("image => image.naturalWidth") > 0
         assert json.loads(download(page, "Download for Perfetto").path().read_bytes())["traceEvents"]
