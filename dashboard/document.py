@@ -58,7 +58,9 @@ class Document(Canvas):
     def rows(self, title: str, rows: pd.DataFrame, columns: Sequence[str]) -> None:
         shown = tables.readable(rows[list(columns)])
         lines = ([_cell(*item) for item in line.items()] for line in shown.to_dict("records"))
-        url = data_url(tables.to_csv(rows.filter(dict.fromkeys(["case", *columns])), columns), "text/csv")
+        url = data_url(
+            tables.to_csv(rows.filter(list(dict.fromkeys(["case", *columns]))), columns), "text/csv"
+        )
         self.html(f"<details><summary>{words.count(len(rows), 'row')}</summary>")
         self.html(f'<a download="{self.source.file_name(title, "csv")}" href="{url}">Download CSV</a>')
         self.table(list(shown.columns), lines)

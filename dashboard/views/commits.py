@@ -123,7 +123,9 @@ def show_stored(page: Canvas, catalog: Catalog, filters: Filters) -> None:
         page.command(_COMPARE)
         return
     name = page.choose("comparison", "Comparison", {name: name for name in paths})
-    path = paths[name]
+    path, newest = paths[name], next(iter(paths))
+    if name != newest:
+        page.warn("The newest comparison is another:", Cell(newest, goto={"comparison": newest}))
     try:
         table = read_comparison(path)
     except ComparisonError as error:

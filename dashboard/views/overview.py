@@ -5,7 +5,7 @@ import pandas as pd
 from dashboard import words
 from dashboard.canvas import Canvas, Cell, case_link
 from dashboard.palette import in_order
-from dashboard.views import repeats, speedups
+from dashboard.views import repeats, speedups, training
 from dashboard.views.common import OURS, View, clock_of, code_of, main_phases, records
 from suites.results import FAILURES, advice, edges, findings, ranking, verdicts
 from suites.results.advice import Choice, Standing
@@ -37,8 +37,8 @@ def show(page: Canvas, view: View) -> None:
     )
     _without_special_bags(page, everyone, choices)
     repeats.name_changed_steps(page, view.rows)
-    steps = view.everyone[view.everyone["suite"] == "training_step"]
-    if len(steps) and (found := findings.finding("training_step", steps)):
+    steps = view.everyone[view.everyone["suite"] == training.SUITE]
+    if len(steps) and (found := findings.finding(training.SUITE, steps)):
         page.note(Cell("Whole training steps:", goto={"page": "training"}), found.answer)
     for standing in standings:
         _losses(page, standing, unhidden)
@@ -136,10 +136,13 @@ def _losses(page: Canvas, standing: Standing, rows: pd.DataFrame) -> None:
 def _not_ok(page: Canvas, rows: pd.DataFrame) -> None:
     if rows.empty:
         return
-    cases: dict[tuple[str, str, str], list[str]] = {}
+    cases: dict[tuple[str, ...], list[str]] = {}
     listed = records(rows[["status", "impl", "reason", "case"]])
     for row in sorted(listed, key=lambda row: row["status"] not in FAILURES):
-        cases.setdefault((row["status"], row["impl"], words.plain(row["reason"])), []).append(row["case"])
+        alone = row["case"] if row["status"] in FAILURES else ""  # each failure gets a line
+        cases.setdefault((row["status"], row["impl"], words.plain(row["reason"]), alone), []).append(
+            row["case"]
+        )
     page.heading("Rows that failed or did not run")
     page.table(
         ("Status", "Implementation", "Case", "Reason"),
@@ -150,6 +153,6 @@ def _not_ok(page: Canvas, rows: pd.DataFrame) -> None:
                 case_link(first, f"and {len(others)} more" if others else ""),
                 words.shorten(reason, 300),
             )
-            for (status, impl, reason), (first, *others) in cases.items()
+            for (status, impl, reason, _), (first, *others) in cases.items()
         ],
     )

@@ -77,7 +77,7 @@ def _advice(case: Record, rows: pd.DataFrame, shape: Shape) -> list[str | Cell]:
     if not (choice := next(advice.choices(rows), None)):
         return [opening, "no implementation has a time that counts."]
     speed = f": {words.times(gain)} stock's speed." if (gain := _gain(choice)) else "."
-    parts = [
+    parts: list[str | Cell] = [
         opening,
         "use",
         code_of(choice),

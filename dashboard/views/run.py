@@ -5,6 +5,7 @@ from functools import lru_cache
 from dashboard import words
 from dashboard.canvas import Canvas, Cell, Origin, case_link
 from dashboard.catalog import Run
+from dashboard.filters import KEYS
 from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
 from dashboard.views.elsewhere import run_link
 from suites.results import FAILURES
@@ -73,10 +74,12 @@ def _ruled_out(page: Canvas, view: View) -> None:
     groups.sort(key=lambda group: group[0][1] not in view.focus)
     for (suite, impl), rows in groups[:_MOST_RULED_OUT]:
         first = records(rows[:1])[0]
+        everywhere = {**dict.fromkeys(KEYS, ""), "page": "overview", "suite": str(suite), "impl": str(impl)}
         page.warn(
             f"{impl} is ruled out of {suite}, where it failed {words.count(len(rows), 'case')}:",
             f"{first['status']} in",
-            case_link(first["case"], f"and {len(rows) - 1} more" * (len(rows) > 1)),
+            case_link(first["case"]),
+            Cell(f"and {len(rows) - 1} more", goto=everywhere) if len(rows) > 1 else "",
         )
     if rest := groups[_MOST_RULED_OUT:]:
         page.warn(f"Also ruled out: {words.listing(f'{impl} of {suite}' for (suite, impl), _ in rest)}.")

@@ -95,10 +95,8 @@ def _samples(page: Canvas, name: str, view: View) -> None:
         page.answer("These rows hold no raw samples.")
         return
     noisiest = timed.loc[spreads.nlargest(1).index].iloc[0]
-    contended = int(timed["contended_samples"].sum())
     page.answer(
         f"The middle half of a row's samples typically spans {words.percent(spreads.median())} of its time.",
-        f"Another process held a core during {words.count(contended, 'sample')}." if contended else "",
         f"The noisiest row, at {words.percent(spreads.max())}, is {noisiest['impl']} on",
         case_link(noisiest["case"]),
     )

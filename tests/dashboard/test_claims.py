@@ -89,6 +89,15 @@ def test_a_failure_that_the_filters_hide_still_rules_out(generated):
     assert not any(pages[name].answers[0].startswith(PLUGIN) for name in ("time", "memory", "case"))
 
 
+def test_the_warning_on_several_failures_leads_to_each(tmp_path):
+    failed = [row("mine", workload=name, status="crashed", reason="planted") for name in "abc"]
+    write(tmp_path, "run", [row("torch", workload="a"), *failed])
+    (link,) = (c for c in look(view_of(tmp_path, Filters(text="/a/")), "time").cells if "impl" in c.goto)
+    filters = Filters({name: [link.goto[name]] for name in ("suite", "impl")}, link.goto["k"])
+    listed = look(view_of(tmp_path, filters), link.goto["page"]).tables[-1]
+    assert [line[2].text for line in listed] == [entry["case"] for entry in failed]
+
+
 def test_both_pages_give_determinism_the_same_price(generated):
     races = look(generated.view, "races")
     (cost,) = look(generated.view, "determinism", determinism="What it costs").answers
