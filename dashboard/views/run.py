@@ -9,7 +9,7 @@ from dashboard.filters import KEYS
 from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
 from dashboard.views.elsewhere import run_link
 from suites.results import FAILURES
-from suites.results.runs import cautions
+from suites.results.cautions import cautions
 
 _MOST_RULED_OUT = 4
 
@@ -43,7 +43,7 @@ def _doubts(run: Run) -> tuple[str, ...]:
     """Kept, since they read every sample and no filter changes them."""
     whole = run.rows()
     done, planned = len(run.cases), whole["cases_planned"].max()
-    doubts = list(cautions(whole))
+    doubts = [caution.text for caution in cautions(whole)]
     if done < planned:
         doubts.insert(0, f"This run is unfinished: {done} of {planned:.0f} cases. Its --resume finishes it.")
     for column in ("device_name", "allocator"):

@@ -70,6 +70,7 @@ class Suite(ABC):
     recorded: "Suite | None" = None  # stands in for it on a recording's calls, where its own inputs cannot
     edges: "Suite | None" = None  # lists its edge cases, and stands in for it on them
     many_tables = False  # whether it takes a workload of several tables
+    slow_imports: Sequence[str] = ()  # modules that its cases import, which fresh processes can then inherit
 
     @abstractmethod
     def cases(self, request: Request) -> Iterable[Case]: ...

@@ -125,3 +125,16 @@ def names(text: str) -> list[str]:
     if found := [name.strip() for name in text.split(",") if name.strip()]:
         return found
     raise ArgumentTypeError("expected one or more names, separated by commas")
+
+
+def share(text: str) -> float:
+    if text.endswith("%"):
+        return non_negative_float(text[:-1]) / 100
+    if (value := non_negative_float(text)) >= 1:
+        raise ArgumentTypeError(f"{text} is ambiguous: write {value:g}% or {100 * value:g}%")
+    return value
+
+
+def positive_share(text: str) -> float:
+    positive_float(text.removesuffix("%"))
+    return share(text)

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from suites.cli import arguments, outputs
-from suites.cli.arguments import non_negative_float, positive_float, positive_int
+from suites.cli.arguments import positive_float, positive_int, positive_share, share
 from suites.cli.terminal import note, say
 from suites.model.config import ALLOCATORS, CompareConfig, flag
 from suites.model.errors import ComparisonError, UsageError
-from suites.results import commands, diagnoses, difference_text, unpaired
+from suites.results import commands, diagnoses, difference_text, files, unpaired
 from suites.results.acceptance import NAMES, Acceptance, accept
 from suites.results.comparisons import has_evidence
 
@@ -52,8 +52,9 @@ def _compare(config: CompareConfig) -> int:
     accepted = [Acceptance.parse(text, f"--accept {text}") for text in config.accept]
 
     if stored:
-        base, head = (unpaired.read_filtered(path, config) for path in stored)
-        table = accept(unpaired.compare_runs(base, head, config.threshold, config.peak_tolerance), accepted)
+        base, head = map(files.read, stored)
+        table = unpaired.compare_runs(base, head, config.threshold, config.peak_tolerance, config)
+        table = accept(table, accepted)
         table = table.assign(rerun=commands.compare([*stored, *config.flags()]))
     else:
         from suites.comparison import calibration, live  # these import torch
@@ -120,19 +121,6 @@ def _parser(prog: str) -> ArgumentParser:
     add("--markdown", type=Path, metavar="FILE", help="write Markdown; GITHUB_STEP_SUMMARY always gets it")
     add("--benchmark-json", type=Path, metavar="FILE", help="write github-action-benchmark's JSON")
     return parser
-
-
-def share(text: str) -> float:
-    if text.endswith("%"):
-        return non_negative_float(text[:-1]) / 100
-    if (value := non_negative_float(text)) >= 1:
-        raise ArgumentTypeError(f"{text} is ambiguous: write {value:g}% or {100 * value:g}%")
-    return value
-
-
-def positive_share(text: str) -> float:
-    positive_float(text.removesuffix("%"))
-    return share(text)
 
 
 def _acceptance(text: str) -> str:

@@ -28,7 +28,7 @@ def show_table(rows: pd.DataFrame) -> None:
         for impl, line in lines.groupby("impl", sort=False):
             table.add_row(f"  {plain(impl)}", *_cells(line))
     console().print(table)
-    say("Means are geometric, and so are those of the ends of each median's 95% interval.")
+    say("Means are geometric. The interval is that of one case, and allows for the spread between processes.")
     say("Speed-up is over torch, and worst is its lowest case. Error is the largest relative error.")
     say("Bitwise: the same bits on every run.")
     if (rows["sparse"] == "returned").any():
@@ -44,11 +44,11 @@ def _cells(line: pd.DataFrame) -> list[str]:
     if good.empty:
         return [count, line["status"].iloc[0]]
     speedups, steady = good["speedup"].dropna(), int(good["deterministic"].sum())
-    time, low, high = (ranking.geomean(good[f"time_{name}_s"]) for name in ("median", "low", "high"))
+    time, reach = ranking.geomean(good["time_median_s"]), np.exp(good["margin"].mean())
     return [
         count,
         words.seconds(time),
-        "" if np.isnan(low) else f" {low / time - 1:+.0%} to {high / time - 1:+.0%}",
+        "" if np.isnan(time) else f" {1 / reach - 1:+.0%} to {reach - 1:+.0%}",
         f"{ranking.geomean(speedups):.2f}x" if len(speedups) else "-",
         f"{speedups.min():.2f}x" if len(speedups) > 1 and line["impl"].iloc[0] != BASELINE else "",
         words.size(ranking.geomean(good["peak_bytes"].clip(lower=1))),

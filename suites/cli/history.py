@@ -11,8 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from suites.cli.arguments import names, positive_int
-from suites.cli.compare import positive_share, share
+from suites.cli.arguments import names, positive_int, positive_share, share
 from suites.cli.terminal import note, say
 from suites.model.config import HistoryConfig
 from suites.model.errors import UsageError

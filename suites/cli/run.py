@@ -11,9 +11,9 @@ from typing import Any
 
 from suites import results
 from suites.cli import arguments, diagnose, terminal
-from suites.cli.arguments import positive_float, positive_int
+from suites.cli.arguments import positive_float, positive_int, share
 from suites.cli.terminal import note, say
-from suites.model.config import ALLOCATORS, RunConfig
+from suites.model.config import ALLOCATORS, DEFAULT_RETIME, SMOKE_RETIME, RunConfig
 from suites.model.errors import UsageError
 from suites.results.files import check_writable
 from suites.runner import resume, slurm
@@ -101,6 +101,9 @@ def parser(prog: str = "python -m suites.run") -> ArgumentParser:
     add("--allocator", choices=ALLOCATORS, help=heap)
     limit = f"give up on a call after this long (default: {RunConfig.timeout})"
     add("--timeout", type=positive_float, metavar="SECONDS", help=limit)
+    longer = "how much longer the run may take to time close races again in fresh processes, as 50%% or 0"
+    usual = f"(default: {DEFAULT_RETIME:.0%}%; {SMOKE_RETIME:.0%}% in smoke)"
+    add("--retime", type=share, metavar="SHARE", help=f"{longer} {usual}")
     add("--shard", type=_shard, metavar="I/N", help="run only the I-th of N shares of the cases, from 1")
 
     add = parser.add_argument_group("output").add_argument

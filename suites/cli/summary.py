@@ -9,11 +9,13 @@ import pandas as pd
 
 from suites.cli import details
 from suites.cli.terminal import columns, say
+from suites.model.cases import PHASES
 from suites.model.measurement import FAILURES
 from suites.results import advice, edges, findings, ranking, words
-from suites.results.runs import cautions
+from suites.results.cautions import cautions
 
 _WIDTH = 120
+_LEAST_ROOM = 30  # for a last column to wrap within itself
 _LISTED = 3  # losses and failures
 _LISTED_CALLS = 10
 _TABLED_ROWS = 8  # so few fit on the screen with the rest
@@ -49,30 +51,48 @@ def _of_races(rows: pd.DataFrame, verbose: bool) -> list[list[str]]:
     in_full = verbose or len(studies) == 1 or (rows["suite_kind"] == "study").all()
     return [
         _replayed(rows, verbose) if rows["site"].notna().any() else _choices(rows),
-        [*_plugins(rows), *_losses(rows, verbose)],
+        [*_plugins(rows), *_losses(rows, verbose), *([] if in_full else _training_step(rows))],
         *details.findings(rows if in_full else rows[~rows["suite"].isin(findings.STUDIES)]),
-        [] if in_full else _training_step(rows),
-        [*_failures(rows, verbose), *filter(None, [advice.inexact(rows)]), *cautions(rows)],
+        [
+            *_failures(rows, verbose),
+            *filter(None, [advice.inexact(rows)]),
+            *(f"Caution: {c.text}" for c in cautions(rows)),
+        ],
     ]
 
 
 def _wrapped(line: str) -> str:
     """A line of columns goes on under its last one."""
     last_column = line.rfind("  ") + 2
-    indent = " " * (last_column if 2 < last_column < _WIDTH // 2 else 2)
+    indent = " " * (last_column if 2 < last_column < _WIDTH - _LEAST_ROOM else 2)
     return textwrap.fill(
         line, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )
 
 
 def _choices(rows: pd.DataFrame) -> list[str]:
-    """Sparse calls are long, so they are aligned apart and leave the other lines their room."""
-    groups: list[list[tuple[str, str, str]]] = [[], []]
-    for choice in advice.choices(rows):
-        groups[choice.sparse].append((choice.label, choice.usage or choice.impl, choice.gain))
-    if groups := [group for group in groups if group]:
-        groups[0].insert(0, ("For", "Use", "Mean speed over stock's dense call"))
-    return [line for group in groups for line in columns(group)]
+    """One table, with a column for each phase. What qualifies a line goes under the table."""
+    if not (choices := sorted(advice.choices(rows), key=lambda choice: choice.sparse)):
+        return []
+    phases = sorted({phase for choice in choices for phase in choice.gains}, key=_place_of_phase)
+    lines = [
+        (c.label, *(words.times(c.gains[p]) if p in c.gains else "" for p in phases), c.usage or c.impl)
+        for c in choices
+    ]
+    table = columns([("For", *map(words.spaced, phases), "Use"), *lines], right=range(1, len(phases) + 1))
+    remarks: dict[str, list[str]] = {}
+    for choice in choices:
+        for remark in choice.remarks:
+            remarks.setdefault(remark, []).append(choice.op + " with sparse gradients" * choice.sparse)
+    return [
+        "What to use" + ", and its mean speed over stock's dense call" * bool(phases) + ":",
+        *table,
+        *(f"For {words.listing(ops)}, {remark}." for remark, ops in remarks.items()),
+    ]
+
+
+def _place_of_phase(phase: str) -> tuple[int, str]:
+    return (PHASES.index(phase) if phase in PHASES else len(PHASES)), phase
 
 
 def _replayed(rows: pd.DataFrame, verbose: bool) -> list[str]:

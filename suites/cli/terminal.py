@@ -1,9 +1,10 @@
 """Printing. Whatever a user named is shown as text, never read as markup or escape codes."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import contextmanager
 
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 from rich.table import Column
@@ -22,9 +23,16 @@ def say(text: object = "") -> None:
     print(plain(text), flush=True)
 
 
-def columns(lines: Sequence[Sequence[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
+def columns(lines: Sequence[Sequence[str]], right: Container[int] = ()) -> list[str]:
+    """The lines, with their cells aligned. The columns that `right` numbers are aligned to the right."""
+    lines = [list(map(plain, line)) for line in lines]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(place: int, cell: str) -> str:
+        gap = " " * (widths[place] - cell_len(cell))
+        return gap + cell if place in right else cell + gap
+
+    return ["  ".join(padded(*cell) for cell in enumerate(line)).rstrip() for line in lines]
 
 
 def note(text: object) -> None:

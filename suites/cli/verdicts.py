@@ -11,13 +11,15 @@ from rich.table import Table
 from rich.text import Text
 
 from suites.model.measurement import MEASURED
-from suites.results.comparisons import summary, unsettled
+from suites.results.commands import missing_files
+from suites.results.comparisons import SAME_CODE, summary, unsettled
 from suites.results.words import count, one_line, seconds
 
 MARKDOWN_LIMIT = 60_000  # bytes: a comment holds 65,536 characters, a step summary 1 MiB
 _HEADINGS = ("case", "impl", "verdict", "base", "head", "ratio", "interval", "pairs", "reason")
 _MOST_UNSETTLED = 5
-_STYLES = {"faster": "green", "inconclusive": "yellow", "same": "dim"}
+_FOLDED = ("same", SAME_CODE, "inconclusive")
+_STYLES = {"faster": "green", "inconclusive": "yellow", "same": "dim", SAME_CODE: "dim"}
 
 
 def print_table(table: pd.DataFrame, console: Console) -> None:
@@ -31,7 +33,7 @@ def print_table(table: pd.DataFrame, console: Console) -> None:
         style = "red" if row.regression else _STYLES.get(str(row.verdict))
         grid.add_row(Text(verdict.replace(", ", "\n")), *map(Text, figures), name, style=style)
     console.print(Text(_title(table), "bold"), grid, sep="\n")
-    if any(map(_is_routine, table.itertuples())):
+    if any(_is_routine(row) and row.verdict == "same" for row in table.itertuples()):
         threshold = 100 * table["threshold"].iloc[0]
         console.print(f"same: the whole interval is within {threshold:g}%.", highlight=False)
     for note in table["notes"].iloc[0]:
@@ -58,7 +60,7 @@ def markdown(table: pd.DataFrame) -> str:
         room -= len(line.encode()) + 1
         if room < 0:
             break
-        (shown if len(row.gates) or row.verdict not in ("same", "inconclusive") else folded).append(line)
+        (shown if len(row.gates) or row.verdict not in _FOLDED else folded).append(line)
     header = [_markdown_line(list(_HEADINGS)), _markdown_line(["---"] * len(_HEADINGS))]
     if shown:
         parts.append("\n".join(header + shown))
@@ -93,6 +95,7 @@ def _unsettled(table: pd.DataFrame) -> Iterator[tuple[str, str]]:
     rows = unsettled(table)
     for row in rows[:_MOST_UNSETTLED].fillna({"command": ""}).to_dict("records"):
         found = f"{row['impl']} on {row['case']} measured {row['ratio'] - 1:+.0%}, which is inconclusive."
+        found += f" {lacking}" if (lacking := missing_files(row["command"])) else ""
         yield (
             one_line(found + " To settle it, on an idle machine:" * bool(row["command"])),
             one_line(row["command"]),
@@ -108,7 +111,7 @@ def _code(command: str) -> list[str]:
 
 
 def _is_routine(row: Any) -> bool:
-    return row.verdict == "same" and ";" not in row.reason
+    return row.verdict in ("same", SAME_CODE) and ";" not in row.reason
 
 
 def _title(table: pd.DataFrame) -> str:

@@ -39,9 +39,11 @@ def time_trials(
     turn: Turn,
     budget_s: float,
     before_round: Callable[[], object] = lambda: None,
+    warm_turn: Turn | None = None,
 ) -> dict[Trial, Times]:
-    """The times of each trial whose turns all succeeded."""
-    calls = {trial: each for trial in trials if (each := _calls_per_sample(trial, shortest_s, turn))}
+    """The times of each trial whose turns all succeeded. `warm_turn` is a cheaper `turn`, to warm up with."""
+    warm_turn = warm_turn or turn
+    calls = {trial: each for trial in trials if (each := _calls_per_sample(trial, shortest_s, warm_turn))}
     samples: dict[Trial, list[Sample]] = {trial: [] for trial in calls}
     deadline = perf_counter() + budget_s
     for rounds in range(1, MAX_ROUNDS + 1):

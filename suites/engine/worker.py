@@ -6,6 +6,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, chdir, contextmanager, nullcontext, suppress
+from functools import partial
 from importlib import import_module
 from itertools import count
 from multiprocessing.connection import Connection
@@ -259,13 +260,14 @@ class Worker:
     ) -> dict[Trial, Times]:
         """A trial that fails meanwhile has no times, and its failure goes into `found`."""
 
-        def turn(trial: Trial, calls: int) -> Sample | None:
+        def turn(trial: Trial, calls: int, watched: bool = True) -> Sample | None:
             with self._blaming(trial.impl.name, found):
-                return self.device.sample(trial, calls)
+                return self.device.sample(trial, calls, watched)
             return None
 
+        shortest_s, warm_turn = self.device.shortest_sample_s, partial(turn, watched=False)
         gc.disable()
-        times = time_trials(trials, self.device.shortest_sample_s, turn, budget_s, sweeps.take_turn)
+        times = time_trials(trials, shortest_s, turn, budget_s, sweeps.take_turn, warm_turn)
         gc.enable()
         return times
 

@@ -19,11 +19,13 @@ _CALL_LIMIT_S = 60  # the runner's own limit would let one hung kernel take all 
 
 
 def goals(job: Job) -> Verdict:
-    return _time(job, RunConfig(keywords=op_cases(job.gpu.memory_bytes), impl=OP_IMPLS, profile=True))
+    return _time(
+        job, RunConfig(keywords=op_cases(job.gpu.memory_bytes), impl=OP_IMPLS, profile=True, retime=0)
+    )
 
 
 def training(job: Job) -> Verdict:
-    return _time(job, RunConfig(keywords=STEP_CASES, impl=STEP_IMPLS, profile=True))
+    return _time(job, RunConfig(keywords=STEP_CASES, impl=STEP_IMPLS, profile=True, retime=0))
 
 
 def benchmark(job: Job) -> Verdict:

@@ -10,6 +10,7 @@ Notify = Callable[[str], object]  # how the layers below the commands tell the u
 ALLOCATORS = ("retained", "system")
 DEFAULT_SEED = 0  # of the survey
 DEFAULT_THRESHOLD = 0.03
+DEFAULT_RETIME, SMOKE_RETIME = 0.2, 0.75  # a smoke run is short, and its small cases are the noisiest
 _COLUMN_FLAGS = ("index_column", "bag_column", "weight_column")
 TRACE_FLAGS = ("trace", "table", *_COLUMN_FLAGS, "remap", "trace_dtype", "list_separator", "data_from")
 DEFAULT_PEAK_TOLERANCE = 0.01
@@ -86,6 +87,7 @@ class RunConfig(Selection):
     threads: int | None = None
     allocator: str | None = None
     timeout: float = 300
+    retime: float | None = None
     shard: str | None = None
     out: str = "results"
     profile: bool = False
@@ -96,6 +98,13 @@ class RunConfig(Selection):
     slurm_gpus: str | None = None
     slurm_time: int = 60
     slurm_option: Sequence[str] = ()
+
+    @property
+    def retime_share(self) -> float:
+        """How much longer the run may take, to time its close races again."""
+        if self.retime is not None:
+            return self.retime
+        return {"smoke": SMOKE_RETIME, "edges": 0}.get(self.preset, DEFAULT_RETIME)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ MEASURED = ("ok", "inexact")  # timed, weighed and repeated. Only "ok" is ranked
 FAILURES = ("wrong", "crashed", "timeout")
 BASELINE = "torch"
 NOT_RUN = "not run: "  # opens the reason of a case that is too large to start
+IN_A_FRESH_PROCESS = "in a fresh process: "  # opens that of a row that had worked in the first
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ class Measurement:
             self.determinism_runs = (self.determinism_runs or 0) + 1
             self.process_peak_bytes = again.process_peak_bytes
         else:
-            self.reason = f"in a fresh process: {again.reason}"
+            self.reason = f"{IN_A_FRESH_PROCESS}{again.reason}"
             self.status = again.status if again.status in FAILURES else self.status
 
 

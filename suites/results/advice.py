@@ -32,17 +32,24 @@ class Choice:
         return f"{self.op}, sparse" if self.sparse else self.op
 
     @property
+    def remarks(self) -> list[str]:
+        """What qualifies the choice, as clauses."""
+        ran, inexact = self.cases + self.cases_inexact, words.count(self.cases_inexact, "other case")
+        ranked = self.impl != BASELINE
+        clauses = {
+            "nothing beat stock clearly": not ranked,
+            f"the choice ran {ran} of {self.cases_raced} cases": ranked and ran < self.cases_raced,
+            f"the choice is inexact in {inexact}": self.cases_inexact,
+            f"the mean includes {self.bags}": ranked and self.bags,
+            "the dense gradient is the fastest": ranked and self.stays_dense,
+        }
+        return [clause for clause, applies in clauses.items() if applies and self.gains]
+
+    @property
     def gain(self) -> str:
-        inexact = [f"it is inexact in {words.count(self.cases_inexact, 'other case')}"] * bool(
-            self.cases_inexact
-        )
         if self.impl == BASELINE:
-            return ", but ".join(["nothing beat it clearly", *inexact]) if self.gains else ""
-        means, ran = in_words(self.gains), self.cases + self.cases_inexact
-        scope = [f"it ran {ran} of {self.cases_raced} cases"] * (ran < self.cases_raced) + inexact
-        scope += [f"includes {self.bags}"] * bool(self.bags)
-        scope += ["the dense gradient is the fastest here"] * self.stays_dense
-        return f"{means} ({'; '.join(scope)})" if means and scope else means
+            return ", but ".join(self.remarks)
+        return in_words(self.gains) + f" ({'; '.join(self.remarks)})" * bool(self.remarks)
 
 
 def gains(own: pd.DataFrame) -> dict[str, float]:

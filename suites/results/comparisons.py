@@ -14,7 +14,7 @@ from suites.model.config import DEFAULT_PEAK_TOLERANCE
 from suites.model.errors import ComparisonError
 from suites.model.measurement import MEASURED, Row
 from suites.results.files import list_files, write_atomically
-from suites.results.gates import bits_remark, failed_gates, status_text
+from suites.results.gates import GUARDED, bits_remark, failed_gates, status_text
 from suites.results.paired import Timing
 from suites.results.words import count
 
@@ -22,7 +22,8 @@ Key = tuple[str, str]  # case, impl
 
 VERSION = 1
 FOLDER = "comparisons"
-VERDICTS = ("slower", "faster", "inconclusive", "new", "removed", "same")
+SAME_CODE = "same code"  # the verdict where two stored runs show that a row's code has not changed
+VERDICTS = ("slower", "faster", "inconclusive", "new", "removed", "same", SAME_CODE)
 LARGE = 0.1  # an inconclusive change is named if it is past this and the threshold
 
 _SIDE = {
@@ -105,7 +106,9 @@ def _join(
 ) -> dict[str, Any]:
     gates = failed_gates(base, head, like_for_like, peak_tolerance) if head else {}
     remarks = list(gates.values())
-    if base and head and timing and not gates and (remark := bits_remark(base, head)):
+    if head and timing and timing.verdict == SAME_CODE and head["origin"] not in GUARDED:
+        gates = {}  # the control's bits can repeat by luck in one run and not in the next
+    elif base and head and timing and not gates and (remark := bits_remark(base, head)):
         remarks.append(remark)
     timing = timing or _untimed(base, head, gated=bool(gates))
     either = head or base or {}

@@ -19,7 +19,7 @@ _NONE = "No finding: the rows that it compares were filtered out, are not ok or 
 @dataclass(frozen=True)
 class Finding:
     question: str
-    answer: str  # one sentence
+    answer: str  # in a few plain sentences
     figures: tuple[tuple[str, str], ...] = ()  # label, value
 
 
@@ -31,7 +31,7 @@ def finding(suite: str, rows: pd.DataFrame) -> Finding | None:
     rows = timed(rows[rows["suite"] == suite])
     answer, *figures = list(study(in_one_dtype(rows)) if len(rows) else ()) or [_NONE]
     if rows["dtype"].nunique() > 1:
-        answer = f"{answer.removesuffix('.')} (in {rows['dtype'].iloc[0]})."
+        answer += f" That is in {rows['dtype'].iloc[0]}."
     return Finding(question, answer, tuple(figures))
 
 
@@ -80,10 +80,10 @@ def _doubt(pairs: pd.DataFrame) -> str:
     if not (close := int((pairs["verdict"] == CLOSE).sum())):
         return "."
     if len(pairs) == 1:
-        return "; that is too close to call."
+        return ". That is too close to call."
     if close == len(pairs):
-        return "; every comparison is too close to call."
-    return f"; {close} of the {len(pairs)} comparisons {'is' if close == 1 else 'are'} too close to call."
+        return ". Every comparison is too close to call."
+    return f". Of the {len(pairs)} comparisons, {close} {'is' if close == 1 else 'are'} too close to call."
 
 
 def _sparse_pairs(rows: pd.DataFrame) -> pd.DataFrame:
@@ -104,7 +104,12 @@ def _gradient_penalty(rows: pd.DataFrame) -> Parts:
     rival = pairs.groupby("impl_other")["ratio"].agg(geomean).idxmax()
     pairs = pairs[pairs["impl_other"] == rival]
     price = f"{words.span(pairs['ratio'])} as long as with {rival}"
-    yield f"With {pairs['impl'].iloc[0]} the step takes {price}, its fastest rival{_doubt(pairs)}"
+    slower = int((pairs["verdict"] == FASTER).sum())  # the verdict is the rival's
+    cost = f"slower in {slower} of {words.count(len(pairs), 'case')}" if slower else "never clearly slower"
+    yield (
+        f"The deterministic backward was {cost}. "
+        f"With {pairs['impl'].iloc[0]} the step takes {price}, its fastest rival{_doubt(pairs)}"
+    )
     yield "Lookups on the hottest row", words.span(rows["hottest_share"], words.percent)
     for impl, own in rows.groupby("impl", sort=False):
         spread = max(words.spread_of(samples) for samples in own["samples_s"])
@@ -118,12 +123,8 @@ def _label_smoothing(rows: pd.DataFrame) -> Parts:
     pairs, points = _sparse_pairs(rows[rows["op"] == "loss"]), sweep(rows)
     losses = pairs.to_dict("records")
     if len(points):
-        clauses = (
-            f"{impl} beats {own['dense'].iloc[0]} "
-            + words.listing(f"in {op} {_where_it_pays(line)}" for op, line in own.groupby("op"))
-            for impl, own in points.groupby("impl")
-        )
-        yield "; ".join(clauses) + _doubt(points)
+        sentences = (text for op, own in points.groupby("op") for text in _when_sparse_pays(str(op), own))
+        yield " ".join(sentences).removesuffix(".") + _doubt(points)
     if losses:
         size = f"{losses[0]['lookups']:,.0f} tokens x {losses[0]['rows']:,.0f} words"
         gains = (
@@ -153,13 +154,25 @@ def _shares(line: pd.DataFrame, verdict: str) -> str:
     )
 
 
+def _when_sparse_pays(op: str, points: pd.DataFrame) -> Iterator[str]:
+    """One sentence if it holds for every library, and else one for each."""
+    found = {str(dense): _where_it_pays(line) for dense, line in points.groupby("dense")}
+    if len(found) > 1 and len(said := set(found.values())) == 1:
+        yield f"For {op}, the sparse gradient was {said.pop()}."
+    else:
+        yield from (f"For {op}, {dense}'s sparse gradient was {where}." for dense, where in found.items())
+
+
 def _where_it_pays(line: pd.DataFrame) -> str:
     won = line["verdict"] == FASTER
-    if won.all() or not won.any():
-        return f"at {'every' if won.all() else 'no'} share tried"
-    if won.is_monotonic_decreasing and won.sum() > 1:
-        return f"only up to {words.percent(line.loc[won, 'share_touched'].max())} touched"
-    return f"only at {_shares(line, FASTER)}"
+    if not won.any():
+        return "never faster" if (line["verdict"] == SLOWER).all() else "never clearly faster"
+    if won.all():
+        return "faster in every case"
+    shares = line.loc[won, "share_touched"]
+    if won.is_monotonic_decreasing and len(shares) > 1:
+        return f"faster with up to {words.percent(shares.max())} of the input touched"
+    return f"clearly faster only with {words.listing(map(words.percent, shares), 'or')} of the input touched"
 
 
 def _index_width(rows: pd.DataFrame) -> Parts:
@@ -171,8 +184,8 @@ def _index_width(rows: pd.DataFrame) -> Parts:
     before, after = words.size(largest["index_bytes"]), words.size(largest["index_bytes_other"])
     speed = words.span(pairs["ratio"])
     yield (
-        f"int32 cuts the largest indices from {before} to {after}, "
-        f"and runs {speed} as fast as int64{_doubt(pairs)}"
+        f"int32 cuts the largest indices from {before} to {after}. "
+        f"It runs {speed} as fast as int64{_doubt(pairs)}"
     )
     copies = "Copy to the GPU, " + pairs["copy_kind"].astype("string")
     labels = copies.fillna(pairs["impl"] + " " + pairs["phase"])
@@ -190,8 +203,10 @@ def _max_norm(rows: pd.DataFrame) -> Parts:
         return
     pair = _joined(safe[:1], unsafe[:1], ["phase"])
     price, best, in_place = pair[["ratio", "impl", "impl_other"]].iloc[0]
-    cost = f"A {phase} takes {words.times(price)} as long with {best} as in place with {in_place}"
-    yield cost + _doubt(pair)
+    yield (
+        f"A {phase} takes {words.times(price)} as long with {best}, which leaves the table alone, "
+        f"as with {in_place}, which changes it{_doubt(pair)}"
+    )
     for row in rows.to_dict("records"):
         facts = [_cost(row["time_median_s"], row["peak_bytes"])]
         if pd.notna(survives := row["survives_backward"]):
@@ -206,8 +221,8 @@ def _graph_network(rows: pd.DataFrame) -> Parts:
     for impl, how in (("embedlab-enable", "Under"), ("embedlab-enable-compile", "Compiled under")):
         if not (pairs := _joined(stock, rows[rows["impl"] == impl], ["case"])).empty:
             sentences.append(
-                f"{how} embedlab.enable() the step is {words.span(pairs['ratio'])} as fast, "
-                f"which is {impl} against {BASELINE}{_doubt(pairs)}"
+                f"{how} embedlab.enable(), the step is {words.span(pairs['ratio'])} as fast "
+                f"as in eager stock torch{_doubt(pairs)}"
             )
     if not sentences:
         return

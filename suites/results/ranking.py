@@ -240,7 +240,7 @@ def against(rows: pd.DataFrame, impl: str) -> pd.DataFrame:
     """Each timed row's `verdicts.between` against `impl` on its case, under the row's own index."""
     timed = rows.loc[rows["measured"] & rows["time_median_s"].notna(), ["case", "impl", *_MEASURES]]
     other = timed[timed["impl"] == impl].set_index("case")
-    return verdicts.between(timed.join(other, "case", "inner", rsuffix="_other"), "", "_other")
+    return verdicts.between(timed.join(other.add_suffix("_other"), "case", "inner"), "", "_other")
 
 
 def price_of_determinism(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,16 +1,13 @@
-"""Whole runs: naming them, merging shards, speed-ups within them and cautions about them."""
+"""Whole runs: naming them, merging shards, and speed-ups within them."""
 
 import secrets
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from suites.model.errors import UsageError
 from suites.model.measurement import BASELINE, MEASURED
-from suites.results import steadiness
 from suites.results.files import read_table, write
 
 if TYPE_CHECKING:
@@ -53,30 +50,3 @@ def speedups(rows: "pd.DataFrame", baseline: str = BASELINE) -> "pd.Series":
     seconds = rows["time_median_s"].where(rows["status"].isin(MEASURED)).astype(float)
     stock = seconds.where(rows["impl"] == baseline).groupby([rows["run_id"], rows["case"]]).transform("max")
     return (stock / seconds).where(rows["status"] == "ok")
-
-
-def cautions(rows: "pd.DataFrame") -> Iterator[str]:
-    timed = rows[rows["status"].isin(MEASURED)]
-    if busy := int(steadiness.is_busy(timed).sum()):
-        yield f"Caution: {busy} of {len(timed)} rows were timed on a busy machine. Rerun when it is idle."
-    if scattered := int(steadiness.scatters(timed).sum()):
-        yield (
-            f"In {scattered} of {len(timed)} rows the slow samples took over {steadiness.SCATTER} times as "
-            "long as the quick ones, so those times are rough."
-        )
-    if len(drifting := timed[steadiness.drifts(timed)]):
-        worst = drifting.iloc[np.abs(np.log(drifting["drift"].to_numpy(float))).argmax()]
-        yield (
-            f"In {len(drifting)} of {len(timed)} rows the time drifted while it was sampled, most for "
-            f"{worst['impl']} on {worst['case']}: by {worst['drift'] - 1:+.0%}. See the drift column."
-        )
-    if shared := int((timed["other_processes"] > 0).sum()):
-        yield f"Caution: another process had the GPU open during {shared} of {len(timed)} rows. Rerun alone."
-    if throttled := int((timed["throttled_samples"] > 0).sum()):
-        yield f"Caution: the GPU throttled during {throttled} of {len(timed)} rows; see throttle_reasons."
-    on_system_heap = (timed["allocator"] == "system") & (timed["device"] == "cpu")
-    if (on_system_heap & (timed["origin"] == "ours")).any():
-        yield (
-            "These times include page faults. embedlab asks for huge pages on large outputs, which is no "
-            "kernel win: stock gets the same from THP_MEM_ALLOC_ENABLE=1."
-        )

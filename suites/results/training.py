@@ -37,13 +37,21 @@ def parts(timed: pd.DataFrame) -> Iterator[Any]:
     leaders = rows.drop_duplicates("case")
     tied = rows[rows["level"]].groupby("case")["approach"].nunique().gt(1)
     clear = leaders[~leaders["case"].map(tied)]
-    clauses = []
-    for approach, entered in sorted(rows.groupby("approach"), key=lambda item: -item[1]["level"].sum()):
-        won, total = clear[clear["approach"] == approach], entered["case"].nunique()
-        where = f" ({_where(won)})" if len(won) else ""
-        clauses.append(f"{approach} in {len(won)} of {words.count(total, 'step')}{where}")
-    ties = f"; {words.count(int(tied.sum()), 'step')} had no clear winner" if tied.any() else ""
-    yield f"The fastest set-up uses {words.listing(clauses)}{ties}."
+    sentences = []
+    wins = clear["approach"].value_counts()
+    for approach, entered in sorted(
+        rows.groupby("approach"), key=lambda item: (-wins.get(item[0], 0), -item[1]["level"].sum())
+    ):
+        won, total = clear[clear["approach"] == approach], words.count(entered["case"].nunique(), "step")
+        subject = f"{str(approach).capitalize()} {'was' if approach == FUSED else 'were'}"
+        sentences.append(
+            f"{subject} the fastest in {len(won)} of {total}, {_where(won)}."
+            if len(won)
+            else f"{subject} never clearly the fastest, in {total}."
+        )
+    if tied.any():
+        sentences.append(f"There was no clear winner in {words.count(int(tied.sum()), 'step')}.")
+    yield " ".join(sentences)
     for case in timed["case"].unique():
         if len(race := rows[rows["case"] == case]):
             first, *others = race.to_dict("records")
@@ -55,5 +63,5 @@ def parts(timed: pd.DataFrame) -> Iterator[Any]:
 
 
 def _where(won: pd.DataFrame) -> str:
-    touched = f"{words.span(won['share_touched'], words.percent)} of the rows touched"
+    touched = f"with {words.span(won['share_touched'], words.percent)} of the rows touched"
     return touched + (", over micro-batches" if (won["calls"] > 1).all() else "")

@@ -55,7 +55,8 @@ def margins(rows: "pd.DataFrame") -> "pd.Series":
 
 def margins_alone(rows: "pd.DataFrame") -> "pd.Series":
     """The same against a row of another case or another run, which was timed at another moment."""
-    return np.hypot(_stored_margins(rows), Z * USUAL_SPREAD_ALONE * (_processes(rows) == 1))
+    stored = _stored_margins(rows)  # which span the processes, if there were several
+    return stored.where(_processes(rows) > 1, np.hypot(stored, Z * USUAL_SPREAD_ALONE))
 
 
 def margin_over(processes: Any, spread: Any, usual: Any) -> Any:

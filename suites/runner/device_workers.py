@@ -1,5 +1,6 @@
 """One device's workers. All implementations of a case run on one device."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -19,14 +20,23 @@ from suites.model.measurement import NOT_RUN, Measurement
 class DeviceWorkers:
     """One times, one repeats the results, and one profiles: a GPU profiler slows later launches."""
 
-    def __init__(self, settings: Settings, devices_in_use: int, profiles: tuple[Path, str] | None) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        devices_in_use: int,
+        profiles: tuple[Path, str] | None,
+        imports: Sequence[str],
+    ) -> None:
         self.device, self.stop = devices.get(settings.device), Event()
         self._devices_in_use, self._profiles = devices_in_use, profiles
         self._only_checks = settings.preset == EDGES_PRESET
         # On an exclusive device each case restarts them in turn, which only a fork does cheaply.
         launcher = ForkServer if self.device.exclusive else Spawner
         wanted = [settings, replace(settings, allocator="system")]
-        self._launchers = [launcher(environment(each)) for each in wanted]
+        # The one that times is always a fork, so that `start_afresh` is cheap too.
+        self._launchers = [ForkServer(environment(wanted[0])), launcher(environment(wanted[1]))]
+        if self.device.type == "cpu":  # an import may start CUDA, which no fork survives
+            self._launchers[0].imports = imports
         if profiles:
             launcher = ProfilerServer if self.device.profiles_once else launcher
             wanted.append(settings)
@@ -60,6 +70,21 @@ class DeviceWorkers:
         for name in task.impls:
             if self._profiles and found[name].measured:
                 self._profile(Task(task.case, (name,)), found[name], *self._profiles)
+        return {name: replace(found[name], other_processes=others) for name in task.impls}
+
+    def start_afresh(self) -> None:
+        """End every worker, and start a new one for `retime`."""
+        for worker in self._workers:
+            worker.close()
+        self._workers[0].wait_until_ready()
+        try:
+            self._workers[0].call("warm_heap")
+        except Failed as failure:
+            raise UsageError(failure.reason) from None
+
+    def retime(self, task: Task) -> dict[str, Measurement]:
+        found = self._workers[0].survive("retime", task)
+        others = self._other_processes()
         return {name: replace(found[name], other_processes=others) for name in task.impls}
 
     def _profile(self, task: Task, found: Measurement, out: Path, run_id: str) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import closing, suppress
 from threading import Lock
+from time import monotonic
 
 from suites.engine.process import Stopped
 from suites.model.cases import Task
@@ -17,25 +18,31 @@ def distribute(
     teams: Sequence[DeviceWorkers],
     started: Callable[[Task], object],
     finished: Callable[[Task, str, dict[str, Measurement]], object],
+    afterwards: Callable[[DeviceWorkers, float, Lock], object],
     seconds: float | None = None,
 ) -> None:
     """Measure every task, or raise TimeoutError after `seconds`.
 
-    The callbacks never overlap. However this ends, no worker is left.
+    `started` and `finished` never overlap. A device with no task left gets `afterwards`, with the seconds
+    that it has spent and the lock that keeps those two apart. However this ends, no worker is left.
     """
     waiting, turn = deque(tasks), Lock()
 
     def work(workers: DeviceWorkers) -> None:
         with closing(workers), suppress(Stopped):
+            opened = monotonic()
             workers.open()
             while True:
                 with turn:
-                    if workers.stop.is_set() or not waiting:
+                    if workers.stop.is_set():
                         return
+                    if not waiting:
+                        break
                     started(task := waiting.popleft())
                 found = workers.measure(task)
                 with turn:  # on this thread, so that Ctrl-C cannot cut a write short
                     finished(task, workers.device.name, found)
+            afterwards(workers, monotonic() - opened, turn)
 
     with ThreadPoolExecutor(len(teams)) as threads:
         try:

@@ -33,7 +33,12 @@ class Journal:
         return len(self.done) >= self.table["cases_planned"][0].as_py()
 
     def add(self, rows: list[Row]) -> None:
-        table = pa.concat_tables([self.table, results.to_table(rows)], promote_options="permissive")
+        self._write(pa.concat_tables([self.table, results.to_table(rows)], promote_options="permissive"))
+
+    def replace(self, rows: list[Row]) -> None:
+        self._write(results.to_table(rows))
+
+    def _write(self, table: pa.Table) -> None:
         table = table.replace_schema_metadata({_NOTES: json.dumps(self.notes)})
         try:
             results.write_atomically(self.path, table)
@@ -45,6 +50,8 @@ class Journal:
     def outlook(self) -> str:
         if not self.done:
             return "No case had been saved."
+        if self.finished:
+            return f"Every case is safe in {self.path}."
         return f"Finished cases ({len(self.done)}) are safe in {self.path}; --resume runs the rest."
 
     def _lock(self) -> FileLock:

@@ -10,7 +10,7 @@ from suites.model.config import DEFAULT_SEED, RunConfig, flag
 from suites.model.errors import UsageError
 from suites.runner.journal import Journal, journals
 
-_FREE = ("out", "resume", "timeout", "executor")  # these may differ from the first attempt's
+_FREE = ("out", "resume", "timeout", "retime", "executor")  # these may differ from the first attempt's
 _WHAT = {
     "code": "the code has changed (embedlab, a plug-in or torch)",
     "hardware": "the hardware has changed",

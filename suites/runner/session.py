@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Callable, Sequence
 from dataclasses import fields, replace
 from datetime import UTC, datetime
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from suites.runner import resume
 from suites.runner.device_workers import DeviceWorkers
 from suites.runner.distribution import distribute
 from suites.runner.journal import Journal
+from suites.runner.retiming import Retimer
 
 _EDGE_ROWS_PER_SAVE = 200  # rewriting the file costs many times what an edge case does
 
@@ -95,12 +97,23 @@ def run(
     numbers, waiting = count(len(done) + 1), [task for task in tasks if task.case.id not in done]
     waiting.sort(key=lambda task: first.index(task.case.id) if task.case.id in first else len(first))
     settings = (threads, heap, config.preset, config.plugin, kernels, config.timeout)
-    teams = [DeviceWorkers(Settings(name, *settings), len(chosen), profiles) for name in machines]
+    imports = sorted({name for task in tasks for name in registry.SUITES[task.case.suite].slow_imports})
+    teams = [DeviceWorkers(Settings(name, *settings), len(chosen), profiles, imports) for name in machines]
+    retimer = Retimer(
+        journal,
+        tasks,
+        config.retime_share,
+        lambda: provenance.software(config.plugin) == software,
+        partial(progress, len(tasks), len(tasks)),
+        say,
+    )
+
+    def started_on(task: Task) -> None:
+        progress(next(numbers), len(tasks), task.case.id)
+
     with journal.claim():
         try:
-            distribute(
-                waiting, teams, lambda t: progress(next(numbers), len(tasks), t.case.id), finished, seconds
-            )
+            distribute(waiting, teams, started_on, finished, retimer.run, seconds)
         except KeyboardInterrupt:
             save()
             raise KeyboardInterrupt(journal.outlook()) from None

@@ -3,6 +3,7 @@ import pytest
 
 from suites.comparison import live
 from suites.comparison.listing import Changes
+from suites.model.config import Selection
 from suites.model.errors import ComparisonError
 from suites.model.measurement import NOT_RUN
 from suites.results.comparisons import list_comparisons, read_comparison, summary, tabulate, write_comparison
@@ -153,22 +154,81 @@ def test_only_what_was_compared_is_counted():
     assert summary(compare_runs(run(row()), run(row(**GPU)))).startswith("No time was compared")
 
 
+BUSY = {"samples_s": [1] * 8, "contended_samples": 7}
+THROTTLED = {"throttled_samples": 8, "throttle_reasons": "sw_power_cap"}
+
+
 @pytest.mark.parametrize(
-    ("change", "note", "remark"),
+    ("fault", "remark", "verdict"),
     [
-        ({"contended_samples": 3}, "1 of 1 rows were timed on a busy machine", "busy machine"),
-        ({"samples_s": [1, 1, 1, 6, 1, 1, 5, 1]}, "those times are rough", "samples scatter"),
-        ({"drift": 0.77}, "by -23%", "samples drift"),
-        ({"samples_s": [1] * 7 + [6], "contended_samples": 1}, None, None),
+        (BUSY, "was timed on a busy machine", "inconclusive"),
+        (THROTTLED, "was throttled (sw_power_cap)", "inconclusive"),
+        ({"other_processes": 1}, "shared its GPU", "inconclusive"),
+        ({"samples_s": [1, 1, 1, 6, 1, 1, 5, 1]}, "has samples that scatter", "slower"),
+        ({"drift": 0.77}, "has samples that drift", "slower"),
+        ({"samples_s": [1] * 7 + [6], "contended_samples": 1}, None, "slower"),
     ],
 )
-def test_a_stored_runs_cautions_are_kept(change, note, remark):
-    result = compare(row(), row(samples_s=[1] * 8) | change)
-    if note:
-        assert result.notes[1].startswith("The head's run") and note in result.notes[1]
-        assert remark in result.reason
-    else:
-        assert len(result.notes) == 1 and ";" not in result.reason
+def test_a_fault_is_named_and_excuses_only_the_side_that_it_slowed(fault, remark, verdict):
+    result = compare(row(), row(time=1.9e-3) | fault)
+    assert result.verdict == verdict and result.regression == (verdict == "slower")
+    assert result.reason.partition("; ")[2] == (f"the head {remark}" if remark else "")
+    assert any(note.startswith("The head") for note in result.notes) == (verdict == "inconclusive")
+    assert compare(row() | fault, row(time=1.9e-3)).verdict == "slower"
+
+
+def raced(stock_ms, ours_ms, **changes):
+    return run(row(impl="torch", time=stock_ms / 1e3, **changes), row(time=ours_ms / 1e3, **changes))
+
+
+def verdicts_of(base, head, **options):
+    return dict(compare_runs(base, head, **options)[["impl", "verdict"]].to_numpy())
+
+
+@pytest.mark.parametrize("same", [{"dirty": False}, {"dirty": True, "code_fingerprint": "f"}])
+def test_the_same_code_never_regresses_however_busy_the_machine(same):
+    table = compare_runs(raced(1, 1, **same), raced(2, 9, **same))
+    assert summary(table).startswith("No regression among 2 compared: 2 same code")
+    assert "it took 2× as long in the head" in " ".join(table["notes"][0])
+    assert table["head_time_s"].tolist() == [2e-3, 9e-3] and table["ratio"].tolist() == [2, 4.5]
+
+
+@pytest.mark.parametrize("change", [{"dirty": True}, {"commit": "d" * 40}, {"compiler": "g++ 15"}])
+def test_other_code_can_regress_but_stock_cannot(change):
+    head = raced(2, 9, **{"dirty": False} | change)
+    assert verdicts_of(raced(1, 1, dirty=False), head) == {"embedlab": "slower", "torch": "same code"}
+
+
+def test_a_plug_in_is_the_same_only_if_its_own_commit_is():
+    def runs(**plugin):
+        return (run(row(impl="mine", time=t, dirty=False, code_fingerprint="f", **plugin)) for t in (1, 2))
+
+    assert verdicts_of(*runs()) == {"mine": "slower"}
+    assert verdicts_of(*runs(plugin_commit="p", plugin_dirty=False)) == {"mine": "same code"}
+
+
+@pytest.mark.parametrize(
+    ("stock_ms", "ours_ms", "verdict"),
+    [
+        (2, 2, "inconclusive"),  # the machine was slow
+        (0.5, 1, "inconclusive"),  # a stray time of stock's
+        (1, 1.3, "slower"),
+        (0.7, 0.5, "faster"),
+    ],
+)
+def test_stock_is_the_control_even_where_a_filter_hides_it(stock_ms, ours_ms, verdict):
+    asked = Selection(impl=["embedlab"])
+    assert verdicts_of(raced(1, 1), raced(stock_ms, ours_ms), asked=asked) == {"embedlab": verdict}
+
+
+def test_another_torch_is_no_control():
+    table = compare_runs(raced(1, 1, dirty=False), raced(2, 2, dirty=False, torch_version="2.16.0"))
+    assert set(table["verdict"]) == {"slower"} and "control is missing in 1 of 1" in table["notes"][0][1]
+
+
+def test_the_controls_luck_with_its_bits_is_no_regression():
+    table = compare_runs(raced(1, 1, dirty=False), raced(1, 1, dirty=False, deterministic=False))
+    assert table.loc[table["regression"], "impl"].tolist() == ["embedlab"]
 
 
 def test_runs_are_never_pooled():

@@ -100,7 +100,7 @@ def test_workers_take_turns_on_an_exclusive_gpu(tmp_path):
 
 def test_another_process_is_a_caution_and_an_async_allocator_has_no_peak(tmp_path):
     rows, printed = run(tmp_path, *TINY, *BACKWARD, strangers=1, allocator="cudaMallocAsync")
-    assert set(rows.other_processes) == {1} and "another process had the GPU open during 2 of 2" in printed
+    assert set(rows.other_processes) == {1} and "Another process had the GPU open during 2 rows" in printed
     assert rows.peak_bytes.isna().all() and " 0 B" not in printed
 
 

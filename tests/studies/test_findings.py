@@ -39,6 +39,7 @@ def test_gradient_penalty():
     )
     assert findings.finding("gradient_penalty", rows) == findings.Finding(
         "What does a deterministic backward cost?",
+        "The deterministic backward was slower in 1 of 2 cases. "
         "With embedlab the step takes 0.5× to 1.5× as long as with embedlab-index-add, its fastest rival.",
         (
             ("Lookups on the hottest row", "0.1% to 100%"),
@@ -91,8 +92,20 @@ def test_sparse_is_said_to_pay_only_where_it_clearly_does(kinds):
         assert said == expected.get(verdict, [])
     paying = expected.get("pays", [])
     assert re.findall(r"\d+%", found.answer) == (paying if len(paying) == 1 else [])
-    assert ("every share" in found.answer, "no share" in found.answer) == (len(paying) == 2, not paying)
+    assert ("every case" in found.answer, "never" in found.answer) == (len(paying) == 2, not paying)
     assert ("close" in found.answer) == ("close" in expected)
+
+
+def test_libraries_share_a_sentence_only_where_it_is_true_of_both():
+    def answer(ours):
+        rows = [*swept("torch", {0.01: 0.5, 0.1: 0.4, 1: 0.3}), *swept("embedlab", ours)]
+        return findings.finding("label_smoothing", frame("label_smoothing", *rows)).answer
+
+    assert answer({0.01: 0.5, 0.1: 0.4, 1: 0.3}) == "For gather, the sparse gradient was never faster."
+    assert answer({0.01: 4, 0.1: 2, 1: 0.3}) == (
+        "For gather, embedlab's sparse gradient was faster with up to 10% of the input touched. "
+        "For gather, torch's sparse gradient was never faster."
+    )
 
 
 def test_our_ratio_stands_beside_the_published_one():
@@ -132,7 +145,10 @@ def test_max_norm():
         row("torch-clone", 5, peak_bytes=2 * MB, survives_backward=True),
     )
     found = findings.finding("max_norm", rows)
-    assert found.answer == "A step takes 2.5× as long with torch-clone as in place with torch."
+    assert found.answer == (
+        "A step takes 2.5× as long with torch-clone, which leaves the table alone, "
+        "as with torch, which changes it."
+    )
     assert found.figures == (
         ("torch", "2 ms and 1 MB, breaks an earlier use of the weight, DDP replicas drift 0.25 apart"),
         ("torch-clone", "5 ms and 2 MB, keeps an earlier use of the weight"),

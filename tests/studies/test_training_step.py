@@ -123,10 +123,14 @@ def rows_of(**steps):
 def test_the_finding_says_where_each_pays():
     rows = rows_of(few=(0.01, (9, 1, 2)), many=(0.9, (1, 3)), tie=(0.2, (5, 1, 1.01)))
     found = findings.finding("training_step", rows)
-    assert "sparse gradients in 1 of 3 steps (1% of the rows touched)" in found.answer
-    assert "dense gradients in 1 of 3 steps (90% of the rows touched)" in found.answer
-    assert "a fused optimizer in 0 of 2" in found.answer
-    assert "1 step had no clear winner" in found.answer
+    assert found.answer == (
+        "Sparse gradients were the fastest in 1 of 3 steps, with 1% of the rows touched. "
+        "Dense gradients were the fastest in 1 of 3 steps, with 90% of the rows touched. "
+        "A fused optimizer was never clearly the fastest, in 2 steps. "
+        "There was no clear winner in 1 step."
+    )
+    # A peer is a fused optimizer only if it says so.
+    assert "fused" not in findings.finding("training_step", rows.assign(fused_update=False)).answer
     assert found.figures[0] == ("few, SGD", "sparse takes 1 s; fused 2×, dense 9× as long")
     assert findings.finding("training_step", rows[rows.impl == "dense"]).answer.startswith("No finding")
 

@@ -18,7 +18,7 @@ from suites.model.cases import Task
 from suites.model.config import RunConfig, Settings
 
 ROOT = Path(__file__).resolve().parents[2]
-SMALL = ["--device=cpu", "--preset=smoke", "--threads=1"]
+SMALL = ["--device=cpu", "--preset=smoke", "--threads=1", "--retime=0"]
 FORWARD = "embedding/small/forward/float32/int64"
 COMMAND = [sys.executable, "-m", "suites.run"]
 

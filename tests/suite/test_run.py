@@ -79,7 +79,7 @@ def test_a_token_trace_races_all_three_ops(tmp_path, capsys):
     assert all((tmp_path / path).exists() for path in rows.profile_path)
     assert f"--trace={trace}" in shlex.split(rows.command[0])
     printed = capsys.readouterr().out
-    assert trace.name in printed and "THP_MEM_ALLOC_ENABLE" in printed
+    assert trace.name in printed
     assert str(store.list_files(tmp_path)[0]) in printed and "python -m dashboard" in printed
 
 

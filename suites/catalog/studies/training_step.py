@@ -65,6 +65,7 @@ class TrainingStep(Study):
     dtypes = ("float32", "float64", "bfloat16")  # a hot row's squared gradient overflows float16
     phases = {"step": Phase(lambda call, *_: call.forward, differentiates=False)}  # noqa: RUF012
     many_tables = True
+    slow_imports = ("torch._dynamo",)  # by torch.optim
 
     def cases(self, request: Request) -> Iterator[Case]:
         if request.workload:
