@@ -22,6 +22,7 @@ LABELS = {
     **{"wall_median_s": "wall time", "clock": "clock", "speedup": "speed over stock"},
     **{"floor_share": "share of the floor's speed", "peak_bytes": "peak memory"},
     **{"process_peak_bytes": "process growth", "index_bytes": "indices", "memory_ratio": "peak over stock's"},
+    **{"processes": "processes that timed it", "caution": "caution"},
     # Bits
     **{
         "deterministic": "same bits",

@@ -5,6 +5,7 @@ from dashboard.catalog import Catalog
 from dashboard.filters import Filters
 from dashboard.views import (
     case,
+    cautions,
     commits,
     determinism,
     memory,
@@ -32,9 +33,10 @@ PAGES = {
     "studies": ("Studies", studies.show),
     "commits": ("Commits", commits.show),
     "case": ("Case", case.show),
+    "cautions": ("Cautions", cautions.show),
 }
 _OF_NO_RUN = ("model",)  # neither the run nor the filters bear on these
-_UNFILTERED = ("shape",)  # these have controls of their own
+_UNFILTERED = ("shape", "cautions")
 
 
 def show_page(page: Canvas, name: str, view: View) -> None:

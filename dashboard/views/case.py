@@ -21,15 +21,17 @@ from dashboard.views.common import (
     default_case,
     lanes_of,
     records,
+    samples_caption,
     samples_of,
     too_close,
     unranked,
     with_interval,
 )
+from dashboard.views.elsewhere import offer
 from suites.results import BASELINE, FAILURES, edges, ranking, repeats
 
 _COLUMNS = (
-    *("impl", "status", "time_median_s", "speedup", "floor_share"),
+    *("impl", "status", "time_median_s", "processes", "speedup", "floor_share"),
     *("peak_bytes", "deterministic", "rel_error", "digest", "reason"),
 )
 _INPUT = (
@@ -71,7 +73,8 @@ def show(page: Canvas, view: View) -> None:
             drawn = [replace(lane, group="") for lane in lanes_of(rows, _measure)]
             page.figure(f"Samples, {case}", partial(lanes.draw, drawn, scale))
             page.note(
-                "Small dots are raw samples. The large mark is the median, and brackets give its interval.",
+                samples_caption(rows),
+                "Brackets give its interval.",
                 INTERVALS,
                 f"The dashed line is the memory floor, {words.seconds(floor)}." if floor > 0 else "",
             )
@@ -79,7 +82,7 @@ def show(page: Canvas, view: View) -> None:
                 _on_the_gpu(page, rows[rows["time_median_s"].notna()])
         page.heading("Run it again")
         if command := words.plain(first["command"]):
-            page.command(command)
+            offer(page, command)
             if view.run.facts["commit"]:
                 edits = ", with uncommitted changes" if view.run.facts["dirty"] else ""
                 page.note(f"It was measured at commit {view.run.facts['commit']}{edits}.")

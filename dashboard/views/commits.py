@@ -15,7 +15,7 @@ from dashboard.figures.parts import Scale
 from dashboard.filters import Filters
 from dashboard.views import history
 from dashboard.views.common import Record, View, other_run, records, report_skipped
-from dashboard.views.elsewhere import run_link
+from dashboard.views.elsewhere import offer, run_link
 from dashboard.views.run import source_of
 from suites.model.errors import ComparisonError
 from suites.results.comparisons import read_comparison, summary, unsettled
@@ -192,7 +192,7 @@ def _verdicts(page: Canvas, filters: Filters, table: pd.DataFrame, name: str, ba
                 f"measured {row['ratio'] - 1:+.0%}: {row['reason']}.",
             )
             if command := words.plain(row["command"]):
-                page.command(command)
+                offer(page, command)
     page.rows("Comparison", table, _COLUMNS)
 
 

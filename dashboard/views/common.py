@@ -203,6 +203,12 @@ def samples_of(row: Record) -> list[float]:
     return [] if row["samples_s"] is None else list(row["samples_s"])
 
 
+def samples_caption(rows: pd.DataFrame) -> str:
+    if (rows["processes"] > 1).any():
+        return "Small dots are one process's samples. The large mark is the time over all that timed the row."
+    return "Small dots are raw samples. The large mark is their median."
+
+
 def clock_of(rows: pd.DataFrame) -> str:
     """What these rows' times count. On a CPU there is only one kind."""
     clocks = set(clocks_of(rows[rows["time_median_s"].notna()]))

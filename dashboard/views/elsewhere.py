@@ -10,7 +10,7 @@ from dashboard.canvas import Canvas, Cell
 from dashboard.catalog import Run
 from dashboard.filters import KEYS
 from dashboard.views.common import View
-from suites.results import MEASURED
+from suites.results import MEASURED, commands
 
 _OF_THE_RIVALS, _OF_THE_MACHINE = ("--plugin", "--peers"), ("--device", "--threads", "--allocator")
 
@@ -29,6 +29,12 @@ def run_command(like: Run, *flags: str) -> str:
     carried = _OF_THE_RIVALS + _OF_THE_MACHINE * (not like.is_reference)
     kept = dict.fromkeys([*flags, *(word for word in stored if word.partition("=")[0] in carried)])
     return f"python -m suites.run {shlex.join(map(words.plain, kept))}"
+
+
+def offer(page: Canvas, command: str) -> None:
+    """For a command that came from a stored run, whose files may be elsewhere."""
+    page.command(command)
+    page.warn(commands.missing_files(command.partition("\n")[0]))
 
 
 def other_run_with(view: View, wanted: Callable[[pd.DataFrame], pd.Series]) -> Run | None:
@@ -50,7 +56,7 @@ def explain_absence(
     if run := other_run_with(view, wanted):
         page.note("Another run did:", run_link(run, **dict.fromkeys(KEYS, "")))
     page.note("This command does:")
-    page.command(run_command(view.run, *flags))
+    offer(page, run_command(view.run, *flags))
 
 
 def clear_filters() -> Cell:

@@ -10,7 +10,7 @@ from dashboard.catalog import Run
 from dashboard.figures import curves
 from dashboard.views import timelines
 from dashboard.views.common import OURS, View, default_case, records, report_skipped
-from suites.results import FAILURES, MEASURED
+from suites.results import FAILURES, MEASURED, commands
 from suites.results.history import History
 
 _COLUMNS = (
@@ -110,7 +110,7 @@ def _list_steps(page: Canvas, found: History) -> None:
                     Cell(found.label(step), kind="bad" if found.alarms(step) else ""),
                     case_link(step.row["case"]) if step.of_one_case else "the typical case",
                     Cell(step.row["impl"], "; ".join([step.change, step.where, *step.upgrades]), "impl"),
-                    Cell(step.command, kind="code") if step.command else "",
+                    Cell(step.command, commands.missing_files(step.command), "code") if step.command else "",
                 )
                 for step in steps[:_MOST_LISTED]
             ],
@@ -146,7 +146,9 @@ def _case(page: Canvas, view: View, runs: list[Run], rows: pd.DataFrame, found: 
         page.warn(f"Left out: {words.count(len(unlike), 'run')} with other inputs for this case.")
     if timed["x"].nunique() > 1:
         page.figure(f"History, {case}", partial(curves.draw, timelines.of_one_case(rows, runs, found)))
-        page.note("Bars are 95% intervals within one run. A run in which a row failed has no mark for it.")
+        page.note(
+            "Bars are the intervals that each run stored. A run in which a row failed has no mark for it."
+        )
     page.rows(
         f"History, {case}",
         rows[[*_COLUMNS, "case", "torch_version", "input_digest", "throttle_reasons"]][::-1],

@@ -5,7 +5,7 @@ import pandas as pd
 from dashboard import words
 from dashboard.canvas import Canvas, Cell, case_link
 from dashboard.views.common import Record, View, code_of, main_phases, records
-from dashboard.views.elsewhere import run_command, run_link
+from dashboard.views.elsewhere import offer, run_command, run_link
 from suites.model.cases import DTYPE_BYTES
 from suites.results import BASELINE, advice, nearest
 from suites.results.nearest import Shape
@@ -44,7 +44,7 @@ def show(page: Canvas, view: View) -> None:
 
     page.heading("Measure your shape")
     has_op = next(run for run, own in outlines.items() if (own["suite"] == shape.op).any())
-    page.command(run_command(view.run if has_op.is_reference else has_op, *shape.flags))
+    offer(page, run_command(view.run if has_op.is_reference else has_op, *shape.flags))
     page.note("Its indices are uniform. Add --zipf=1.1 for skewed ones, or --trace=FILE for your own.")
     if near:
         page.heading("The nearest measured cases")

@@ -1,15 +1,15 @@
 """What heads every page: which run this is, and what to know before trusting it."""
 
-from functools import lru_cache
+from collections.abc import Iterator
 
 from dashboard import words
 from dashboard.canvas import Canvas, Cell, Origin, case_link
 from dashboard.catalog import Run
 from dashboard.filters import KEYS
+from dashboard.views import cautions
 from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
 from dashboard.views.elsewhere import run_link
 from suites.results import FAILURES
-from suites.results.cautions import cautions
 
 _MOST_RULED_OUT = 4
 
@@ -35,24 +35,21 @@ def describe_run(page: Canvas, view: View) -> None:
     )
     report_skipped(page, view.catalog.skipped)
     _ruled_out(page, view)
-    page.warn(*(part for doubt in _doubts(view.run) for part in _with_link(doubt, view)))
+    page.warn(*_incomplete(view.run))
+    cautions.announce(page, view)
 
 
-@lru_cache(maxsize=16)
-def _doubts(run: Run) -> tuple[str, ...]:
-    """Kept, since they read every sample and no filter changes them."""
+def _incomplete(run: Run) -> Iterator[str]:
     whole = run.rows()
     done, planned = len(run.cases), whole["cases_planned"].max()
-    doubts = [caution.text for caution in cautions(whole)]
     if done < planned:
-        doubts.insert(0, f"This run is unfinished: {done} of {planned:.0f} cases. Its --resume finishes it.")
+        yield f"This run is unfinished: {done} of {planned:.0f} cases. Its --resume finishes it."
     for column in ("device_name", "allocator"):
         if len(kinds := whole[column].dropna().unique()) > 1:
-            doubts.append(
+            yield (
                 f"This run mixes {words.listing(kinds)}. Each ratio is taken within one case on one device, "
                 "but means and sweeps span them all."
             )
-    return tuple(doubts)
 
 
 def _clock(view: View) -> str:
@@ -83,11 +80,3 @@ def _ruled_out(page: Canvas, view: View) -> None:
         )
     if rest := groups[_MOST_RULED_OUT:]:
         page.warn(f"Also ruled out: {words.listing(f'{impl} of {suite}' for (suite, impl), _ in rest)}.")
-
-
-def _with_link(sentence: str, view: View) -> list[str | Cell]:
-    for case in view.run.cases:
-        before, found, after = sentence.partition(f" {case}: ")
-        if found:
-            return [before, case_link(case), after]
-    return [sentence]

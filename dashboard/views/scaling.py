@@ -12,7 +12,7 @@ from dashboard.figures import curves
 from dashboard.figures.curves import Plot
 from dashboard.figures.parts import Scale
 from dashboard.views.common import View, clock_of
-from dashboard.views.elsewhere import run_command
+from dashboard.views.elsewhere import offer, run_command
 from suites.results import ranking
 from suites.results.nearest import with_bag_size
 
@@ -83,7 +83,7 @@ def show(page: Canvas, name: str, view: View) -> None:
             f"Each line below makes a run that sweeps one for {timed['suite'].iloc[0]}:"
         )
         flags = f"--suite={timed['suite'].iloc[0]}", f"--dtype={dtype}"
-        page.command("\n".join(run_command(view.run, *flags, axis.flag) for axis in unswept))
+        offer(page, "\n".join(run_command(view.run, *flags, axis.flag) for axis in unswept))
 
 
 def sweep(timed: pd.DataFrame, column: str) -> pd.DataFrame:

@@ -20,6 +20,7 @@ from dashboard.views.common import (
     each_batch,
     each_race,
     lanes_of,
+    samples_caption,
     samples_of,
     too_close,
     unranked,
@@ -30,7 +31,7 @@ from suites.results import BASELINE, advice, ranking, verdicts
 
 FLOOR_IN_TURNS = 64_000_000  # bytes, as in suites/engine/floor.py, which needs torch
 _WITHOUT_STOCK = "Where stock has no time, the case's fastest stands at 1×."
-_COLUMNS = ("case", "impl", "status", "time_median_s", "margin", "speedup", "floor_share")
+_COLUMNS = ("case", "impl", "status", "time_median_s", "margin", "processes", "speedup", "floor_share")
 
 
 def show(page: Canvas, view: View) -> None:
@@ -102,7 +103,7 @@ def _samples(page: Canvas, name: str, view: View) -> None:
     )
     for title, rows in each_batch(page, f"Samples, {name}", race):
         page.figure(title, partial(lanes.draw, lanes_of(rows, measure), _relative(rows)))
-    page.note(f"Small dots are raw samples, and the large mark is their median. {_WITHOUT_STOCK}")
+    page.note(samples_caption(race), _WITHOUT_STOCK)
 
 
 def _floor(page: Canvas, name: str, view: View) -> None:

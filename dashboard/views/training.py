@@ -11,7 +11,7 @@ from dashboard.figures.parts import Scale
 from dashboard.filters import KEYS
 from dashboard.views import repeats
 from dashboard.views.common import INTERVALS, View, clock_of, each_batch, lanes_of, records, with_interval
-from dashboard.views.elsewhere import explain_absence, other_run_with, run_command, run_link
+from dashboard.views.elsewhere import explain_absence, offer, other_run_with, run_command, run_link
 from suites.results import findings, ranking, training, verdicts
 
 SUITE = "training_step"
@@ -81,7 +81,7 @@ def _without_fused(page: Canvas, view: View, steps: pd.DataFrame) -> None:
         *(("Another run did:", run_link(run, **dict.fromkeys(KEYS, "")), ".") if run else ()),
         "With FBGEMM installed, this command times one:",
     )
-    page.command(run_command(view.run, f"--suite={SUITE}", "--peers"))
+    offer(page, run_command(view.run, f"--suite={SUITE}", "--peers"))
 
 
 def _what_to_use(page: Canvas, timed: pd.DataFrame) -> None:

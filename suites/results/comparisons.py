@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from suites.model.config import DEFAULT_PEAK_TOLERANCE
 from suites.model.errors import ComparisonError
 from suites.model.measurement import MEASURED, Row
+from suites.results import largest
 from suites.results.files import list_files, write_atomically
 from suites.results.gates import GUARDED, bits_remark, failed_gates, status_text
 from suites.results.paired import Timing
@@ -184,7 +185,7 @@ def summary(table: pd.DataFrame) -> str:
     if rest.any():
         why = table["verdict"].where(one_sided, "ok on neither side").mask(withheld, "with the time withheld")
         sentences.append(f"Not compared: {_counted(why[rest])}")
-    return ". ".join(sentences) + "."
+    return " ".join([". ".join(sentences) + ".", *largest.sentences(table[timed], LARGE)])
 
 
 def _counted(names: pd.Series) -> str:

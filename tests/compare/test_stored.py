@@ -142,10 +142,11 @@ def test_only_what_was_compared_is_counted():
         row("gather/added"),
         broken,
     )
-    first, large, rest = summary(compare_runs(base, head)).split(". ")
+    first, large, rest, largest = summary(compare_runs(base, head)).split(". ")
     assert first == "No regression shown among 2 compared: 2 inconclusive"
     assert large == "Still inconclusive: 1 large change"
-    assert set(rest.removeprefix("Not compared: ")[:-1].split(", ")) == {
+    assert largest.startswith("The largest slowdown: ") and "on gather/b takes 12% longer, but " in largest
+    assert set(rest.removeprefix("Not compared: ").split(", ")) == {
         "1 new",
         "1 removed",
         "1 with the time withheld",

@@ -68,9 +68,8 @@ class Recorder(Canvas):
             self.said.append((kind, cells))
 
     def sentences(self, *kinds):
-        return [
-            " ".join(cell.text for cell in cells) for kind, cells in self.said if not kinds or kind in kinds
-        ]
+        said = (cells for kind, cells in self.said if not kinds or kind in kinds)
+        return [re.sub(r" (?=[.,:;])", "", " ".join(cell.text for cell in cells)) for cells in said]
 
     @property
     def answers(self):

@@ -87,3 +87,22 @@ def test_a_suite_that_the_dashboard_has_never_heard_of_appears(tmp_path):
     }
     assert "lion" in look(view, "training").figures["Training step"][0][0].group
     assert look(view, "shape").chosen["my_op"] == "new_op"
+
+
+@pytest.mark.parametrize("present", [False, True])
+def test_a_command_says_when_its_trace_is_not_here(tmp_path, monkeypatch, present):
+    monkeypatch.chdir(tmp_path)
+    if present:
+        (tmp_path / "my ids.npy").touch()
+    for day in range(4):
+        slow = row("embedlab", 1 if day < 2 else 1.8, time_high_s=1)
+        rows = [row("torch"), slow]
+        write(tmp_path, f"run{day}", rows, day=day, command="python -m suites.run '--trace=my ids.npy'")
+    view = view_of(tmp_path, run="run2")
+    for page in (
+        look(view, "case"),
+        *(look(view, "commits", commits=tab) for tab in ("Two runs", "History")),
+    ):
+        texts = [*page.commands, *(text for cell in page.cells for text in (cell.text, cell.detail))]
+        assert any("--trace=my ids.npy" in text for text in texts)
+        assert any("needs the trace my ids.npy" in text for text in texts) != present

@@ -196,3 +196,26 @@ def test_a_link_opens_its_case_even_if_the_filters_hide_it(generated):
         page = look(view_of(generated.folder, filters), "case", case=case)
         assert page.answers == look(view_of(generated.folder), "case", case=case).answers
         assert page.commands == [generated.whole[0]["command"]]
+
+
+def test_a_run_with_nothing_wrong_opens_under_no_warning(tmp_path):
+    """Its samples scatter and drift, but not by enough to change who wins."""
+    rough = {"samples_s": [1e-3, 2e-3] * 8, "drift": 1.2}
+    write(tmp_path, "run", [row("torch", 20), row("embedlab", 1.5, **rough)])
+    assert not look(view_of(tmp_path), "overview").sentences("warning")
+    assert not look(view_of(tmp_path), "cautions").tables
+
+
+@pytest.mark.parametrize("fault", ["contended_samples", "throttled_samples", "other_processes"])
+def test_a_caution_stands_only_over_its_cases_and_leads_to_its_rows(tmp_path, fault):
+    rows = [row(impl, workload=f"w{n}") for n in range(6) for impl in ("torch", "embedlab")]
+    for entry in (spoilt := rows[1:8:2]):
+        entry[fault] = 31
+    write(tmp_path, "run", rows)
+    for text, warned in (("", True), ("w0", True), ("w5", False)):
+        view = view_of(tmp_path, Filters({"impl": ["torch"]}, text))
+        page = look(view, "time")
+        assert [numbers(text) for text in page.sentences("warning")] == [[len(spoilt)]] * warned
+        for link in (cells[-1] for kind, cells in page.said if kind == "warning"):
+            listed = [(line[0].text, line[1].text) for line in look(view, link.goto["page"]).lines]
+            assert listed == [(entry["case"], entry["impl"]) for entry in spoilt]

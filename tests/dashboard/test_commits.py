@@ -1,11 +1,12 @@
 """Which runs the Commits page sets against each other, and what its history puts first."""
 
 import random
+import re
 from datetime import timedelta
 
 import pytest
 
-from suites import store
+from suites import compare, store
 from suites.results.comparisons import summary, write_comparison
 from suites.results.unpaired import compare_runs
 from tests.dashboard.helpers import START, row, write
@@ -72,6 +73,71 @@ def test_the_newest_evidence_answers(tmp_path, compared_on):
     write_comparison(stored, tmp_path)
     newest = stored if compared_on > 3 else compare_runs(old, new)
     assert look(view_of(tmp_path), "commits").answers == [summary(newest)]
+
+
+def noisy(chance, factors=None, **changes):
+    """Three cases. `factors` slow a row, by its workload and implementation."""
+    return [
+        row(impl, ms * (factors or {}).get((w, impl), 1) * chance.uniform(0.99, 1.01), workload=w, **changes)
+        for w in "abc"
+        for impl, ms in (("torch", 4), ("embedlab", 1))
+    ]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_busy_second_run_of_one_commit_has_no_regression_here_or_in_the_terminal(tmp_path, capsys, seed):
+    chance = random.Random(seed)
+    busy = {(w, impl): chance.uniform(1.3, 4) for w in "abc" for impl in ("torch", "embedlab")}
+    paths = [
+        write(tmp_path, f"run{day}", noisy(chance, slow), day=day, commit="c" * 40)
+        for day, slow in enumerate((None, busy))
+    ]
+    page = look(view_of(tmp_path), "commits")
+    assert page.answers[0].startswith("No regression") and "same code" in page.answers[0]
+    assert not any(lane.bad for lane in page.figures["Comparison"][0])
+    assert compare.main([*map(str, paths), f"--out={tmp_path / 'out'}"]) == 0
+    assert page.answers[0] in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("tab", ["Two runs", "History"])
+def test_a_throttled_row_is_named_in_the_headline_and_is_no_regression(tmp_path, tab):
+    """The times are invented."""
+    chance = random.Random(0)
+    for day in range(6):
+        rows = noisy(chance, {("c", "embedlab"): 1.9 if day == 5 else 1})
+        if day == 5:
+            rows[-1] |= {"throttled_samples": 31, "throttle_reasons": "thermal"}
+        write(tmp_path, f"run{day}", rows, day=day, device="cuda:0")
+    page = look(view_of(tmp_path), "commits", commits=tab)
+    assert (
+        page.answers[0].startswith("No ") and "throttled" in page.answers[0] and "thermal" in page.answers[0]
+    )
+
+
+@pytest.mark.parametrize("tab", ["Two runs", "History"])
+@pytest.mark.parametrize("impls", [["embedlab"], ["embedlab", "torch"]])
+@pytest.mark.parametrize("workload", "ac")
+def test_the_headline_names_a_slowdown_that_is_no_regression(tmp_path, tab, impls, workload):
+    """The intervals are too wide to decide it, or stock slowed with it."""
+    chance = random.Random(workload)
+    for day in range(6):
+        rows = noisy(chance, {(workload, impl): 1.4 for impl in impls if day == 5})
+        for entry in rows:
+            entry |= {"time_low_s": entry["time_median_s"] / 1.5, "time_high_s": entry["time_median_s"] * 1.5}
+        write(tmp_path, f"run{day}", rows, day=day)
+    page = look(view_of(tmp_path), "commits", commits=tab)
+    ((_, parts),) = (said for said in page.said if said[0] == "answer")
+    assert {part.text for part in parts if part.kind == "case"} == {row("torch", workload=workload)["case"]}
+    assert int(re.search(r"(\d+)% longer", page.answers[0])[1]) == pytest.approx(40, abs=5)
+    assert bool(re.search("every (other )?implementation", page.answers[0])) == ("torch" in impls)
+
+
+def test_the_headline_names_a_regression_twelve_runs_on(tmp_path):
+    chance = random.Random(0)
+    for day in range(18):
+        write(tmp_path, f"run{day}", noisy(chance, {("b", "embedlab"): 1.4 if day >= 5 else 1}), day=day)
+    (headline,) = look(view_of(tmp_path), "commits", commits="History").answers
+    assert headline.startswith("1 older regression still stands") and "/b/" in headline
 
 
 @pytest.mark.parametrize("failing", [1, 3])
