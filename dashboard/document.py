@@ -11,7 +11,7 @@ from dashboard import tables, words
 from dashboard.canvas import STYLE, Canvas, Options, case_link, data_url, labelled, text
 from dashboard.catalog import Catalog
 from dashboard.figures.render import Drawing, render
-from dashboard.views import PAGES, show_without_runs
+from dashboard.views import PAGES, cautions, show_without_runs
 from dashboard.views.common import View
 from dashboard.views.run import describe_run, source_of
 
@@ -91,6 +91,7 @@ def build(view: View) -> str:
     page = Document(view.run.cases)
     page.html("<h1>embedlab report</h1>")
     describe_run(page, view)
+    cautions.announce(page, view)
     links = "".join(f'<a href="#{name}">{title}</a>' for name, (title, _) in PAGES.items())
     page.html(f"<nav>{links}</nav>")
     for name, (title, show) in PAGES.items():

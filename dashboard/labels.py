@@ -15,7 +15,7 @@ LABELS = {
     # Time and memory
     **{
         "time_median_s": "time",
-        "margin": "noise",
+        "margin": "noise (± in log time)",
         "time_low_s": "interval from",
         "time_high_s": "interval to",
     },
@@ -50,7 +50,7 @@ LABELS = {
 _UNITS = {
     "_s": ("ms", 1e3),
     "_bytes": ("MB", 1 / MB),
-    **dict.fromkeys(("_share", "share_touched", "margin"), ("%", 100)),
+    **dict.fromkeys(("_share", "share_touched"), ("%", 100)),
     **dict.fromkeys(("speedup", "memory_ratio"), ("×", 1)),
 }
 

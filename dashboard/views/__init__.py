@@ -48,6 +48,8 @@ def show_page(page: Canvas, name: str, view: View) -> None:
     page.source = source_of(view)
     if name not in _OF_NO_RUN:
         describe_run(page, view)
+    if name not in (*_OF_NO_RUN, "cautions"):
+        cautions.announce(page, view)
     linked = name == "case" and page.asked("case") in view.run.cases
     if view.rows.empty and not (name in _OF_NO_RUN or linked):
         page.answer("No row of this run matches the filters.", clear_filters())

@@ -6,7 +6,6 @@ from dashboard import words
 from dashboard.canvas import Canvas, Cell, Origin, case_link
 from dashboard.catalog import Run
 from dashboard.filters import KEYS
-from dashboard.views import cautions
 from dashboard.views.common import View, clock_of, clocks_of, records, report_skipped
 from dashboard.views.elsewhere import run_link
 from suites.results import FAILURES
@@ -36,7 +35,6 @@ def describe_run(page: Canvas, view: View) -> None:
     report_skipped(page, view.catalog.skipped)
     _ruled_out(page, view)
     page.warn(*_incomplete(view.run))
-    cautions.announce(page, view)
 
 
 def _incomplete(run: Run) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What a comparison's counts would hide: its largest change, and the cases that slowed for everyone."""
 
+import math
 from collections.abc import Iterator
 
 import pandas as pd
@@ -10,7 +11,8 @@ from suites.results import verdicts, words
 def sentences(timed: pd.DataFrame, large: float) -> Iterator[str]:
     """`timed` are a comparison's rows that have a ratio. A slowdown for everyone must be past `large`."""
     ratio, limit = timed["ratio"], 1 + timed["threshold"]
-    slower, faster = timed[ratio > limit].nlargest(1, "ratio"), timed[ratio < 1 / limit].nsmallest(1, "ratio")
+    slower = timed[ratio > limit].nlargest(1, "ratio")
+    faster = timed[timed["verdict"] == verdicts.FASTER].nsmallest(1, "ratio")
     if len(slower):
         yield f"The largest slowdown: {_change(slower.iloc[0])}"
     if len(faster) and not (slower["ratio"] * faster["ratio"].iloc[0] >= 1).any():
@@ -27,4 +29,7 @@ def sentences(timed: pd.DataFrame, large: float) -> Iterator[str]:
 def _change(row: pd.Series) -> str:
     decided = row["verdict"] in (verdicts.FASTER, verdicts.SLOWER)
     doubt = "" if decided else f", but {row['reason']}"
-    return f"{row['impl']} on {row['case']} {words.change(row['ratio'])}{doubt}."
+    measured = row["head_time_s"] / row["base_time_s"]
+    controlled = row["method"] == "stored" and not math.isclose(row["ratio"], measured)
+    change = words.change(row["ratio"]) + " relative to stock" * controlled
+    return f"{row['impl']} on {row['case']} {change}{doubt}."

@@ -43,6 +43,8 @@ def percent(share: float) -> str:
 
 def change(ratio: float) -> str:
     """Of a later time over an earlier."""
+    if ratio < 0.1:  # which might round to "100% less"
+        return f"is {times(1 / ratio)} as fast"
     return f"takes {ratio - 1:.0%} longer" if ratio > 1 else f"takes {1 - ratio:.0%} less time"
 
 

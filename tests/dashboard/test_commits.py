@@ -132,6 +132,16 @@ def test_the_headline_names_a_slowdown_that_is_no_regression(tmp_path, tab, impl
     assert bool(re.search("every (other )?implementation", page.answers[0])) == ("torch" in impls)
 
 
+def test_the_headline_says_when_its_figure_is_against_stock_and_names_a_larger_gain(tmp_path):
+    write(tmp_path, "old", cases(), day=1)
+    rows = cases()
+    rows[:4] = [row("torch", 2, workload="a"), rows[1], rows[2], row("embedlab", 0.002, workload="b")]
+    write(tmp_path, "new", rows, day=2)
+    (headline,) = look(view_of(tmp_path), "commits").answers
+    assert f"{rows[1]['case']} takes 100% longer relative to stock" in headline
+    assert f"{rows[3]['case']} is 500× as fast." in headline
+
+
 def test_the_headline_names_a_regression_twelve_runs_on(tmp_path):
     chance = random.Random(0)
     for day in range(18):
