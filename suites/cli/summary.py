@@ -64,7 +64,9 @@ def _of_races(rows: pd.DataFrame, verbose: bool) -> list[list[str]]:
 def _wrapped(line: str) -> str:
     """A line of columns goes on under its last one."""
     last_column = line.rfind("  ") + 2
-    indent = " " * (last_column if 2 < last_column < _WIDTH - _LEAST_ROOM else 2)
+    indent = " " * (
+        last_column if 2 < last_column < _WIDTH - _LEAST_ROOM else len(line) - len(line.lstrip()) + 2
+    )
     return textwrap.fill(
         line, _WIDTH, subsequent_indent=indent, break_long_words=False, break_on_hyphens=False
     )

@@ -6,7 +6,7 @@ import pandas as pd
 from suites.model.config import DEFAULT_THRESHOLD
 from suites.results import processes, ranking, steadiness, verdicts
 
-MOST_PROCESSES = 24  # by then a usual margin is near the threshold
+MOST_PROCESSES = 32  # by then a usual margin is near the threshold
 STEADYING = 3  # processes, whose spread shows what one rough process did to a time
 _FIRM = 2  # a verdict that would hold with so many times its margin will hold in the next run too
 _RACE = ["case", "kind"]
@@ -36,11 +36,13 @@ def misleading(run: pd.DataFrame) -> pd.DataFrame:
         return run[unsteady]
     quick = steadiness.quick_s(run[unsteady]).reindex(run.index)
     calm = run.assign(time_median_s=np.fmin(run["time_median_s"], quick))
-    now, then = (_judged(races(each), each, run["margin"]) for each in (run, calm))
+    touched = run["case"].isin(run.loc[unsteady, "case"])
+    now, then = (_judged(races(each[touched]), each, run["margin"]) for each in (run, calm))
     both = now[now["verdict"] != verdicts.CLOSE].merge(then, on=_RACE, suffixes=("", "_calm"))
     # A race is won by a row, or in a duel by our side or the other, whichever of its rows that is.
-    in_duel = both["kind"].str.startswith("duel")
-    same = (both["verdict"] == both["verdict_calm"]).where(in_duel, both["winner"] == both["winner_calm"])
+    same = (both["verdict"] == both["verdict_calm"]).where(
+        _is_duel(both), both["winner"] == both["winner_calm"]
+    )
     sides = both[~same].melt("case", ["impl", "impl_rival", "impl_calm", "impl_rival_calm"])
     named = set(zip(sides["case"], sides["value"], strict=True))
     return run[unsteady & pd.MultiIndex.from_frame(run[["case", "impl"]]).isin(named)]
@@ -49,9 +51,9 @@ def misleading(run: pd.DataFrame) -> pd.DataFrame:
 def to_time_again(run: pd.DataFrame) -> list[str]:
     """The cases of an enriched run that need another process, the most pressing first.
 
-    Those are the races that are too close to call, the misleading rows, and the races that are barely clear.
-    Other unsteady rows wait until the races have had half of their processes. A quick case goes before a slow
-    one of its kind.
+    Those are the races that are too close to call, the misleading rows, and the races that are barely clear
+    or rest on one loss. Once they have had enough processes come the other unsteady rows, and every race that
+    was timed only once: one process in dozens is off severalfold. A quick case goes before a slow one.
     """
     pairs, counts = races(run), run["processes"].astype(float)
     # A few processes that happen to agree settle little, so until there are enough they count as two.
@@ -60,10 +62,13 @@ def to_time_again(run: pd.DataFrame) -> list[str]:
     limit = 1 + DEFAULT_THRESHOLD
     tied = (firm["ratio_low"] > 1 / limit) & (firm["ratio_high"] < limit)
     doubtful = now[(firm["verdict"] == verdicts.CLOSE) & ~tied]
+    once = now[now["case"].isin(run.loc[counts == 1, "case"])]
+    lost = once[_is_duel(once) & (once["verdict"] == verdicts.SLOWER)]
+    unsteady = run[_is_unsteady(run)]
     needs = [doubtful[doubtful["verdict"] == verdicts.CLOSE], misleading(run)]
-    needs += [run[_is_unsteady(run) & steadiness.is_swamped(run)], doubtful]
-    if not (counts[run["case"].isin(doubtful["case"])] < MOST_PROCESSES / 2).any():
-        needs.append(run[_is_unsteady(run)])
+    needs += [unsteady[steadiness.is_swamped(unsteady)], pd.concat([doubtful, lost])]
+    if not (counts[run["case"].isin(doubtful["case"])] < processes.ENOUGH).any():
+        needs += [unsteady, once]
     timed = run[run["measured"] & (counts < MOST_PROCESSES)]
     by_cost = timed.groupby("case")["time_median_s"].sum().sort_values().index
     return list(dict.fromkeys(case for rows in needs for case in by_cost[by_cost.isin(rows["case"])]))
@@ -78,7 +83,12 @@ def _judged(pairs: pd.DataFrame, run: pd.DataFrame, margins: pd.Series) -> pd.Da
     return found.assign(winner=winner.mask(found["verdict"] == verdicts.CLOSE))
 
 
+def _is_duel(pairs: pd.DataFrame) -> pd.Series:
+    return pairs["kind"].astype("str").str.startswith("duel")
+
+
 def _is_unsteady(run: pd.DataFrame) -> pd.Series:
     """Whether a row was not timed cleanly, and in too few processes for their spread to allow for that."""
-    flagged = steadiness.is_busy(run) | steadiness.scatters(run) | steadiness.drifts(run)
-    return flagged & run["measured"] & (run["processes"] < STEADYING)
+    rows = run[run["measured"] & (run["processes"] < STEADYING)]
+    flagged = steadiness.is_busy(rows) | steadiness.scatters(rows) | steadiness.drifts(rows)
+    return flagged.reindex(run.index, fill_value=False)

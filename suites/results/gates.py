@@ -6,6 +6,7 @@ from suites.model.measurement import FAILURES, MEASURED, NOT_RUN, Row
 GATES = ("fails", "peak", "determinism", "bits", "accuracy")
 GUARDED = ("ours", "plugin")  # the origins whose code a commit changes
 ACCURACY_FACTOR = 2
+_ATOMIC_FACTOR = 10  # the error of an atomic sum varies severalfold between runs of the same code
 _SMALL_PEAK = 100_000  # bytes; a smaller peak gets this one's tolerance, or one scalar would fail it
 
 
@@ -84,7 +85,8 @@ def _peak_grew(base: Row, head: Row, tolerance: float) -> bool:
 
 
 def _error_grew(base: Row, head: Row) -> bool:
-    return _known(base, head, "rel_error") and head["rel_error"] > ACCURACY_FACTOR * base["rel_error"]
+    factor = _ATOMIC_FACTOR if head["sum_order"] == "atomic" else ACCURACY_FACTOR
+    return _known(base, head, "rel_error") and head["rel_error"] > factor * base["rel_error"]
 
 
 def _same_inputs(base: Row, head: Row) -> bool:

@@ -8,7 +8,7 @@ from suites.model.measurement import Row, Times
 from suites.results import verdicts
 
 ENOUGH = 6  # processes, for their spread to mean something
-_TRIMMED = 0.2  # the share of processes left out at each end: some meet a burst of other work
+_TRIMMED = 0.3  # the share of processes left out at each end: some meet a burst of other work
 _FEWEST_SPREADS = 8  # rows, for their median to describe the machine
 
 

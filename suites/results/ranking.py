@@ -11,8 +11,7 @@ from suites.model.measurement import BASELINE, FAILURES, MEASURED
 from suites.results import verdicts, words
 from suites.results.runs import speedups
 
-LEVEL = 1.03  # closer than this is a tie: one process's own bias is as large
-_MEASURES = ("time_median_s", "time_low_s", "time_high_s", "margin", "peak_bytes")
+_MEASURES = ("time_median_s", "margin", "peak_bytes")
 _RANKED_BY = (
     *("case", "suite", "suite_kind", "phase", "race", "sparse", "mode", "padding_idx", "impl", "origin"),
     *("sparse_gradient", "sum_order", "usage", "status", "ok", "measured", "ruled_out", "deterministic"),

@@ -49,5 +49,6 @@ def _scatter(samples: Any) -> float:
 
 
 def _ends(samples: Any) -> Any:
-    # By the nearest rank, one stray sample of eight is no scatter.
-    return np.percentile(samples, [10, 90], method="nearest") if len(samples) else (np.nan, np.nan)
+    """The 10th and 90th percentiles by the nearest rank, so that one stray sample of eight is neither."""
+    ordered, cut = sorted(samples) or [np.nan], round(0.1 * max(len(samples) - 1, 0))
+    return ordered[cut], ordered[-1 - cut]

@@ -89,6 +89,10 @@ def test_a_row_that_only_the_head_lists_is_not_excused_by_the_bases_kernels():
 def test_luck_is_not_gated():
     atomic = {"impl": "embedlab-index-add"}
     assert not compare(row(**atomic), row(**atomic, deterministic=False, digest="bb")).regression
+    assert not compare(
+        row(**atomic, rel_error=0.02), row(**atomic, status="inexact", rel_error=0.08)
+    ).regression
+    assert compare(row(**atomic, rel_error=0.002), row(**atomic, status="inexact", rel_error=0.08)).regression
 
 
 def test_stock_may_differ_between_devices():

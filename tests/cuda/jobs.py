@@ -6,7 +6,7 @@ from suites import store
 from tests.cuda.standin import Machine
 from tests.suite.helpers import start
 
-TINY = ["--preset=smoke", "--rows=60", "--dim=8", "--lookups=200", "--threads=1"]
+TINY = ["--preset=smoke", "--rows=60", "--dim=8", "--lookups=200", "--threads=1", "--retime=0"]
 BACKWARD = ["--suite=embedding", "-k", "n200/backward/float32/int64", "--impl=torch,embedlab"]
 
 

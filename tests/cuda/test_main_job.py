@@ -39,7 +39,8 @@ def check_rows(rows):
 @pytest.fixture(scope="module")
 def smoke(tmp_path_factory):
     folder = tmp_path_factory.mktemp("smoke")
-    return folder / "results", *run(folder, "--preset=smoke", device="cuda:all", gpus=2, memory_bytes=2**29)
+    flags = ["--preset=smoke", "--retime=0"]
+    return folder / "results", *run(folder, *flags, device="cuda:all", gpus=2, memory_bytes=2**29)
 
 
 def test_the_smoke_preset_runs_on_two_gpus(smoke):
@@ -51,9 +52,26 @@ def test_the_smoke_preset_runs_on_two_gpus(smoke):
     assert "Caution" not in printed
 
 
+TWIN = """
+import suites, torch
+
+suites.implementation("twin", "embedding")(torch.nn.functional.embedding)
+"""
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_a_tie_is_timed_again_on_the_gpu_that_had_it(tmp_path, exclusive):
+    (tmp_path / "twin.py").write_text(TWIN)
+    flags = ["--suite=embedding", "-k", "n200/forward/float32", "--impl=torch,twin", "--plugin=twin.py"]
+    rows, _ = run(tmp_path, *TINY, *flags, "--retime=100%", device="cuda:all", gpus=2, exclusive=exclusive)
+    check_rows(rows)
+    assert (rows.processes > 1).all() and set(rows.clock) == {"device"}
+    assert min(map(min, rows.process_times_s)) >= OP_S
+
+
 def test_our_bits_are_the_cpus(smoke, tmp_path):
     flags = ["--device=cpu", "--preset=smoke", f"--suite={','.join(OPS)}", "--impl=embedlab,embedlab-sparse"]
-    process = start([sys.executable, "-m", "suites.run", *flags, "--out", tmp_path])
+    process = start([sys.executable, "-m", "suites.run", *flags, "--retime=0", "--out", tmp_path])
     assert process.communicate() and process.returncode == 0
     cpu = only_run(tmp_path)
     both = cpu.merge(smoke[1], on=["case", "impl", "input_digest", "digest"])

@@ -23,6 +23,7 @@ needs_slurm = pytest.mark.skipif(
 )
 CASES = [
     "--preset=smoke",
+    "--retime=0",
     "--suite=embedding",
     "--impl=torch,held",
     "-ksmall/forward",

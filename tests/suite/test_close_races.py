@@ -138,7 +138,7 @@ def test_ties_stay_ties_and_small_gaps_come_out(spread):
     found = ranking.duels(rows).set_index("case")["verdict"][list(map(str, range(85)))].to_numpy()
     assert (found[:60] != CLOSE).sum() <= 3 and set(found[60:]) == {FASTER}
     assert rows["usual_spread"][0] == pytest.approx(spread, rel=0.25)
-    assert set(rows.loc[rows["case"].astype(int) >= 80, "processes"]) == {1}
+    assert set(rows.loc[rows["case"].astype(int) >= 80, "processes"]) == {2}
 
 
 def test_the_most_pressing_and_then_the_quickest_is_timed_again_first():
@@ -148,13 +148,16 @@ def test_the_most_pressing_and_then_the_quickest_is_timed_again_first():
     barely, slow = timed_in((0.1, 0.08), case="barely"), timed_in((50, 50), case="slow tie")
     rows = [*clear, *rough, *misleading, *barely, *slow, *timed_in((5, 5), case="tie")]
     assert close_races.to_time_again(run(*rows)) == ["tie", "slow tie", "misleading", "barely"]
-    assert close_races.to_time_again(run(*clear, *rough)) == ["rough"]
-    assert close_races.to_time_again(run(*timed_in(*[(1, 1.2), (1.2, 1)] * 12))) == []
+    lost = timed_in((1, 9), case="lost")
+    assert close_races.to_time_again(run(*lost, *rows))[-2:] == ["barely", "lost"]
+    assert close_races.to_time_again(run(*clear, *rough)) == ["rough", "clear"]
+    assert close_races.to_time_again(run(*timed_in(*[(1, 1.2), (1.2, 1)] * 16))) == []
 
 
 def test_a_studys_own_races_are_timed_again():
     def study(**seconds):
-        rows = (row(impl.replace("_", "-"), time, suite="label_smoothing") for impl, time in seconds.items())
+        confirmed = {"suite": "label_smoothing", "processes": 2}
+        rows = (row(impl.replace("_", "-"), time, **confirmed) for impl, time in seconds.items())
         return close_races.to_time_again(run(*rows))
 
     assert study(torch=8, torch_sparse=4, embedlab=2, embedlab_sparse=1) == []
