@@ -71,7 +71,7 @@ def _choices(page: Canvas, choices: list[Choice], rows: pd.DataFrame) -> None:
     if not all(choice.deterministic for choice in choices):
         steady = {choice.label: choice for choice in advice.choices(rows, deterministic=True)}
     # Sparse calls are long, so they get their own table and leave each of the others one line.
-    for sparse, title in ((False, "For"), (True, "Sparse gradients allowed")):
+    for sparse, title in ((False, "For"), (True, "Sparse allowed")):
         lines = []
         for choice in (choice for choice in choices if choice.sparse == sparse):
             lines.append((choice.op, code_of(choice), choice.gain, "yes" if choice.deterministic else "no"))
