@@ -282,8 +282,8 @@ class _Session:
             )
         if not self._workers.isolated:
             notes.append(
-                "Every run was in the calling process, whose forks cannot train. Its used heap may hide a part "
-                "of a gain; `embedlab diagnose` starts new processes."
+                "Every run was in the calling process, whose forks cannot train. Its used heap may hide "
+                "a part of a gain; `embedlab diagnose` starts new processes."
             )
         if self._survey.where and any(row.code for row in self._rows.values()):
             notes.append(self._survey.where)

@@ -80,7 +80,7 @@ class Workers:
 
 
 def _take_a_backward(_: Start) -> None:
-    """torch refuses to in a fork, once the parent's autograd has started threads. Compiling can cause that."""
+    """A fork cannot, once its parent's autograd has started threads. Compiling can start them."""
     torch.ones((), requires_grad=True).backward()
 
 
