@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 
 _ACCEPTED = ("model", "out", "threads", "timeout", "verbose")
 _WARNING = (
-    "This starts the script several times, and ends it after {} optimizer steps at most. torch.save and "
-    "safetensors write no file meanwhile. Whatever else it writes, such as logs, it writes each time."
+    "This starts the script several times, often 50 or more, and ends it after {} optimizer steps at most. "
+    "Your existing files are not replaced or removed, and the checkpoints that it saves are discarded."
 )
 
 

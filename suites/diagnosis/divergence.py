@@ -3,7 +3,6 @@
 from collections.abc import Container, Sequence
 from contextlib import nullcontext
 from itertools import count, zip_longest
-from pathlib import Path
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -13,10 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from suites.diagnosis import lookups
-from suites.diagnosis.fingerprint import digest
+from suites.diagnosis.fingerprint import digest, uncompiled
 from suites.diagnosis.subject import Subject
 from suites.diagnosis.worker import Start
-from suites.engine.imports import is_installed
 from suites.inputs import watching
 from suites.results.diagnoses import Divergence
 
@@ -110,6 +108,8 @@ class _Log(TorchDispatchMode):
         inputs = _digest((args, kwargs), floats_only=spare and "backward" in name)
         adds_sparse = "add" in name and any(isinstance(a, Tensor) and a.is_sparse for a in args)
         result = func(*args, **kwargs)
+        if "copy" in name and torch.cuda.is_initialized():  # one to the host may not have arrived
+            torch.cuda.synchronize()
         written = args[:1] if result is None else result
         outputs = _digest(written, floats_only=spare)
         flow = self.storages((args, kwargs)), self.storages(written)
@@ -126,14 +126,11 @@ class _Log(TorchDispatchMode):
         # Activation checkpointing runs modules again within a backward.
         if node and not running and (forward := self._forwards.get(node._sequence_nr())):
             return forward._replace(backward=True)
-        lines = [frame for frame in frames if watching.is_users(frame)]
-        own = next((frame for frame in lines if not is_installed(Path(frame.f_code.co_filename))), None)
-        shown = dict.fromkeys(watching.line_of(frame) for frame in (*lines[:1], own) if frame)
-        place = Place(self._label(running[0]) if running else None, ", called from ".join(shown) or None)
+        place = Place(self._label(running[0]) if running else None, watching.lines_of(frames) or None)
         # An op's node is made before the op reaches this mode. An op without one finds an older number.
         self._forwards.setdefault(torch.autograd._get_sequence_nr() - 1, place)
         return place
 
     def _label(self, module: nn.Module) -> str:
         kind = type(module).__name__
-        return f"{name} ({kind})" if (name := self._names.get(module)) else kind
+        return f"{name} ({kind})" if (name := uncompiled(self._names.get(module, ""))) else kind

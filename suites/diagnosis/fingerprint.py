@@ -27,6 +27,11 @@ def digest(values: Any, before: str = "") -> str:
     return bits.digest(dense, before + repr(numbers))[:_LENGTH]
 
 
+def uncompiled(name: str) -> str:
+    """Without the part that torch.compile adds."""
+    return ".".join(part for part in name.split(".") if part != "_orig_mod")
+
+
 class Recorder:
     """Takes steps, and keeps the digests of each. The first entry is of what training starts from."""
 
@@ -34,7 +39,7 @@ class Recorder:
         self.digests: Digests = []
         self._subject, self._at_start = subject, at_start
         self._names: dict[Tensor, str] = {
-            parameter: name for name, parameter in subject.model.named_parameters()
+            parameter: uncompiled(name) for name, parameter in subject.model.named_parameters()
         }
         self._gradients: dict[str, str] = {}  # in the order of the backward
         self._optimizers: dict[Optimizer, None] = {}  # also those that build() does not return
@@ -50,8 +55,8 @@ class Recorder:
         model = self._subject.model
         # A frozen parameter is hashed only at the start.
         parameters = self._subject.parameters().items() if self.digests else model.named_parameters()
-        found = {f"{PARAMETER} {name}": digest(value) for name, value in parameters}
-        return found | {f"buffer {name}": digest(value) for name, value in model.named_buffers()}
+        found = {f"{PARAMETER} {uncompiled(name)}": digest(value) for name, value in parameters}
+        return found | {f"buffer {uncompiled(name)}": digest(value) for name, value in model.named_buffers()}
 
     def note_start(self, *_: Any) -> None:
         if not self.digests:

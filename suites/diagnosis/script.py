@@ -6,12 +6,13 @@ with the code that measures it. It is never unwound. Its process is killed, so t
 
 import functools
 import gc
+import multiprocessing
 import os
 import runpy
 import sys
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar, NoReturn
 
@@ -20,7 +21,7 @@ from greenlet import getcurrent, greenlet
 from torch import nn
 from torch.optim import Optimizer
 
-from suites.diagnosis import checkpoints
+from suites.diagnosis import files
 from suites.diagnosis.command import ONE_RANK, Command
 from suites.diagnosis.remedies import Remedy
 from suites.diagnosis.subject import Subject
@@ -36,6 +37,7 @@ _paused: list[greenlet] = []  # one that nothing refers to would be unwound
 @dataclass(frozen=True)
 class Script:
     command: Command
+    scratch: Path | None = None  # a folder of the diagnosis's
     # How many optimizers it makes before its first step; a remedy's lines run after the last of them.
     optimizers: int | None = None
     is_script: ClassVar[bool] = True
@@ -56,6 +58,12 @@ class Running(Subject):
         self._made: list[weakref.ref[Optimizer]] = []
         self._leader: Optimizer | None = None  # the first to step; its steps are the script's
         self._depth = 0  # of calls of step() within each other
+        self._others: set[int] = set()  # the optimizers that have stepped since the leader last did
+        self._remedy = remedy
+        assert script.scratch
+        self._files = files.Guard(script.scratch)
+        self._files.install()
+        multiprocessing.current_process()._config["tempdir"] = str(script.scratch)  # type: ignore[attr-defined]
         _paused.append(self._greenlet)
         self._watch_optimizers()
         self._refuse_ranks()
@@ -68,7 +76,7 @@ class Running(Subject):
 
     @property
     def learned(self) -> Script:
-        return Script(self._script.command, len(self._made))
+        return replace(self._script, optimizers=len(self._made))
 
     def _step(self) -> None:
         self._resume()
@@ -86,7 +94,7 @@ class Running(Subject):
             if command.is_module:
                 runpy.run_module(command.target, run_name="__main__", alter_sys=True)
             else:
-                runpy.run_path(command.target, run_name="__main__")
+                runpy.run_path(str(Path(command.target).absolute()), run_name="__main__")
         except SystemExit as ending:
             if ending.code:
                 print(ending.code if isinstance(ending.code, str) else "", file=sys.stderr, end="")
@@ -129,20 +137,31 @@ class Running(Subject):
         return wrapper
 
     def _was_made(self, optimizer: Optimizer) -> None:
-        if not self._made:
-            checkpoints.skip_saving()
         self._made.append(weakref.ref(optimizer))
+        optimizer.register_load_state_dict_post_hook(self._after_loading)
         if self._script.optimizers in (None, len(self._made)):
             self._find_model()
         if self._script.optimizers == len(self._made):
             self._caller.switch()
+
+    def _after_loading(self, _: Optimizer) -> None:
+        """A checkpoint's settings have replaced the remedy's."""
+        if self._leader or len(self._made) < (self._script.optimizers or 0):
+            return
+        self._note_place("loaded the optimizer's state")
+        if self._remedy.lines:
+            self._remedy.apply(self.model, self.optimizer)
+
+    def _note_place(self, event: str) -> None:
+        line = watching.lines_of(watching.callers())
+        self.where = f"Each remedy's lines ran right after the script {event}, at {line}.{self._model_is}"
 
     def _find_model(self) -> None:
         self.optimizer = None  # or we would keep one alive that the script has dropped
         gc.collect()
         optimizers = [optimizer for reference in self._made if (optimizer := reference())]
         held = [p for optimizer in optimizers for group in optimizer.param_groups for p in group["params"]]
-        roots = _outermost_owners(held)
+        roots = [getattr(root, "_orig_mod", root) for root in _outermost_owners(held)]  # torch.compile's
         owned = {parameter for root in roots for parameter in root.parameters()}
         parts = [*roots, *[nn.ParameterDict()] * any(p not in owned for p in held)]
         for number, loose in enumerate(p for p in held if p not in owned):
@@ -150,17 +169,19 @@ class Running(Subject):
         self.model = parts[0] if len(parts) == 1 else nn.ModuleList(parts)
         self.optimizer = optimizers[0] if len(optimizers) == 1 else optimizers
         kinds = words.listing(type(root).__name__ for root in roots) if roots else ""
-        line = watching.line_of(next(filter(watching.is_users, watching.callers())))
         model = f"the {kinds}" if len(parts) == 1 else f"a torch.nn.ModuleList of the {kinds}"
-        self.where = f"Each remedy's lines ran right after {line} made the optimizer" + (
-            f", with {model} as `model`." if roots else "."
-        )
+        self._model_is = f" There `model` is {model}." if roots else ""
+        self._note_place("made its optimizer")
 
     def _pausing(self, step: Callable[..., Any]) -> Callable[..., Any]:
         @torch.compiler.disable
         def after(optimizer: Optimizer) -> None:
-            self._leader = self._leader or optimizer
+            if not self._leader or id(optimizer) in self._others:  # as when a second phase has its own
+                self._leader = optimizer
+            self._others.add(id(optimizer))
             if optimizer is self._leader and os.getpid() == self._pid:
+                self._others.clear()
+                self._files.training = True
                 self._caller.switch()
 
         @functools.wraps(step)

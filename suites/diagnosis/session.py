@@ -15,7 +15,7 @@ from suites.diagnosis import survey, training, turns
 from suites.diagnosis.correctness import Judge, Parameters
 from suites.diagnosis.remedies import AS_WRITTEN, COMPILE, COMPILE_ENABLED, Remedy
 from suites.diagnosis.repeats import Repeats
-from suites.diagnosis.script import FEWEST_STEPS
+from suites.diagnosis.script import FEWEST_STEPS, Script
 from suites.diagnosis.subject import Build, Functions, Program, StepFunction
 from suites.diagnosis.worker import Job, Start
 from suites.diagnosis.workers import Workers
@@ -69,6 +69,8 @@ def run(
     if folder:
         check_writable(folder)
     with closing(workers), tempfile.TemporaryDirectory(prefix="embedlab-") as scratch:
+        if isinstance(program, Script):
+            program = replace(program, scratch=Path(scratch))
         session = _Session(program, workers, say, steps, Path(scratch), folder)
         try:
             return session.report(name)
@@ -88,7 +90,7 @@ class _Session:
         self._scratch, self._out = scratch, out
         self._remarks: list[str] = []
         self._turns: list[turns.Turn] = []
-        self._written: list[turns.Turn] = []  # the turns of the step as written
+        self._written: list[tuple[turns.Turn, turns.Effort]] = []  # the turns of the step as written
         self._rows: dict[Remedy, Outcome] = {}
         self.path: Path | None = None  # of the stored report
 
@@ -102,7 +104,7 @@ class _Session:
             self._note(remedy, self._try(remedy))
         self._confirm()
         if not self._written:
-            self._turn(AS_WRITTEN, 0)
+            self._turn(AS_WRITTEN, turns.SURVEY, 0)
         return self._keep(finished=True)
 
     def _study_as_written(self, name: str | None) -> None:
@@ -226,21 +228,22 @@ class _Session:
     def _timed(self, outcome: Outcome, remedy: Remedy, effort: turns.Effort) -> Outcome:
         def written(pair: int) -> turns.Turn:
             try:
-                return self._turn(AS_WRITTEN, pair)
+                return self._turn(AS_WRITTEN, effort, pair)
             except Failed as failed:
                 raise Failed(
                     failed.status, f"the step as written failed beside it: {failed.reason}"
                 ) from None
 
-        return turns.paired(outcome, written, partial(self._turn, remedy), effort)
+        return turns.paired(outcome, written, partial(self._turn, remedy, effort), effort)
 
-    def _turn(self, remedy: Remedy, pair: int) -> turns.Turn:
-        window = turns.Window.within(self._steps, self._survey.step_s) if self._program.is_script else None
+    def _turn(self, remedy: Remedy, effort: turns.Effort, pair: int) -> turns.Turn:
+        window = turns.Window.within(self._steps, self._survey.step_s, effort)
         weighs = not (self._written if remedy is AS_WRITTEN else pair)
-        job = Job(self._program, partial(turns.take_turn, window, weighs), remedy)
-        self._turns.append(turn := self._workers.run(job, twin=bool(pair % 2)))
+        work = partial(turns.take_turn, window if self._program.is_script else effort, weighs)
+        turn = self._workers.run(Job(self._program, work, remedy), bool(pair % 2), effort.plain)
+        self._turns.append(turn)
         if remedy is AS_WRITTEN:
-            self._written.append(turn)
+            self._written.append((turn, effort))
         return turn
 
     def _note(self, remedy: Remedy, outcome: Outcome, shown: Remedy | None = None) -> None:
@@ -250,10 +253,11 @@ class _Session:
 
     def _keep(self, finished: bool) -> Report:
         """The report so far. It is stored after each row, so that a stop loses none."""
-        seconds = [turn.seconds for turn in self._written] or [self._survey.step_s]
+        best = [turn for turn, effort in self._written if effort.plain] or [turn for turn, _ in self._written]
+        seconds = [turn.seconds for turn in best] or [self._survey.step_s]
         written = Outcome(AS_WRITTEN.name, "ok", time_s=geometric_mean(seconds), speedup=1.0)
         written = replace(written, reproducible=not self._divergence, compared_steps=self._steps)
-        written = replace(written, peak_bytes=self._written[0].peak_bytes if self._written else None)
+        written = replace(written, peak_bytes=self._written[0][0].peak_bytes if self._written else None)
         divergence = self._divergence
         if divergence and not divergence.op and divergence.step and self._first.compiled:
             # The runs that were traced ran eagerly, and did not differ.
@@ -278,7 +282,8 @@ class _Session:
             )
         if self._first.compiled:
             notes.append(
-                "The model is compiled. The shares are those of its eager step; the remedies ran compiled."
+                "The step runs compiled code. The remedies ran so too, but the shares and any traced op are "
+                "from eager runs."
             )
         if not self._workers.isolated:
             notes.append(

@@ -180,7 +180,7 @@ class _Clock(TorchFunctionMode):
 
     def _look_up(self, lookup: Lookup, call: Callable[[], Any]) -> Any:
         self._charge(_WATCHING)
-        site = watching.site(lookup, self._names), lookup.op
+        site = watching.site(lookup, self._names, with_caller=True), lookup.op
         self._charge((site, "forward"))
         try:
             result = call()

@@ -141,8 +141,12 @@ def left_as_found() -> Iterator[None]:
     python, numpy, depth = random.getstate(), np.random.get_state(), embedlab.takeover.depth()
     flag = torch.are_deterministic_algorithms_enabled(), torch.is_deterministic_algorithms_warn_only_enabled()
     threads = torch.get_num_threads()
+    gpus = torch.cuda.device_count() if torch.cuda.is_initialized() else 0
     try:
-        with torch.random.fork_rng(range(torch.cuda.device_count() if torch.cuda.is_initialized() else 0)):
+        with (
+            torch.random.fork_rng(range(gpus)),
+            torch.cuda.device(torch.cuda.current_device() if gpus else -1),
+        ):
             yield
     finally:
         random.setstate(python)

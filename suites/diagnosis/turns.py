@@ -22,8 +22,7 @@ from suites.diagnosis.worker import Start
 from suites.results.diagnoses import Outcome
 
 _TIGHT = 0.05  # half the width of an interval of the log ratio
-_WARM_STEPS, _WARM_S = 3, 0.25
-_TIMED_STEPS, _TIMED_S = 4, 0.4
+_WARM_STEPS, _TIMED_STEPS = 3, 4  # at least
 
 
 @dataclass(frozen=True)
@@ -33,10 +32,16 @@ class Effort:
     least_pairs: int
     most_pairs: int
     most_s: float
+    warm_s: float = 0  # of each process, before its clock starts
+    timed_s: float = 0
+    plain: bool = False  # see Workers.run
+
+    def timed_steps(self, step_s: float) -> int:
+        return max(_TIMED_STEPS, math.ceil(self.timed_s / step_s))
 
 
-SURVEY = Effort(3, 3, 0)
-CONFIRMATION = Effort(5, 20, 30)
+SURVEY = Effort(3, 3, 0, warm_s=0.2, timed_s=0.3)
+CONFIRMATION = Effort(5, 20, 30, warm_s=0.7, timed_s=1.0, plain=True)
 
 
 @dataclass(frozen=True)
@@ -47,10 +52,10 @@ class Window:
     timed: int
 
     @classmethod
-    def within(cls, steps: int, step_s: float) -> "Window":
+    def within(cls, steps: int, step_s: float, effort: Effort) -> "Window":
         """A script's steps differ from each other, so both sides time the same ones. One is left to weigh."""
-        warm = min(max(_WARM_STEPS, math.ceil(_WARM_S / step_s)), steps // 3)
-        return cls(warm, min(_timed_steps(step_s), steps - warm - 1))
+        warm = min(max(_WARM_STEPS, math.ceil(effort.warm_s / step_s)), steps // 3)
+        return cls(warm, min(effort.timed_steps(step_s), steps - warm - 1))
 
 
 @dataclass(frozen=True)
@@ -63,36 +68,37 @@ class Turn:
 Side = Callable[[int], Turn]  # takes the turn of the pair with this number
 
 
-def take_turn(window: Window | None, weighs: bool, start: Start) -> Turn:
+def take_turn(length: Window | Effort, weighs: bool, start: Start) -> Turn:
     """In a worker. The steps are timed together, as a loop runs them: a GPU is awaited only at both ends."""
+    # Forks of one parent start from one heap, whose luck must not pass for the step's.
+    padding = [bytes(random.SystemRandom().randint(1, 2**power)) for power in range(9, 17)]
     subject = start()
     with subject.context():
-        window = _warm_up(subject, window)
+        window = _warm_up(subject, length)
         steps = partial(_repeat, subject.run, window.timed)
         work: Any = SimpleNamespace(run=steps, context=nullcontext, reset=lambda: None, wall_clock=True)
         sample = subject.device.sample(work, 1)
         subject.model.zero_grad()  # a script is paused with its gradients still there
         peak = subject.device.peak_bytes(subject.run) if weighs else None
-    return Turn(sample.seconds / window.timed, bool(sample.contended), peak)
+    del padding
+    return Turn(
+        sample.seconds / window.timed, bool(sample.contended), peak or None
+    )  # 0 under a second profiler
 
 
-def _warm_up(subject: Subject, window: Window | None) -> Window:
+def _warm_up(subject: Subject, length: Window | Effort) -> Window:
     subject.run()  # which may compile, or move the model
     subject.device.open()
-    if window:
-        _repeat(subject.run, window.warm - 1)
-        return window
+    if isinstance(length, Window):
+        _repeat(subject.run, length.warm - 1)
+        return length
     started, last_s = perf_counter(), 0.0
-    while subject.taken < _WARM_STEPS or perf_counter() - started < _WARM_S:
+    while subject.taken < _WARM_STEPS or perf_counter() - started < length.warm_s:
         before = perf_counter()
         subject.run()
         subject.device.synchronize()
         last_s = perf_counter() - before
-    return Window(subject.taken, _timed_steps(last_s))
-
-
-def _timed_steps(step_s: float) -> int:
-    return max(_TIMED_STEPS, math.ceil(_TIMED_S / step_s))
+    return Window(subject.taken, length.timed_steps(last_s))
 
 
 def _repeat(run: Callable[[], None], times: int) -> None:

@@ -12,9 +12,11 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import count
+from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Generic, TypeVar
+from unittest.mock import patch
 
 import torch
 
@@ -77,7 +79,9 @@ def _users_traceback(error: BaseException) -> str:
 
 def preload() -> None:
     import_module("suites.diagnosis.session")  # and so every kind of work
-    import_module("torch._dynamo")  # making an optimizer imports it
+    # It removes a DataLoader's semaphores in the end. Started by a worker, it would be killed with it.
+    with patch.dict(os.environ, PYTHONWARNINGS="ignore"):
+        resource_tracker.ensure_running()
 
 
 def serve(connection: Connection, heartbeat: int) -> None:

@@ -5,17 +5,21 @@ import os
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 import torch
 
-from suites.diagnosis import worker
+from suites.diagnosis import files, worker
+from suites.diagnosis.script import Script
 from suites.diagnosis.subject import Program, left_as_found
 from suites.diagnosis.worker import Job, Start, T
 from suites.engine.launchers import CallerServer, ForkServer, Spawner
 from suites.engine.process import WorkerProcess
 from suites.model.config import Settings
 from suites.model.errors import Failed
+
+_COMPILER = "torch._dynamo"  # making an optimizer imports it, which takes seconds
 
 
 class Workers:
@@ -35,13 +39,15 @@ class Workers:
         """`python` is another interpreter than this one."""
         environment = dict(os.environ) | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
         path = [] if python else sys.path
-        return cls([ForkServer(environment, python or sys.executable, path) for _ in range(2)], timeout_s)
+        servers = [ForkServer(environment, python or sys.executable, path) for _ in range(4)]
+        servers[0].imports = servers[1].imports = [_COMPILER]
+        return cls(servers, timeout_s)
 
     @classmethod
     def of_caller(cls, program: Program, timeout_s: float) -> "Workers":
         """Forks of this process, if they can train."""
         if not torch.cuda.is_available():  # even asking starts the driver, which a fork cannot use
-            worker.preload()
+            import_module(_COMPILER)
             forks = cls([CallerServer({})], timeout_s)
             with suppress(Failed):
                 forks.run(Job(program, _take_a_backward))
@@ -53,9 +59,17 @@ class Workers:
     def isolated(self) -> bool:
         return bool(self._launchers)
 
-    def run(self, job: Job[T], twin: bool = False, limit_s: float | None = None) -> T:
-        """Raises `Failed` if the training does, and `UsageError` if it cannot be diagnosed."""
-        answer = self._in_worker(job, twin, limit_s or self.timeout_s) if self.isolated else _here(job)
+    def run(self, job: Job[T], twin: bool = False, plain: bool = False, limit_s: float | None = None) -> T:
+        """Raises `Failed` if the training does, and `UsageError` if it cannot be diagnosed.
+
+        A `plain` worker is slower to start, but imports in a script's own order. That shapes its heap, and
+        can halve a dense step's page faults.
+        """
+        if self.isolated:
+            launcher = self._launchers[(twin + 2 * plain) % len(self._launchers)]
+            answer = _in_worker(job, launcher, limit_s or self.timeout_s)
+        else:
+            answer = _here(job)
         if isinstance(answer, Exception):
             raise answer
         return answer
@@ -64,19 +78,22 @@ class Workers:
         for launcher in self._launchers:
             launcher.close()
 
-    def _in_worker(self, job: Job[Any], twin: bool, limit_s: float) -> Any:
-        settings = Settings("cpu", threads=0, allocator="", preset="", timeout_s=limit_s)
-        process = WorkerProcess(self._launchers[-twin], settings, unable="a worker could not start")
-        try:
-            process.wait_until_ready()
-            process.send("perform", job)
-            return process.receive(limit_s)
-        except Failed as failed:
-            if failed.status == "timeout":
-                failed.reason = f"it finished no optimizer step in {limit_s:g} s; --timeout sets the limit"
-            raise
-        finally:
-            process.close()
+
+def _in_worker(job: Job[Any], launcher: Spawner, limit_s: float) -> Any:
+    settings = Settings("cpu", threads=0, allocator="", preset="", timeout_s=limit_s)
+    process = WorkerProcess(launcher, settings, unable="a worker could not start")
+    try:
+        process.wait_until_ready()
+        process.send("perform", job)
+        return process.receive(limit_s)
+    except Failed as failed:
+        if failed.status == "timeout":
+            failed.reason = f"it finished no optimizer step in {limit_s:g} s; --timeout sets the limit"
+        raise
+    finally:
+        process.close()
+        if isinstance(job.program, Script) and job.program.scratch:
+            files.remove_created(job.program.scratch)
 
 
 def _take_a_backward(_: Start) -> None:

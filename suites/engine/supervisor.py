@@ -49,7 +49,6 @@ def main(descriptor: int, module: str, preload: bool, imports: Sequence[str]) ->
 def _preload(module: str, imports: Sequence[str]) -> None:
     """Do once what every worker would repeat. No op may run here: threads and CUDA do not survive a fork."""
     import_module(module).preload()
-    import_module("torch.fx.experimental.symbolic_shapes")  # autograd.grad's first call imports it
     for name in ("filelock", *imports):
         import_module(name)
     # A miss makes inspect index every module's file, as registering an op with torch.library would.

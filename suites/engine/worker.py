@@ -40,6 +40,7 @@ _LAZY_BYTES = 2**18  # a first call that grows the process by more than this may
 
 def preload() -> None:
     registry.load()
+    import_module("torch.fx.experimental.symbolic_shapes")  # autograd.grad's first call imports it
 
 
 def serve(connection: Connection, heartbeat: int) -> None:

@@ -2,7 +2,7 @@
 
 import inspect
 import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
@@ -75,7 +75,7 @@ def described(
     return replace(lookup, ours=ours)
 
 
-def site(lookup: Lookup, names: dict[nn.Module, str]) -> str:
+def site(lookup: Lookup, names: dict[nn.Module, str], with_caller: bool = False) -> str:
     """The name of the module that owns the table, or else the line of the user's code that made the call.
 
     `names` grows by the modules within each outermost one that it meets.
@@ -88,7 +88,7 @@ def site(lookup: Lookup, names: dict[nn.Module, str]) -> str:
         and any(lookup.table is p for p in running[0].parameters(recurse=False))
     ):
         return names[running[0]]
-    return line_of(next(filter(is_users, frames), frames[-1]))
+    return lines_of(frames, with_caller) or _line_of(frames[-1])
 
 
 def running_modules(frames: list[FrameType], names: dict[nn.Module, str]) -> list[nn.Module]:
@@ -99,11 +99,14 @@ def running_modules(frames: list[FrameType], names: dict[nn.Module, str]) -> lis
     return running
 
 
-def is_users(frame: FrameType) -> bool:
-    return not frame.f_code.co_filename.startswith(_NOT_THE_USERS)
+def lines_of(frames: Iterable[FrameType], with_caller: bool = True) -> str:
+    """The innermost line outside torch. `with_caller` adds the user's own, if that one is a package's."""
+    outside = [frame for frame in frames if not frame.f_code.co_filename.startswith(_NOT_THE_USERS)]
+    own = [frame for frame in outside if with_caller and "-packages/" not in frame.f_code.co_filename]
+    return ", called from ".join(dict.fromkeys(map(_line_of, (*outside[:1], *own[:1]))))
 
 
-def line_of(frame: FrameType) -> str:
+def _line_of(frame: FrameType) -> str:
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
 

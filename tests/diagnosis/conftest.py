@@ -12,8 +12,7 @@ WORTH_TRYING = session._Session._worth_trying
 def brief(monkeypatch):
     for name in ("SURVEY", "CONFIRMATION"):
         monkeypatch.setattr(turns, name, turns.Effort(2, 2, 0))
-    for name in ("turns._WARM_S", "turns._TIMED_S", "survey._WATCHED_S"):
-        monkeypatch.setattr(f"suites.diagnosis.{name}", 1e-9)
+    monkeypatch.setattr("suites.diagnosis.survey._WATCHED_S", 0)
     monkeypatch.setattr("gc.collect", lambda *_: 0)  # with torch loaded, it is most of a small diagnosis
     monkeypatch.setattr(
         session._Session, "_worth_trying", lambda self: [r for r in WORTH_TRYING(self) if not r.compiles]

@@ -109,13 +109,61 @@ def test_a_slow_loader_with_workers_gets_its_share(diagnose, untimed, plant):
     assert report.data_share > 0.5 and report.reproducible and report.needs_seed is False
 
 
-def test_periodic_checkpoints_are_skipped_and_a_crashing_remedy_is_a_row(diagnose, untimed, plant, servers):
+SAVING = """
+import shutil
+from pathlib import Path
+os.chdir(os.path.dirname(__file__))
+assert not Path("out/new").exists(), "it would resume from an earlier run"
+def save(step):
+    os.replace("out/last.pt", "out/last.bak")
+    torch.save(model.state_dict(), "out/last.pt")
+    os.makedirs("out/new", exist_ok=True)
+    torch.save(model.state_dict(), f=f"out/new/{step}.tmp")
+    os.rename(f"out/new/{step}.tmp", f"out/new/{step}.pt")
+    shutil.copy2(f"out/new/{step}.pt", "out/best.pt")
+    shutil.move(shutil.copy(f"out/new/{step}.pt", "out/spare"), "out/best.pt")
+    with open("out/opened.pt", "wb") as file:
+        torch.save(model.state_dict(), file)
+    Path("out/link").write_text("through a link")
+    Path("out/link").unlink()
+    Path("out/link").symlink_to("best.pt")
+    print(step, file=open("out/log", "a"))
+    os.close(os.open("out/log", os.O_WRONLY | os.O_TRUNC))
+    shutil.rmtree("out/old")
+    os.mkdir("out/old")
+Path("download").write_text("made before the first step")
+"""
+
+
+def test_no_way_of_saving_changes_a_file_or_leaves_one(diagnose, untimed, plant, servers):
+    def contents():
+        return {path: path.is_file() and (path.is_symlink(), path.read_text()) for path in out.rglob("*")}
+
+    out = servers[0] / "out"
+    (out / "old/deep").mkdir(parents=True)
+    for name in ("last.pt", "best.pt", "opened.pt", "log", "old/deep/model.pt"):
+        (out / name).write_text(name)
+    (out / "link").symlink_to("last.pt")
+    before = contents()
     plant(remedies.Remedy("exits", ("import os", "os._exit(3)")), remedies.ENABLE)
-    (last := servers[0] / "last.pt").write_text("kept")
-    report = diagnose(text=loop("torch.save(model.state_dict(), 'new.pt'); os.replace('new.pt', 'last.pt')"))[
-        2
-    ]
-    assert list(report.rows.status) == ["ok", "crashed", "ok"] and last.read_text() == "kept"
+    code, printed, report = diagnose(text=loop("if step > 1: save(step)", SAVING), flags=["--steps=6"])
+    assert code == 0, printed
+    assert list(report.rows.status) == ["ok", "crashed", "ok"]
+    assert contents() == before and (servers[0] / "download").exists()
+
+
+def test_a_second_phase_with_its_own_optimizer_counts_its_steps(diagnose, untimed, plant):
+    plant()
+    line = "assert step < 12; optimizer = torch.optim.Adam(model.parameters()) if step == 4 else optimizer"
+    assert diagnose(text=loop(line), flags=["--steps=8"])[0] == 0
+
+
+def test_a_remedy_outlasts_the_loading_of_a_checkpoint(diagnose, untimed, plant):
+    plant(remedies.Remedy("faster", ("optimizer.param_groups[0]['lr'] = 0.5",)))
+    groups = "[optimizer.defaults | {'params': [0, 1, 2]}]"
+    setup = f"optimizer.load_state_dict(dict(state={{}}, param_groups={groups}))"
+    _, printed, report = diagnose(text=loop(setup=setup), flags=["--steps=6"])
+    assert report.outcomes[1].status == "wrong" and "after the script loaded the optimizer's state" in printed
 
 
 SEVERAL = """
@@ -152,7 +200,9 @@ config = transformers.BertConfig(
     vocab_size=2000, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=16
 )
 data = [{"input_ids": torch.randint(2000, (8,)), "labels": row % 2} for row in range(400)]
-arguments = transformers.TrainingArguments("trained", gradient_accumulation_steps=2)
+arguments = transformers.TrainingArguments(
+    "trained", gradient_accumulation_steps=2, save_steps=3, save_total_limit=1
+)
 model = transformers.BertForSequenceClassification(config)
 trainer = transformers.Trainer(model, arguments, train_dataset=data)
 trainer.train()
@@ -164,11 +214,15 @@ def test_a_tiny_model_under_the_trainer_of_transformers(diagnose, untimed, monke
     require("transformers"), require("accelerate")
     every = session._Session._worth_trying
     monkeypatch.setattr(session._Session, "_worth_trying", lambda self: every(self)[-1:])
+    (kept := servers[0] / "trained/checkpoint-1/model.safetensors").parent.mkdir(parents=True)
+    kept.write_text("kept")
     code, printed, report = diagnose(text=TRAINER, flags=["--steps=8"])
     sites = report.sites.set_index("site")
     assert (code, report.reproducible, sites.calls["bert.embeddings.word_embeddings"]) == (0, True, 2)
-    assert report.advised.remedy.startswith(OURS) and "BertForSequenceClassification as `model`" in printed
-    assert report.data_share > 0 and not list((servers[0] / "trained").glob("*"))
+    assert (
+        report.advised.remedy.startswith(OURS) and "`model` is the BertForSequenceClassification" in printed
+    )
+    assert report.data_share > 0 and sorted(kept.parents[1].rglob("*")) == [kept.parent, kept]
 
 
 @pytest.mark.parametrize(

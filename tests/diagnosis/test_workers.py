@@ -75,7 +75,6 @@ import os, time, embedlab, suites
 from suites.diagnosis import session, turns
 from suites.diagnosis.remedies import Remedy
 turns.SURVEY = turns.CONFIRMATION = turns.Effort(2, 2, 0)
-turns._WARM_S = turns._TIMED_S = 1e-9
 seen = []
 
 def slow_step(model, optimizer):
