@@ -185,7 +185,8 @@ def test_a_profiled_run_on_a_stand_in_gpu(tmp_path):
         settle(page)
         box = page.locator(".el-figure").first.bounding_box()
         assert NAME in page.inner_text(MAIN) and box["y"] + box["height"] < SCREEN["height"]
-        for name, (title, _) in list(PAGES.items())[1:]:
+        for name in [*(name for name in PAGES if name not in ("overview", "case")), "case"]:
+            title = PAGES[name][0]
             page.locator(MAIN).evaluate("main => main.scrollTo(0, main.scrollHeight)")
             page.get_by_test_id("stSidebar").get_by_text(title, exact=True).click()
             page.wait_for_url(f"**page={name}**")
