@@ -13,7 +13,7 @@ from suites.engine.trial import make_batches
 from suites.model.config import Selection
 from suites.model.measurement import Measurement
 from suites.results.comparisons import list_comparisons, read_comparison
-from suites.results.unpaired import compare_runs, read_filtered
+from suites.results.unpaired import compare_runs
 from tests.compare.helpers import commit, git
 from tests.suite.helpers import FORWARD, ROOT, SMALL, only_run, plan, start
 
@@ -181,5 +181,7 @@ def test_one_filter_serves_cases_and_stored_rows(tmp_path, asked):
         ]
 
     store.write(tmp_path / "run.parquet", rows(Selection()))
-    kept = read_filtered(tmp_path / "run.parquet", asked)
-    assert list(zip(kept.case, kept.impl, strict=True)) == [(row["case"], row["impl"]) for row in rows(asked)]
+    kept = compare_runs(*[store.read(tmp_path / "run.parquet")] * 2, asked=asked)
+    assert sorted(zip(kept.case, kept.impl, strict=True)) == sorted(
+        (r["case"], r["impl"]) for r in rows(asked)
+    )
