@@ -117,6 +117,10 @@ def test_elements_from_a_larger_source_into_a_larger_input(device, dim, layout):
         ((400_000,), 0, (150_000,)),
         ((200_000, 3), 0, (40, 3)),
         ((2, 20), 0, (9_000, 1)),
+        ((30, 11), 1, (30, 5_000)),  # a copy of the values is kept, in place of a check beforehand
+        ((90_000,), 0, (700,)),  # the accumulators are cleared and drained by walking the index
+        ((40, 2_000), 1, (40, 200)),
+        ((9_000, 21), 0, (100, 21)),
     ],
 )
 @pytest.mark.parametrize("dtype", [F32, BF16, F64])
@@ -134,6 +138,38 @@ def test_every_route_at_any_thread_count(set_threads, shape, dim, extents, dtype
                 embedlab.scatter_add(target, dim, broken, source, out=target)
             assert_same_bits(target, base)
             assert_same_bits(embedlab.scatter_add(target, dim, index, source, out=target), want)
+        with pytest.raises(RuntimeError, match="out of bounds"):
+            embedlab.scatter_add(base, dim, broken, source)
+
+
+@pytest.mark.parametrize(("lines", "rows", "count"), [(8, 5, 9_000), (11, 3_000, 70), (502, 40, 100)])
+@pytest.mark.parametrize("dtype", FLOATS)
+def test_lines_that_share_an_index(set_threads, lines, rows, count, dtype):
+    base, index, source = (
+        existing(lines, rows, dtype=dtype),
+        skewed(rows, count),
+        values(lines, count, dtype=dtype),
+    )
+    want = ordered_add(base, 1, repeated(index, source, 1), source, -0.5)
+    for threads, arrange in zip((1, 2, 5, 2), LAYOUTS.values(), strict=True):
+        set_threads(threads)
+        target, picks = arrange(base), arrange(index.int() if threads == 5 else index)
+        with pytest.raises(IndexError):
+            embedlab.index_add(target, 1, torch.cat([index[1:], tensor([rows])]), source, out=target)
+        assert_same_bits(target, base)
+        assert_same_bits(embedlab.index_add(target, 1, picks, arrange(source), alpha=-0.5, out=target), want)
+
+
+@pytest.mark.parametrize("dtype", INDEX_DTYPES)
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_bad_index_is_found_wherever_it_lies(dtype, layout):
+    base, index = existing(3, 300, 4), skewed(300, 3, 70, 4, dtype=dtype)
+    for place, bad in ((0, -1), (63, 300), (64, -(2**31)), (500, 2**31 - 1), (839, 300)):
+        broken, target = index.flatten().index_fill(0, tensor(place), bad).view_as(index), base.clone()
+        for write in (target.scatter_add_, target.scatter_):
+            with embedlab.enabled(), pytest.raises(RuntimeError, match=f"index {bad} is out of bounds"):
+                write(1, LAYOUTS[layout](broken), values(3, 70, 4))
+        assert_same_bits(target, base)
 
 
 def test_a_whole_chunk_that_sums_to_zero_still_counts_as_named(device):

@@ -1,6 +1,8 @@
 """Reductions, assignments and several indices under embedlab.enable(). Each element is checked against a
 loop over its terms in source order."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -96,6 +98,30 @@ def test_reductions(device, reduce, include_self, shape, dim, dtype):
         assert_same_bits(got, want)
 
 
+@pytest.mark.parametrize("include_self", [False, True])
+@pytest.mark.parametrize("shape, dim", [((70_000,), 0), ((3_500, 20), 0), ((5, 14_000), 1)])
+@pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
+def test_a_mean_into_a_few_elements_of_many(device, include_self, shape, dim, dtype):
+    base, terms, index = operands(shape, dim, dtype)
+    for picks in (index, repeated(skewed(shape[dim], 300), terms, dim)):
+        want = reduced(base, positions(base).gather(dim, picks), terms, "mean", include_self)
+        for target, mean in ((base, torch.scatter_reduce), (base.clone(), torch.Tensor.scatter_reduce_)):
+            got = served(
+                "scatter_reduce", partial(mean, target, dim, picks, terms, "mean", include_self=include_self)
+            )
+            assert_same_bits(got, want)
+
+
+@pytest.mark.parametrize("dtype", [F64, F32, BF16, torch.float16], ids=str)
+def test_extremes_of_every_pair_of_special_values(device, dtype):
+    special = torch.tensor([0.0, -0.0, 1, -1, -2, 6e-8, -6e-8, np.inf, -np.inf, np.nan], dtype=dtype)
+    old, new = torch.cartesian_prod(special, special).T.contiguous()
+    for reduce, keep, loser in (("amax", torch.maximum, -0.0), ("amin", torch.minimum, 0.0)):
+        got = served("scatter_reduce", partial(old.scatter_reduce, 0, torch.arange(100), new, reduce))
+        torch.testing.assert_close(got, keep(old, new), rtol=0, atol=0, equal_nan=True)
+        assert got[1].signbit() == got[10].signbit() != np.signbit(loser)
+
+
 def test_a_half_precision_mean_divides_the_finished_sum(device):
     base, index, terms = (
         torch.zeros(2, dtype=F16),
@@ -188,6 +214,20 @@ def test_several_indices(device, layout, pattern):
     x = x.detach()
     served("index_put", lambda: x.__setitem__(key, terms))
     assert_same_bits(x, reduced(plain, places, terms, "assign"))
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("count, shape", [(2, (70,)), (3, (5, 8)), (4, (70,)), (4, ())])
+def test_leading_indices_of_one_shape(device, layout, count, shape):
+    plain = values(3, 4, 5, 6)
+    key = tuple(skewed(2 * size, *shape, seed=size) - size for size in plain.shape[:count])
+    key, x = (key[0].int(), *key[1:]), LAYOUTS[layout](plain)
+    index = partial(torch.ops.aten.index, x, key)
+    got, terms = served("index", index), values(*shape, *plain.shape[count:], seed=1)
+    assert_same_bits(got, index())
+    assert got.stride() == index().stride()
+    served("index_put", lambda: x.index_put_(key, terms, True))
+    assert_same_bits(x, reduced(plain, positions(plain)[key], terms, "sum"))
 
 
 @pytest.mark.parametrize(

@@ -97,12 +97,13 @@ class Backend {
   virtual void scatter_coalesced(Host&, const Cube& grad, const Picks&) const = 0;
   virtual void scatter_atomic(Host&, const Cube& grad, const Picks&, void* out) const = 0;
   // Adds scatter's sums, unrounded, into row o * rows + r and column c of `into`. Elements that no index
-  // names are neither read nor written. On the CPU nothing is written unless all indices are valid.
+  // names are neither read nor written. On the CPU a bad index leaves all as it was, unless `into` is
+  // disposable.
   virtual void scatter_add(Host&, const Cube& terms, const Picks&, const Addend& into) const = 0;
   // Replaces each element of `into` that an index names with the chosen one of its terms. With
   // `include_self`, its old value is a term too. A term is read through `Senders`, and rounded after its
   // weight; only a maximum or minimum of whole rows may list any. The last term is copied as bytes, of any
-  // dtype. No index is skipped and `alpha` is unused. On the CPU nothing is written unless all are valid.
+  // dtype. No index is skipped and `alpha` is unused. A bad index is treated as in scatter_add.
   virtual void choose(Host&, const Cube& terms, const Picks&, const Senders&, Choice, bool include_self,
                       const Addend& into) const = 0;
 

@@ -94,7 +94,8 @@ struct Picks {
 struct Addend {
   void* data;
   int64_t row_stride;
-  double alpha;  // multiplies each finished sum
+  double alpha;             // multiplies each finished sum
+  bool disposable = false;  // nobody will look at them if the call fails
 };
 
 // What stock's bag returns for its own backward.

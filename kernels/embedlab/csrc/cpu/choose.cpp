@@ -4,9 +4,11 @@
 // whole rows, the rows: each then reads all the indices, and keeps those of its own blocks of rows. Maxima of
 // whole rows are sorted instead, so that a row stays in the cache while all its terms come.
 #include <bit>
+#include <limits>
 
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
+#include "cpu/safeguard.h"
 #include "cpu/scatter.h"
 
 namespace embedlab::cpu {
@@ -38,6 +40,7 @@ struct Job {
 struct Share {
   int64_t o, part, parts;
   int block_bits;
+  IndexGuard::Check check;
 
   bool owns(int64_t row) const { return (row >> block_bits & (parts - 1)) == part; }
 };
@@ -53,16 +56,20 @@ EMBEDLAB_INLINE void for_elements(const Job& job, Share mine, Visit visit) {
     const auto* const index = all + mine.o * picks.outer_stride;
     if (picks.inner == 1 && !job.senders.rows.data) {
       const T* const line = static_cast<const T*>(terms.data) + mine.o * terms.outer_stride;
-      for (int64_t j = 0; j < picks.count; ++j)
-        visit(targets[index[j * picks.along_stride] * row_stride], line[j * terms.along_stride], j);
-      return;
+      const auto along = [&](int64_t index_step, int64_t term_step, int64_t stride) EMBEDLAB_LAMBDA {
+        EMBEDLAB_UNROLL_BY(4)
+        for (int64_t j = 0; j < picks.count; ++j)
+          visit(targets[mine.check(index[j * index_step]) * stride], line[j * term_step], j);
+      };
+      const bool unit = picks.along_stride == 1 && terms.along_stride == 1 && row_stride == 1;
+      return unit ? along(1, 1, 1) : along(picks.along_stride, terms.along_stride, row_stride);
     }
     const int64_t first = share(picks.inner, mine.part, mine.parts),
                   stop = share(picks.inner, mine.part + 1, mine.parts);
     for (int64_t j = 0; j < picks.count; ++j) {
       const T* const row = job.term_row<T>(mine.o, j);
       for (int64_t c = first; c < stop; ++c) {
-        const int64_t named = index[j * picks.along_stride + c * picks.inner_stride];
+        const int64_t named = mine.check(index[j * picks.along_stride + c * picks.inner_stride]);
         visit(targets[named * row_stride + c], row[c * terms.inner_stride], j);
       }
     }
@@ -78,7 +85,7 @@ void assign_rows(const Job job, Share mine) {
   for (int64_t begin = 0; begin < job.picks.count; begin += kListed) {
     int64_t count = 0;
     for (int64_t j = begin; j < std::min(begin + kListed, job.picks.count); ++j) {
-      const int64_t row = job.pick(mine.o, j, 0);
+      const int64_t row = mine.check(job.pick(mine.o, j, 0));
       targets[count] = job.target_row<T>(mine.o, row);
       terms[count] = job.term_row<T>(mine.o, j);
       count += mine.owns(row);
@@ -106,11 +113,29 @@ EMBEDLAB_INLINE Value extreme_lanes(Value a, Value b, bool least) {
   }
 }
 
+// The same on two stored values, as integers: flipping a negative one's magnitude puts them in order.
+template <bool Least, class T>
+EMBEDLAB_INLINE T extreme_stored(T a, T b) {
+  using Bits =
+      std::conditional_t<sizeof(T) == 2, int16_t, std::conditional_t<sizeof(T) == 4, int32_t, int64_t>>;
+  constexpr int64_t kMagnitude = std::numeric_limits<Bits>::max();
+  const int64_t one = bit_cast<Bits>(a), other = bit_cast<Bits>(b),
+                infinity = bit_cast<Bits>(narrow<T>(INFINITY));
+  if (__builtin_expect((one & kMagnitude) > infinity || (other & kMagnitude) > infinity, 0))
+    return narrow<T>(extreme_lanes(widen(a), widen(b), Least));
+  const auto flipped = [](int64_t bits) EMBEDLAB_LAMBDA { return bits ^ (bits >> 63 & kMagnitude); };
+  const int64_t x = flipped(one), y = flipped(other);
+  return bit_cast<T>(Bits(flipped(Least ? std::min(x, y) : std::max(x, y))));
+}
+
 template <class T, bool Least>
 void keep_extreme_elements(const Job& job, Share mine, bool include_self) {
   if (!include_self)
     for_elements<T>(job, mine,
                     [](T& to, const T&, int64_t) { to = narrow<T>(Least ? INFINITY : -INFINITY); });
+  if (!job.senders.weights)
+    return for_elements<T>(job, mine,
+                           [](T& to, const T& term, int64_t) { to = extreme_stored<Least>(term, to); });
   for_elements<T>(job, mine, [senders = job.senders](T& to, const T& term, int64_t j) {
     to = narrow<T>(extreme_lanes(clipped<T>(widen(term), senders.weight<T>(j, 0)), widen(to), Least));
   });
@@ -169,7 +194,7 @@ void keep_extreme_rows(Host& host, const Job& job, bool include_self) {
 template <class Body>
 void for_shares(Host& host, const Job& job, Body body) {
   const Picks& picks = job.picks;
-  check_picks(host, picks);
+  Safeguard safeguard(host, picks, job.into, job.terms.element_size);
   host.stage("embedlab::choose");
   const int64_t size = job.terms.element_size, row_bytes = picks.inner * size;
   const int threads = workers_for(host, element_count(picks) * (job.names_rows() ? size : kBytesPerPick));
@@ -181,11 +206,12 @@ void for_shares(Host& host, const Job& job, Body body) {
   const int block_bits = bits_for(std::min(kPage / row_bytes, picks.rows / (4 * parts)));
   const int64_t shares = picks.outer * parts;
   const int workers = int(std::min<int64_t>(threads, shares));
-  for_workers(host, workers, [&](int worker) {
+  for_workers(host, workers, [&, check = safeguard.check().check](int worker) {
     const int64_t stop = share(shares, worker + 1, workers);
     for (int64_t s = share(shares, worker, workers); s < stop; ++s)
-      body(Share{s >> std::countr_zero(uint64_t(parts)), s & (parts - 1), parts, block_bits});
+      body(Share{s >> std::countr_zero(uint64_t(parts)), s & (parts - 1), parts, block_bits, check});
   });
+  safeguard.raise_if_failed(host);
 }
 
 template <class T, bool Least>

@@ -6,6 +6,7 @@
 
 #include <utility>
 
+#include "cpu/masked.h"
 #include "cpu/memory.h"
 
 namespace embedlab::cpu {
@@ -27,7 +28,7 @@ class ChunkedSums {
   uint8_t* counts() const { return counts_; }
   EMBEDLAB_INLINE int64_t cols() const { return OfRows ? cols_ : 1; }
 
-  void clear(int64_t slots) {
+  EMBEDLAB_INLINE void clear(int64_t slots) const {
     std::fill_n(sums_, slots * cols(), A(0));
     std::fill_n(counts_, slots, 0);
   }
@@ -35,6 +36,14 @@ class ChunkedSums {
   EMBEDLAB_INLINE void add(int64_t slot, A term) {
     count(slot);
     sums_[slot] += term;
+  }
+
+  // For rows of exactly one vector.
+  template <class Value>
+  EMBEDLAB_INLINE void add_vector(int64_t slot, Value term) {
+    count(slot);
+    A* const sum = sums_ + slot * int64_t(sizeof(Value) / sizeof(A));
+    write(sum, read<Value>(sum) + term);
   }
 
   // The row takes `Vectors` vectors, or any number for 0. The last may share columns with the one before, so
@@ -59,7 +68,13 @@ class ChunkedSums {
   }
 
   // Leaves the finished sums in `sums`, and a count above 0 for each slot that got a term.
-  void finish() {
+  EMBEDLAB_INLINE void finish() {
+    // Only a copy's address is given away, so that a hot loop can keep this one in registers.
+    if (end_ != spills_) ChunkedSums(*this).add_spills(), end_ = spills_;
+  }
+
+ private:
+  void add_spills() {
     const int64_t size = spill_size(cols());
     while (end_ != spills_) {
       for (const char *full = spills_, *stop = end_; full != stop; full += size) {
@@ -75,7 +90,6 @@ class ChunkedSums {
     }
   }
 
- private:
   // A spill is a slot's number and then its sum.
   static EMBEDLAB_INLINE int64_t spill_size(int64_t cols) { return sizeof(int64_t) + cols * sizeof(A); }
 
@@ -97,7 +111,8 @@ class ChunkedSums {
   int64_t cols_;
 };
 
-// A ChunkedSums for each worker, cleared when first asked for. From then on its user keeps it clear.
+// A ChunkedSums for each worker, cleared when first asked for. From then on its user keeps it clear. One that
+// is asked for `uncleared` is its user's to clear.
 template <class A, bool OfRows = false>
 class Accumulators {
  public:
@@ -108,9 +123,9 @@ class Accumulators {
         counts_(host, workers, slots),
         cleared_(workers) {}
 
-  ChunkedSums<A, OfRows> of(int worker, char* spills) {
-    ChunkedSums<A, OfRows> sums(sums_[worker], counts_[worker], spills, cols_);
-    if (!cleared_[worker]) sums.clear(slots_), cleared_[worker] = true;
+  EMBEDLAB_INLINE ChunkedSums<A, OfRows> of(int worker, char* spills, bool uncleared = false) {
+    const ChunkedSums<A, OfRows> sums(sums_[worker], counts_[worker], spills, cols_);
+    if (!uncleared && !cleared_[worker]) sums.clear(slots_), cleared_[worker] = true;
     return sums;
   }
 
@@ -137,6 +152,22 @@ EMBEDLAB_INLINE void drain(T* to, Acc<T>* sums, int64_t count, bool streaming) {
 template <class T>
 EMBEDLAB_INLINE void drain_into(T* to, int64_t stride, Acc<T> alpha, Acc<T>* sums, uint8_t* counts,
                                 int64_t count) {
+#ifdef EMBEDLAB_AVX512
+  if (stride == 1) {
+    using Lanes = Masked<T>;
+    for (int64_t k = 0; k < count; k += Lanes::kWidth) {
+      const Lanes within = Lanes::between(0, std::min<int64_t>(Lanes::kWidth, count - k));
+      prefetch(uintptr_t(to + k) + 16 * kLine);  // masked loads do not train the hardware's
+      const __m128i terms = _mm_maskz_loadu_epi8(within.mask, counts + k);
+      const Lanes named{_mm_test_epi8_mask(terms, terms)};
+      const Masked<Acc<T>> slots{within.mask};
+      named.store(to + k, Lanes::fma(Lanes::splat(alpha), slots.load(sums + k), named.load(to + k)));
+      slots.store(sums + k, typename Lanes::Value{});
+      _mm_mask_storeu_epi8(counts + k, within.mask, __m128i{});
+    }
+    return;
+  }
+#endif
   // Which slots got a term is unpredictable, so they are listed without a branch.
   constexpr int64_t kListed = 256;
   uint8_t touched[kListed];

@@ -25,6 +25,7 @@ class IndexGuard {
   };
 
   Check check() { return {uint64_t(bound_), this}; }
+  bool failed() const { return failed_; }
   void raise_if_failed(Host& host) const {
     if (failed_) host.bad_index(bad_, bound_);
   }

@@ -116,31 +116,11 @@ void scatter_to(Host& host, const Cube& grad, const Picks& picks, const Output& 
   switch (route_of(host, grad, picks, output)) {
     case Route::rows: return scatter_rows(host, grad, picks, output);
     case Route::lines: return scatter_lines(host, grad, picks, output);
+    case Route::shared: return add_with_shared_index(host, grad, picks, output);
     case Route::strips: return scatter_strips(host, grad, picks, output);
     case Route::tiles: return scatter_tiles(host, grad, picks, output);
     case Route::sort: return scatter_sorted(host, grad, picks, output);
   }
-}
-
-template <class Index>
-void check_typed_picks(Host& host, const Picks& picks, const Index* index) {
-  IndexGuard guard(picks.rows);
-  const PickCheck check{guard.check(), picks.skip_empty};
-  const int64_t outer = picks.outer_stride ? picks.outer : 1, inner = picks.inner_stride ? picks.inner : 1;
-  const auto check_run = [check](const Index* at, int64_t count, int64_t stride) {
-    EMBEDLAB_UNROLL_BY(4)
-    for (int64_t k = 0; k < count; ++k) check(at[k * stride]);
-  };
-  const bool flat = inner == 1 && (outer == 1 || picks.outer_stride == picks.count * picks.along_stride);
-  for_ranges(host, outer * picks.count, inner * sizeof(Index), [&](int64_t begin, int64_t end) {
-    if (flat) return check_run(index + begin * picks.along_stride, end - begin, picks.along_stride);
-    for (int64_t i = begin, lines; i < end; i += lines) {
-      const Index* at = index + row_offset(picks, i, picks.outer_stride, picks.along_stride);
-      lines = inner > 1 ? 1 : std::min(end - i, picks.count - i % picks.count);
-      inner > 1 ? check_run(at, inner, picks.inner_stride) : check_run(at, lines, picks.along_stride);
-    }
-  });
-  guard.raise_if_failed(host);
 }
 
 }  // namespace
@@ -161,12 +141,8 @@ Sorted sort_rows(Host& host, const Picks& picks) {
   return sorted;
 }
 
-void check_picks(Host& host, const Picks& picks) {
-  with_indices(picks.index, [&](const auto* index) { check_typed_picks(host, picks, index); });
-}
-
 void Kernels::scatter(Host& host, const Cube& grad, const Picks& picks, void* out) const {
-  if (element_count(picks) > 0) scatter_to(host, grad, picks, {{out, picks.inner, 1}, false});
+  if (element_count(picks) > 0) scatter_to(host, grad, picks, {{out, picks.inner, 1, true}, false});
   else zero_in_parallel(host, out, picks.outer * picks.rows * picks.inner * grad.element_size);
 }
 

@@ -15,10 +15,14 @@ struct Output : Addend {
 
 constexpr int64_t kBytesPerPick = 16;  // that one term moves, for sharing out the work
 
-enum class Route { rows, lines, strips, tiles, sort };
+enum class Route { rows, lines, shared, strips, tiles, sort };
 Route route_of(Host&, const Cube& grad, const Picks&, const Output&);
 
 void scatter_lines(Host&, const Cube& grad, const Picks&, const Output&);
+
+// For many lines that all have one index, as in index_add along the last dim.
+constexpr int kLinesTogether = 4;
+void add_with_shared_index(Host&, const Cube& terms, const Picks&, const Addend&);
 
 inline int64_t strip_width(const Picks& picks, int element_size) {
   return std::min<int64_t>(picks.inner, kLine / element_size);
@@ -32,8 +36,5 @@ void scatter_tiles(Host&, const Cube& grad, const Picks&, const Output&);
 
 // For an index of whole rows, which it checks. Keys are output rows, and payloads rows of the gradient.
 Sorted sort_rows(Host&, const Picks&);
-
-// For ways that write as they go: existing values must not change before a later bad index is seen.
-void check_picks(Host&, const Picks&);
 
 }  // namespace embedlab::cpu

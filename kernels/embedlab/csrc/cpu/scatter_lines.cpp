@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cpu/chunked_sums.h"
+#include "cpu/safeguard.h"
 #include "cpu/scatter.h"
 
 namespace embedlab::cpu {

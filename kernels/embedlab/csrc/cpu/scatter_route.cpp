@@ -18,6 +18,11 @@ constexpr int64_t kClearedPerPick = 2;
 // A column is a line too, as long as all the terms fit in the L1 cache.
 constexpr int64_t kMostTermsByColumn = 1024;
 
+// Longer lines are added faster as strips.
+constexpr int64_t kMostAddedPerLine = 8;
+// With fewer lines, numbering their index costs more than it saves.
+constexpr int64_t kFewestSharingLines = 2 * kLinesTogether;
+
 // A sum and its count.
 int64_t slot_bytes(const Cube& grad) { return std::max(grad.element_size, 4) + 1; }
 
@@ -31,10 +36,17 @@ Route route_of(Host& host, const Cube& grad, const Picks& picks, const Output& o
   const int64_t width = strip_width(picks, grad.element_size), strips = Strips(picks, width).count,
                 strip_bytes = picks.rows * width * slot_bytes(grad);
   const bool dense = picks.rows > 0 && picks.rows <= kMostRowsPerPick * picks.count;
-  if (picks.count <= kChunk && (picks.inner == 1 || (output.adds && terms <= kMostTermsByColumn))) {
-    if (output.adds ? !picks.skip_empty && picks.rows * threads <= kClearedPerPick * terms : dense)
-      return Route::lines;
+  if (!output.adds && picks.count <= kChunk && picks.inner == 1 && dense) return Route::lines;
+  if (output.adds && !picks.skip_empty) {
+    if (picks.inner == 1 && picks.outer_stride == 0 && picks.outer >= kFewestSharingLines &&
+        picks.count < INT32_MAX)
+      return Route::shared;
+    const bool is_short = terms <= kMostTermsByColumn ? picks.count <= kChunk
+                                                      : picks.inner == 1 && picks.count <= kMostAddedPerLine;
+    if (is_short && picks.rows * threads <= kClearedPerPick * terms) return Route::lines;
   }
+  // An add touches only the accumulators that it needs, so any strip will do that the cache holds.
+  if (output.adds && strip_bytes <= kCachedStripBytes && strips * kTilesCost >= threads) return Route::strips;
   const bool by_strips = dense && std::min(threads, strips) * strip_bytes <= kStripBytesPerPick * terms &&
                          strips * kSortCost >= threads;
   const std::optional<int64_t> slots = tile_slots(host, grad, picks);

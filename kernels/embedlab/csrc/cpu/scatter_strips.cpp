@@ -1,6 +1,8 @@
 // The elementwise scatter without a sort, for outputs whose strips fit in the cache.
-// One worker adds a strip's terms in source order, straight into accumulators.
+// One worker adds a strip's terms in source order, straight into accumulators. Where few of those get a
+// term, it finds them by walking the index again, and never passes over them all.
 #include "cpu/chunked_sums.h"
+#include "cpu/safeguard.h"
 #include "cpu/scatter.h"
 
 namespace embedlab::cpu {
@@ -9,6 +11,33 @@ namespace {
 // A narrower strip's rows are too short for a loop each. It goes down its columns instead, a stretch at a
 // time.
 constexpr int64_t kFewestRowTerms = 8, kColumnTerms = 128;
+// Walking to a slot costs as much as draining this many in order, or as clearing this many.
+#ifdef EMBEDLAB_AVX512
+constexpr int64_t kDrainedPerWalk = 6;
+#else
+constexpr int64_t kDrainedPerWalk = 1;
+#endif
+constexpr int64_t kClearedPerWalk = 16;
+
+// Calls visit(slot, the element's offset in the strip's output) for each valid pick of a strip.
+template <class Index, class Visit>
+EMBEDLAB_INLINE void walk(const Picks picks, const Index* at, int64_t cols, int64_t width, int64_t row_stride,
+                          const Visit visit) {
+  const uint64_t rows = picks.rows;
+  if (width == 1) {
+    EMBEDLAB_UNROLL_BY(4)
+    for (int64_t j = 0; j < picks.count; ++j) {
+      if (const uint64_t row = at[j * picks.along_stride]; row < rows) visit(row, row * row_stride);
+    }
+    return;
+  }
+  for (int64_t j = 0; j < picks.count; ++j, at += picks.along_stride) {
+    for (int64_t c = 0; c < cols; ++c) {
+      if (const uint64_t row = at[c * picks.inner_stride]; row < rows)
+        visit(row * width + c, row * row_stride + c);
+    }
+  }
+}
 
 // Adds from[k * grad_stride] to the slot index[k * index_stride] * along + k * across + first, for k below
 // `count`.
@@ -37,11 +66,21 @@ EMBEDLAB_INLINE void add_terms(ChunkedSums<Acc<T>>& sums, const Index* index, co
   }
 }
 
-template <class T>
-void add_strip(const ChunkedSums<Acc<T>>& sums, const Strip& strip, int64_t rows, int64_t width,
-               const Addend into) {
+template <class T, class Index>
+void add_strip(const ChunkedSums<Acc<T>> sums, const Picks& picks, const Index* at, const Strip& strip,
+               int64_t width, const Addend into) {
+  const int64_t rows = picks.rows;
   T* const to = static_cast<T*>(into.data) + strip.outer * rows * into.row_stride + strip.col;
   const Acc<T> alpha = Acc<T>(into.alpha);
+  if (rows > kDrainedPerWalk * picks.count) {
+    const auto add = [=, values = sums.sums(), counts = sums.counts()](int64_t slot, int64_t offset)
+                         EMBEDLAB_LAMBDA {
+                           if (__builtin_expect(counts[slot] == 0, 0)) return;  // it was named before
+                           to[offset] = added(to[offset], values[slot], alpha);
+                           values[slot] = 0, counts[slot] = 0;
+                         };
+    return walk(picks, at, strip.width, width, into.row_stride, add);
+  }
   if (width == 1) return drain_into(to, into.row_stride, alpha, sums.sums(), sums.counts(), rows);
   if (width == into.row_stride) return drain_into(to, 1, alpha, sums.sums(), sums.counts(), rows * width);
   for (int64_t row = 0; row < rows; ++row) {
@@ -52,8 +91,9 @@ void add_strip(const ChunkedSums<Acc<T>>& sums, const Strip& strip, int64_t rows
 }
 
 template <class T, class Index>
-void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* index, PickCheck check,
+void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* index, Safeguard& safeguard,
                 const Output& output) {
+  const PickCheck shared_check = safeguard.check();
   T* const out = static_cast<T*>(output.data);
   using A = Acc<T>;
   using Sums = ChunkedSums<A>;
@@ -72,12 +112,23 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
   const bool streaming = contiguous ? worth_streaming(out_bytes) && slots % Simd<T>::kWidth == 0
                                     : worth_streaming(4 * out_bytes) && shared.inner % width == 0;
 
-  for_tasks(host, workers, tasks, [&, picks = shared, grad, check, width](int64_t task, int worker) {
+  const bool clears_by_walking = output.adds && slots * workers > kClearedPerWalk * element_count(shared);
+
+  for_tasks(host, workers, tasks, [&, grad, width](int64_t task, int worker) {
+    const Picks picks = shared;  // copies that the stores below cannot alias
+    const PickCheck check = shared_check;
     for (int64_t s = share(strips.count, task, tasks), stop = share(strips.count, task + 1, tasks); s < stop;
          ++s) {
+      if (safeguard.failed()) return;  // the accumulators may not be clear
       const Strip strip = strips[s];
-      Sums strip_sums = all.of(worker, spills[worker]);
-      const Index* at = index + strip.outer * picks.outer_stride + strip.col * picks.inner_stride;
+      Sums strip_sums = all.of(worker, spills[worker], clears_by_walking);
+      const Index* const first = index + strip.outer * picks.outer_stride + strip.col * picks.inner_stride;
+      const Index* at = first;
+      if (clears_by_walking) {
+        walk(picks, at, strip.width, width, 0,
+             [sums = strip_sums.sums(), counts = strip_sums.counts()](int64_t slot, int64_t)
+                 EMBEDLAB_LAMBDA { sums[slot] = 0, counts[slot] = 0; });
+      }
       const T* from =
           static_cast<const T*>(grad.data) + strip.outer * grad.outer_stride + strip.col * grad.inner_stride;
       const auto add_run = [&](auto... shape)
@@ -115,7 +166,7 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
       }
       strip_sums.finish();
       if (output.adds) {
-        add_strip<T>(strip_sums, strip, picks.rows, width, output);
+        if (!safeguard.failed()) add_strip<T>(strip_sums, shared, first, strip, width, output);
         continue;
       }
       memset(strip_sums.counts(), 0, slots);
@@ -132,14 +183,13 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
 }  // namespace
 
 void scatter_strips(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
-  IndexGuard guard(picks.rows);
-  if (output.adds) check_picks(host, picks);
+  const bool one_strip = Strips(picks, strip_width(picks, grad.element_size)).count == 1;
+  Safeguard safeguard(host, picks, output, grad.element_size, one_strip);
   with_dtype(grad.dtype, [&]<class T>(T) {
-    with_indices(picks.index, [&](const auto* index) {
-      add_strips<T>(host, grad, picks, index, {guard.check(), picks.skip_empty}, output);
-    });
+    with_indices(picks.index,
+                 [&](const auto* index) { add_strips<T>(host, grad, picks, index, safeguard, output); });
   });
-  guard.raise_if_failed(host);
+  safeguard.raise_if_failed(host);
 }
 
 }  // namespace embedlab::cpu

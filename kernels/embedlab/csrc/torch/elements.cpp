@@ -239,7 +239,7 @@ void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor
   if (!base.is_complex()) check_floating(base, "input");
   if (alpha != 1 && index.numel() > 0) check_alpha(alpha, c10::toRealValueType(base.scalar_type()));
   write_into(call, base, terms, dim, index, [&](const Cube& cube, const Picks& picks, const Addend& into) {
-    call->scatter_add(call, cube, picks, {into.data, into.row_stride, alpha});
+    call->scatter_add(call, cube, picks, {into.data, into.row_stride, alpha, bool(flags & kDisposable)});
   });
 }
 
@@ -248,7 +248,8 @@ void choose_into(const Tensor& base, const Tensor& terms, int64_t dim, const Ten
   Call call(base, op_of(flags), dim);
   if (choice != Choice::last) check_floating(base, "input");
   write_into(call, base, terms, dim, index, [&](const Cube& cube, const Picks& picks, const Addend& into) {
-    call->choose(call, cube, picks, {}, choice, include_self, into);
+    call->choose(call, cube, picks, {}, choice, include_self,
+                 {into.data, into.row_stride, 1, bool(flags & kDisposable)});
   });
 }
 
@@ -265,7 +266,7 @@ Tensor contiguous_copy(const Tensor& base) {
 Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
               int64_t flags) {
   const Tensor out = contiguous_copy(base);
-  add_into(out, terms, dim, index, alpha, flags);
+  add_into(out, terms, dim, index, alpha, flags | kDisposable);
   return out;
 }
 

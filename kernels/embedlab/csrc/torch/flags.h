@@ -27,6 +27,7 @@ enum Flag : int64_t {
   kIncludeSelf = 1 << 18,     // the old value takes part in a maximum or minimum
   kScalesReceived = 1 << 19,  // the scales of ties multiply the receiver's row, and not the sender's
   kFused = 1 << 20,           // a compiled graph makes this call in place of stock's ops, so it is counted
+  kDisposable = 1 << 21,      // the values that are written into are a fresh copy, which an error may spoil
 };
 
 }  // namespace embedlab

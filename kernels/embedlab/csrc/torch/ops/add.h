@@ -92,7 +92,8 @@ inline Outcome<> stock_write(const Tensor& input, const Tensor& index, const Ten
   const bool in_place = out.is_same(input);
   if (in_place && (may_overlap_itself(input) || may_overlap(input, source) || may_overlap(input, index)))
     return Reason::overlap;
-  const Addition call = check();
+  Addition call = check();
+  if (!in_place) call.flags |= kDisposable;
   Tensor result = in_place ? input : primitive::contiguous_copy(input);
   write(result, call);
   return in_place ? Outcome<>(input) : into_stock_out(std::move(result), out, input, index, source);

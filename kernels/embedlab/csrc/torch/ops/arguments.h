@@ -80,8 +80,11 @@ inline bool same_shape(c10::SymIntArrayRef a, c10::SymIntArrayRef b) {
 inline int64_t lowest_index(const Tensor& index) {
   const Tensor flat = index.contiguous();
   const auto lowest = [count = flat.numel()](const auto* values) {
-    int64_t found = 0;
-    for (int64_t i = 0; i < count; ++i) found = std::min<int64_t>(found, values[i]);
+    int64_t found = 0, signs = 0, done = 0;
+    for (; done + 16 <= count; done += 16) {  // blocks of a fixed length are vectorised
+      for (int k = 0; k < 16; ++k) signs |= values[done + k];
+    }
+    for (int64_t i = signs < 0 ? 0 : done; i < count; ++i) found = std::min<int64_t>(found, values[i]);
     return found;
   };
   return flat.scalar_type() == at::kLong ? lowest(flat.const_data_ptr<int64_t>())
@@ -98,6 +101,7 @@ inline Tensor repeated(const Tensor& index, const Tensor& input, int64_t dim) {
                      index.sym_numel());
     return index.reshape({});
   }
+  if (input.dim() == 1 && index.dim() == 1) return index;
   c10::SymDimVector sizes(input.sym_sizes());
   sizes[dim] = index.sym_numel();
   if (at::isTensorSubclassLike(index)) {  // a trace must not depend on the index's stride

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ATen/core/DimVector.h>
+#include <ATen/ops/arange.h>
 #include <ATen/ops/index_copy.h>
 #include <ATen/ops/index_reduce.h>
 #include <ATen/ops/view_as_real.h>
@@ -30,20 +31,27 @@ inline void sum_into(const Tensor& base, const Addition& call, bool include_self
   primitive::add_into(base, call.terms, call.dim, call.index, 1, call.flags);
 }
 
+// An index without the axes along which it repeats.
+inline Tensor unrepeated(Tensor index, int64_t dim) {
+  for (int64_t axis = 0; axis < index.dim(); ++axis) {
+    if (axis != dim && index.stride(axis) == 0) index = index.narrow(axis, 0, 1);
+  }
+  return index;
+}
+
 // The sum stays in its accumulation dtype until it has been divided.
-inline void average_into(const Tensor& base, Addition call, bool include_self) {
+inline void average_all(const Tensor& base, Addition call, bool include_self) {
   const at::ScalarType dtype = c10::promoteTypes(base.scalar_type(), at::kFloat);
-  const Tensor wide = base.to(dtype, false, /*copy=*/true);
+  const Tensor wide = base.to(dtype, false, /*copy=*/!(call.flags & kDisposable));
   call.terms = call.terms.to(dtype);
+  call.flags |= kDisposable;
   sum_into(wide, call, include_self);
 
-  // An index that repeats along an axis is counted once.
-  Tensor sums = wide.dim() ? wide : wide.view({1}),
-         index = call.index.dim() ? call.index : call.index.view({1});
+  Tensor sums = wide.dim() ? wide : wide.view({1});
+  const Tensor whole = call.index.dim() ? call.index : call.index.view({1}),
+               index = unrepeated(whole, call.dim);
   for (int64_t axis = 0; axis < index.dim(); ++axis) {
-    if (axis == call.dim) continue;
-    sums = sums.narrow(axis, 0, index.size(axis));
-    if (index.stride(axis) == 0) index = index.narrow(axis, 0, 1);
+    if (axis != call.dim && whole.size(axis) < sums.size(axis)) sums = sums.narrow(axis, 0, whole.size(axis));
   }
   at::DimVector shape(index.sizes());
   shape[call.dim] = sums.size(call.dim);
@@ -51,7 +59,27 @@ inline void average_into(const Tensor& base, Addition call, bool include_self) {
   const Tensor counts = primitive::scatter(ones, call.dim, index, c10::fromIntArrayRefSlow(shape), 0);
   include_self ? counts.add_(1) : counts.clamp_min_(1);
   sums.is_complex() ? at::view_as_real(sums).div_(counts.unsqueeze(-1)) : sums.div_(counts);
-  base.copy_(wide);
+  if (!wide.is_same(base)) base.copy_(wide);
+}
+
+// Where few elements of a large tensor are named, they are taken out, averaged and put back. Each is averaged
+// at the place of its last term.
+inline void average_into(const Tensor& base, const Addition& call, bool include_self) {
+  constexpr int64_t kFewestElements = 1 << 16, kRowsPerTerm = 4;
+  const auto& [terms, dim, index, alpha, flags] = call;
+  if (base.numel() < kFewestElements || index.dim() != base.dim() ||
+      index.size(dim) * kRowsPerTerm > base.size(dim))
+    return average_all(base, call, include_self);
+  const Tensor named = primitive::gather(base, dim, index, flags), once = unrepeated(index, dim);
+  at::DimVector along(once.dim(), 1), shape(once.sizes());
+  along[dim] = once.size(dim), shape[dim] = base.size(dim);
+  const Tensor numbers = at::arange(once.size(dim), once.options()).view(along).expand(once.sizes());
+  const Tensor last = once.new_empty(shape);
+  primitive::choose_into(last, numbers, dim, once, Choice::last, false, kDisposable);
+  const Tensor places = primitive::gather(last, dim, once, 0).expand(index.sizes());
+  average_all(named, {terms, dim, places, alpha, flags | kDisposable}, include_self);
+  primitive::choose_into(base, primitive::gather(named, dim, places, flags), dim, index, Choice::last, false,
+                         flags);
 }
 
 // `check` gives the call, once it is known to be one of ours.

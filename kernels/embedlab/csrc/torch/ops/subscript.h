@@ -62,7 +62,7 @@ class Subscript {
 
   // Stock's result follows the layouts of its inputs, so that a channels-last batch stays one.
   Tensor in_stock_layout(const Tensor& result) const {
-    if (indices.size() == 1 && self_.is_contiguous() && indices[0].is_contiguous()) return result;
+    if (self_.is_contiguous() && indices_are_alike()) return result;
     const auto meta = [](const Tensor& like, at::ScalarType dtype) {
       return Tensor(at::detail::empty_strided_meta(like.sizes(), like.strides(), dtype));
     };
@@ -93,6 +93,12 @@ class Subscript {
     return false;
   }
 
+  bool indices_are_alike() const {
+    return std::ranges::all_of(indices, [&](const Tensor& index) {
+      return index.is_contiguous() && index.sizes() == at::IntArrayRef(index_shape_);
+    });
+  }
+
   bool is_indexed(int64_t axis) const { return std::ranges::count(dims_, axis); }
   // As in NumPy, the indices' shape stands where they do, or first if a slice parts them.
   int64_t first_result_axis() const {
@@ -114,9 +120,9 @@ class Subscript {
   void check_bounds(const Tensor& index, int64_t axis) const {
     at::DimVector shape(axis + 1, 1);
     shape[axis] = index.numel();
-    const Tensor flat = index.reshape(shape);
+    const Tensor line = index.reshape(shape);
     shape[axis] = self_.size(axis);
-    primitive::gather(index.new_empty({}, at::kByte).expand(shape), axis, flat, kSubscript);
+    primitive::gather(index.new_empty({}, at::kByte).expand(shape), axis, line, kSubscript);
   }
 
   // Several indices become one, whatever the strides. The tensor's memory is seen as rows that hold its
@@ -136,16 +142,50 @@ class Subscript {
       width = 1;
     }
 
-    const int64_t step = common_stride(), index_rank = index_shape_.size();
+    const int64_t step = common_stride();
+    int64_t rows = 1;
+    at::DimVector weights;  // of each axis's coordinate in the number of a row
+    for (int64_t axis = 0; axis < axes; ++axis)
+      rows += (self_.size(axis) - 1) * weights.emplace_back(stride(axis) / step);
+    const bool plain = self_.is_cpu() && axes == int64_t(indices.size()) && indices_are_alike();
+    const Tensor keys = plain ? plain_row_numbers(weights) : row_numbers(weights).flatten();
+    const Tensor view =
+        width == 1 ? self_.as_strided({rows}, {step}) : self_.as_strided({rows, width}, {step, 1});
+    return {view, 0, repeated(keys, view, 0)};
+  }
+
+  // Where each axis has an index, on a CPU. torch's ops would cost a small call three times what stock takes.
+  Tensor plain_row_numbers(at::IntArrayRef weights) const {
+    const int64_t count = indices[0].numel();
+    const Tensor keys = at::detail::empty_cpu({count}, at::kLong);
+    int64_t* const numbers = keys.mutable_data_ptr<int64_t>();
+    std::fill_n(numbers, count, 0);
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      const Tensor& index = indices[axis];
+      check_storage(index, "the index");
+      const auto add = [=, size = self_.size(axis), weight = weights[axis]](const auto* values) {
+        for (int64_t i = 0; i < count; ++i) {
+          const int64_t value = values[i], place = value < 0 ? value + size : value;
+          TORCH_CHECK_INDEX(uint64_t(place) < uint64_t(size), "index ", int64_t(values[i]),
+                            " is out of bounds for dimension ", size_t(axis), " with size ", int64_t(size));
+          numbers[i] += place * weight;
+        }
+      };
+      index.scalar_type() == at::kLong ? add(index.const_data_ptr<int64_t>())
+                                       : add(index.const_data_ptr<int32_t>());
+    }
+    return keys;
+  }
+
+  Tensor row_numbers(at::IntArrayRef weights) const {
     Tensor keys = self_.new_zeros({}, at::kLong);
-    int64_t rows = 1, behind = 0;  // the result's axes that follow the next one to be added
+    int64_t behind = 0;  // the result's axes that follow the next one to be added
     const auto add = [&](const Tensor& coordinates, int64_t axis) {
       at::DimVector shape(coordinates.sizes());
       shape.append(behind, 1);
-      keys = keys.add(coordinates.to(at::kLong).view(shape), stride(axis) / step);
-      rows += (self_.size(axis) - 1) * (stride(axis) / step);
+      keys = keys.add(coordinates.to(at::kLong).view(shape), weights[axis]);
     };
-    for (int64_t axis = axes - 1; axis >= 0; --axis) {
+    for (int64_t axis = int64_t(weights.size()) - 1; axis >= 0; --axis) {
       if (!is_indexed(axis)) {
         add(at::arange(self_.size(axis), keys.options()), axis);
         ++behind;
@@ -156,10 +196,9 @@ class Subscript {
         check_bounds(index, dims_[k]);
         add(index, dims_[k]);
       }
-      behind += index_rank;
+      behind += index_shape_.size();
     }
-    const Tensor view = self_.as_strided({rows, width}, {step, 1});
-    return {view, 0, repeated(keys.flatten(), view, 0)};
+    return keys;
   }
 
   const Tensor& self_;
@@ -174,8 +213,8 @@ inline Outcome<> stock_index(const Tensor& self, const c10::List<OptionalTensor>
   const auto [view, dim, positions] = subscript.select();
   if (primitive::gather_copies_source(view, dim, positions)) return Reason::layout;
   Tensor result = primitive::gather_any_layout(view, dim, positions, kSubscript);
-  if (subscript.indices.size() > 1 || subscript.indices[0].dim() != 1)
-    result = result.view(subscript.result_shape());
+  if (const at::DimVector shape = subscript.result_shape(); result.sizes() != at::IntArrayRef(shape))
+    result = result.view(shape);
   return into_stock_out(subscript.in_stock_layout(result), out, self);
 }
 
@@ -201,6 +240,8 @@ inline Outcome<> stock_index_put(const Tensor& self, const c10::List<OptionalTen
 
 inline c10::List<OptionalTensor> only(const Tensor& index) { return c10::List<OptionalTensor>({index}); }
 
+inline Tensor flat(const Tensor& tensor) { return tensor.dim() == 1 ? tensor : tensor.flatten(); }
+
 inline bool is_flat_index(const Tensor& index, const Tensor& self) {
   return index.scalar_type() == at::kLong && index.device() == self.device();
 }
@@ -208,7 +249,7 @@ inline bool is_flat_index(const Tensor& index, const Tensor& self) {
 inline Outcome<> stock_take(const Tensor& self, const Tensor& index, const Tensor& out) {
   if (!is_flat_index(index, self)) return Reason::refused;
   if (!self.is_contiguous()) return Reason::layout;
-  return with_stock_error([&] { return stock_index(self.view({-1}), only(index.contiguous()), out); },
+  return with_stock_error([&] { return stock_index(flat(self), only(index.contiguous()), out); },
                           [&] { self.take(index); });
 }
 
@@ -219,9 +260,7 @@ inline Outcome<> stock_put(const Tensor& self, const Tensor& index, const Tensor
     return Reason::overlap;
   const Tensor dense = self.contiguous();
   const Outcome<> outcome = with_stock_error(
-      [&] {
-        return stock_index_put(dense.view({-1}), only(index.flatten()), source.flatten(), accumulate, false);
-      },
+      [&] { return stock_index_put(flat(dense), only(flat(index)), flat(source), accumulate, false); },
       [&] { self.take(index); });
   if (std::holds_alternative<Tensor>(outcome) && !dense.is_same(self)) self.copy_(dense);
   return outcome;
