@@ -23,7 +23,7 @@ jobs:
     env:
       DEFAULT_BRANCH: ${{ github.event.repository.default_branch }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
           persist-credentials: false
@@ -33,7 +33,7 @@ jobs:
           base=$(git merge-base "refs/remotes/origin/$DEFAULT_BRANCH" HEAD)
           .venv/bin/python -m suites.compare "$base" HEAD --device cuda --preset default --budget 1200 \
             --out comparison --markdown comparison/summary.md --benchmark-json comparison/benchmark.json
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: ${{ !cancelled() }}
         with:
           name: comparison-gpu

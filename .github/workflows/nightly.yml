@@ -27,11 +27,11 @@ jobs:
       run: ${{ steps.run.outputs.artifact-id }}
       report: ${{ steps.report.outputs.artifact_id }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
           persist-credentials: false
-      - uses: actions/setup-python@v5
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.11"
           cache: pip
@@ -47,13 +47,13 @@ jobs:
         run: |
           .venv/bin/python -m suites.run --device cpu --out tonight || { [ $? -eq 1 ] && touch kernel-failed; }
           cp tonight/*.parquet runs
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         id: run
         with:
           name: run
           path: tonight/*.parquet
       - run: .venv/bin/python -m dashboard.report runs --out site/index.html
-      - uses: actions/upload-pages-artifact@v3
+      - uses: actions/upload-pages-artifact@v5
         id: report
         with:
           path: site
@@ -71,10 +71,10 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 0
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           name: run
           path: tonight
@@ -101,4 +101,4 @@ jobs:
       id-token: write
     environment: github-pages
     steps:
-      - uses: actions/deploy-pages@v4
+      - uses: actions/deploy-pages@v5
