@@ -110,7 +110,7 @@ def test_a_slow_loader_with_workers_gets_its_share(diagnose, untimed, plant):
 
 
 SAVING = """
-import shutil
+import contextlib, io, numpy, shutil, tarfile
 from pathlib import Path
 os.chdir(os.path.dirname(__file__))
 assert not Path("out/new").exists(), "it would resume from an earlier run"
@@ -131,6 +131,19 @@ def save(step):
     os.close(os.open("out/log", os.O_WRONLY | os.O_TRUNC))
     shutil.rmtree("out/old")
     os.mkdir("out/old")
+    os.rename("out/old", "out/older")
+    os.makedirs("out/old")
+    numpy.savetxt("out/log", [step])
+    assert numpy.loadtxt("out/log") == step
+    tarfile.open("out/opened.pt", "w").close()
+    Path("out/.cache/model.pt").touch()
+    torch.save(step, "out/.cache/model.pt")
+    os.remove("out/best.pt")
+    open("out/best.pt", "x").close()
+    os.link("out/last.pt", f"out/twin{step}")
+    torch.save(step, f"out/twin{step}")
+    with contextlib.suppress(PermissionError):
+        io.FileIO("out/log", "w")
 Path("download").write_text("made before the first step")
 """
 
@@ -141,7 +154,8 @@ def test_no_way_of_saving_changes_a_file_or_leaves_one(diagnose, untimed, plant,
 
     out = servers[0] / "out"
     (out / "old/deep").mkdir(parents=True)
-    for name in ("last.pt", "best.pt", "opened.pt", "log", "old/deep/model.pt"):
+    (out / ".cache").mkdir()
+    for name in ("last.pt", "best.pt", "opened.pt", "log", "old/deep/model.pt", ".cache/model.pt"):
         (out / name).write_text(name)
     (out / "link").symlink_to("last.pt")
     before = contents()

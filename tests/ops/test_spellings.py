@@ -230,6 +230,13 @@ def test_leading_indices_of_one_shape(device, layout, count, shape):
     assert_same_bits(x, reduced(plain, positions(plain)[key], terms, "sum"))
 
 
+@pytest.mark.parametrize("order", [(3, 0, 1, 2), (0, 3, 1, 2), (0, 1, 2, 3)])
+def test_an_axis_of_one_element_orders_the_result_as_in_stock(order):
+    x, i = values(5, 6, 4, 1).permute(order), torch.zeros(7, dtype=torch.long)
+    for key in ((ALL, i, i), (i, ALL, i), (ALL, i), (i, i)):
+        assert served("index", partial(x.__getitem__, key)).stride() == x[key].stride()
+
+
 @pytest.mark.parametrize(
     "row, column, phrase", [(0, 4, "4 .* dimension 1 with size 4"), (-4, 0, "-4 .* dimension 0")]
 )

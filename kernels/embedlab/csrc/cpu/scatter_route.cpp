@@ -38,9 +38,9 @@ Route route_of(Host& host, const Cube& grad, const Picks& picks, const Output& o
   const bool dense = picks.rows > 0 && picks.rows <= kMostRowsPerPick * picks.count;
   if (!output.adds && picks.count <= kChunk && picks.inner == 1 && dense) return Route::lines;
   if (output.adds && !picks.skip_empty) {
-    if (picks.inner == 1 && picks.outer_stride == 0 && picks.outer >= kFewestSharingLines &&
-        picks.count < INT32_MAX)
-      return Route::shared;
+    const bool shares = picks.inner == 1 && picks.outer_stride == 0 && picks.outer >= kFewestSharingLines;
+    const bool numbered = picks.count < INT32_MAX && (dense || strip_bytes <= kCachedStripBytes);
+    if (shares && numbered && picks.outer / kLinesTogether * kSortCost >= threads) return Route::shared;
     const bool is_short = terms <= kMostTermsByColumn ? picks.count <= kChunk
                                                       : picks.inner == 1 && picks.count <= kMostAddedPerLine;
     if (is_short && picks.rows * threads <= kClearedPerPick * terms) return Route::lines;

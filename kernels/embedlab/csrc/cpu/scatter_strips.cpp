@@ -100,8 +100,10 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
   host.stage("embedlab::reduce");
   const int64_t width = strip_width(shared, sizeof(T)), slots = shared.rows * width;
   const Strips strips(shared, width);
-  const int64_t out_bytes = shared.outer * shared.rows * shared.inner * sizeof(T),
-                bytes = element_count(shared) * kBytesPerPick + out_bytes;
+  const int64_t out_bytes = shared.outer * shared.rows * shared.inner * sizeof(T);
+  const bool drains_all = !output.adds || shared.rows <= kDrainedPerWalk * shared.count;
+  const int64_t bytes =
+      element_count(shared) * kBytesPerPick * (drains_all ? 1 : 2) + (drains_all ? out_bytes : 0);
   const int workers = int(std::min<int64_t>(workers_for(host, bytes), strips.count));
   const int64_t tasks = std::min(strips.count, tasks_for(workers, bytes));
   Accumulators<A> all(host, workers, slots);
@@ -112,7 +114,7 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
   const bool streaming = contiguous ? worth_streaming(out_bytes) && slots % Simd<T>::kWidth == 0
                                     : worth_streaming(4 * out_bytes) && shared.inner % width == 0;
 
-  const bool clears_by_walking = output.adds && slots * workers > kClearedPerWalk * element_count(shared);
+  const bool clears_by_walking = !drains_all && slots * workers > kClearedPerWalk * element_count(shared);
 
   for_tasks(host, workers, tasks, [&, grad, width](int64_t task, int worker) {
     const Picks picks = shared;  // copies that the stores below cannot alias

@@ -13,6 +13,7 @@
 #include <c10/util/accumulate.h>
 
 #include <algorithm>
+#include <functional>
 #include <numeric>
 
 #include "torch/ops/reduce.h"
@@ -62,7 +63,11 @@ class Subscript {
 
   // Stock's result follows the layouts of its inputs, so that a channels-last batch stays one.
   Tensor in_stock_layout(const Tensor& result) const {
-    if (self_.is_contiguous() && indices_are_alike()) return result;
+    // The strides of axes of one element take part too.
+    const bool ordered = std::ranges::is_sorted(self_.strides(), std::greater{}) &&
+                         std::ranges::is_sorted(indices[0].strides(), std::greater{});
+    if (ordered && self_.is_contiguous() && indices_are_alike() && first_result_axis() == dims_[0])
+      return result;
     const auto meta = [](const Tensor& like, at::ScalarType dtype) {
       return Tensor(at::detail::empty_strided_meta(like.sizes(), like.strides(), dtype));
     };
