@@ -23,6 +23,7 @@ from suites.results.diagnoses import Outcome
 
 _TIGHT = 0.05  # half the width of an interval of the log ratio
 _WARM_STEPS, _TIMED_STEPS = 3, 4  # at least
+_SLOW_STEP_S, _SLOW_STEPS = 0.5, 2  # a slower step varies less, so fewer are timed
 
 
 @dataclass(frozen=True)
@@ -37,10 +38,10 @@ class Effort:
     plain: bool = False  # see Workers.run
 
     def timed_steps(self, step_s: float) -> int:
-        return max(_TIMED_STEPS, math.ceil(self.timed_s / step_s))
+        return max(_SLOW_STEPS if step_s > _SLOW_STEP_S else _TIMED_STEPS, math.ceil(self.timed_s / step_s))
 
 
-SURVEY = Effort(3, 3, 0, warm_s=0.2, timed_s=0.3)
+SURVEY = Effort(2, 3, 15, warm_s=0.2, timed_s=0.3)
 CONFIRMATION = Effort(5, 20, 30, warm_s=0.7, timed_s=1.0, plain=True)
 
 
@@ -118,7 +119,7 @@ def paired(outcome: Outcome, written: Side, remedied: Side, effort: Effort) -> O
             continue
         logs = [math.log(a.seconds / b.seconds) for a, b in zip(before, after, strict=True)]
         margin = stdtrit(pair, 0.975) * stdev(logs) / math.sqrt(len(logs))
-        if margin <= _TIGHT or perf_counter() - started > effort.most_s:
+        if (margin <= _TIGHT and pair > 1) or perf_counter() - started > effort.most_s:
             break
     speedup, low, high = (math.exp(fmean(logs) + offset) for offset in (0, -margin, margin))
     time_s, baseline_s = (geometric_mean(turn.seconds for turn in taken) for taken in (after, before))
