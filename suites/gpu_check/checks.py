@@ -32,7 +32,7 @@ BAD_CALLS = {
     "EmbeddingBagCollection([1, 3], 8, _weight=table)(ints(1, 0), ints(0, 1, 2))": _BAD_INDEX,
     "aggregate(table, ints(0, 4), ints(0, 1))": _BAD_INDEX,
     "enable(); table[ints(0, 4)]": _BAD_INDEX,
-    "enable(); table[ints(0, 1), ints(8, 0)]": _BAD_INDEX,
+    "enable(); table[ints(0, 1)[:, None], ints(8, 0)]": _BAD_INDEX,
 }
 BAD_PROGRAM = """import torch, embedlab
 table = torch.ones(4, 8, device={device!r})

@@ -6,7 +6,7 @@ from suites import store
 from tests.cuda.standin import Machine
 from tests.suite.helpers import start
 
-TINY = ["--preset=smoke", "--rows=60", "--dim=8", "--lookups=200", "--threads=1", "--retime=0"]
+TINY = ["--preset=smoke", "--rows=60", "--dim=8", "--lookups=200", "--threads=1"]
 BACKWARD = ["--suite=embedding", "-k", "n200/backward/float32/int64", "--impl=torch,embedlab"]
 
 
@@ -24,6 +24,6 @@ def command(folder, module, *flags, **machine):
 
 def run(folder, *flags, device="cuda", **machine):
     """The rows of a run that must succeed, and what it printed."""
-    code, output = command(folder, "suites.run", f"--device={device}", *flags, **machine)
+    code, output = command(folder, "suites.run", f"--device={device}", "--retime=0", *flags, **machine)
     assert code == 0, output
     return store.read(store.list_files(folder / "results")[-1]), output

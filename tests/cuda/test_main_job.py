@@ -118,7 +118,7 @@ def test_the_dashboard_shows_it(fixture, request, tmp_path):
 def test_resume(tmp_path):
     (tmp_path / "plugin.py").write_text(HOLDING)
     (tmp_path / "hold").touch()
-    flags = [*TINY, "--device=cuda", "--suite=embedding", "-k", "forward", "--plugin=plugin.py"]
+    flags = [*TINY, "--device=cuda", "--suite=embedding", "-k", "forward", "--plugin=plugin.py", "--retime=0"]
     process = launch(tmp_path, "suites.run", *flags)
     try:
         wait_for((tmp_path / "holding").exists, process)
