@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import embedlab
+from suites import results
 from suites.engine import trial
 from suites.inputs import seeded, workloads
 from suites.results import findings
@@ -81,7 +82,8 @@ def test_the_finding_sets_enable_against_stock_as_it_is():
             "distinct_results": [5, 1, 1],
         }
     ).assign(suite="graph_network", case="step", status="ok", dtype="float32", peak_bytes=np.nan)
+    rows = rows.reindex(columns=list(dict.fromkeys([*rows, *results.COLUMNS])))
     found = findings.finding("graph_network", rows)
-    assert found.answer.startswith("Under embedlab.enable() the step is 4")
+    assert found.answer.startswith("Under embedlab.enable(), the step is 4")
     assert dict(found.figures)["torch"].endswith("5 distinct results")
     assert findings.finding("graph_network", rows[1:]).answer.startswith("No finding")

@@ -74,6 +74,7 @@ def test_both_commands_give_each_fault_the_same_status(tmp_path):
     assert code == 1, output
     assert only_run(tmp_path / "results").set_index("impl").status.to_dict() == STATUSES | {"torch": "ok"}
 
+    flags.remove("--retime=0")
     code, output = command(
         tmp_path, "suites.compare", "base", *flags, "--threshold=100000%", "--budget=0.001"
     )
@@ -132,10 +133,8 @@ def test_a_stock_only_op_is_one_new_file(tmp_path):
         ["op", "stock", "ok"]
     ]
     changed = rows.assign(digest=rows.digest.where(rows.suite != "take", "other"))
-    assert compare_runs(rows, changed).set_index("suite").gates.map(list).to_dict() == {
-        "take": ["bits"],
-        "embedding": [],
-    }
+    reasons = compare_runs(rows, changed).set_index("suite").reason
+    assert reasons.str.contains("bits changed").to_dict() == {"take": True, "embedding": False}
 
     assert command(tmp_path, "dashboard.report")[0] == 0
     overview = (tmp_path / "report.html").read_text(encoding="utf-8").partition('<h2 id="races">')[0]
