@@ -50,8 +50,15 @@ def exit_with(command: Callable[[], int]) -> NoReturn:
     sys.exit(code)
 
 
+def _main_of(name: str) -> Callable[..., int]:
+    command = import_module(_COMMANDS[name][0])
+    if signal.getsignal(signal.SIGALRM) is _interrupt:  # an interrupt has waited for this import
+        raise KeyboardInterrupt
+    return command.main
+
+
 def start(name: str) -> NoReturn:
-    exit_with(lambda: import_module(_COMMANDS[name][0]).main())
+    exit_with(lambda: _main_of(name)())
 
 
 def _run_named_command() -> int:
@@ -62,7 +69,7 @@ def _run_named_command() -> int:
     for name, (_, purpose) in _COMMANDS.items():
         commands.add_parser(name, help=purpose)
     name = parser.parse_args(sys.argv[1:2]).command
-    return import_module(_COMMANDS[name][0]).main(sys.argv[2:], f"embedlab {name}")
+    return _main_of(name)(sys.argv[2:], f"embedlab {name}")
 
 
 def main() -> NoReturn:

@@ -36,8 +36,7 @@ def test_ctrl_c_while_a_command_is_imported(tmp_path, console, name, presses):
     paths = f"{tmp_path}:{Path(__file__).parents[2]}"
     process = start([sys.executable, *words], tmp_path, env={"PYTHONPATH": paths})
     _, errors = process.communicate(timeout=120)
-    assert (process.returncode, errors.lower().split()[-1].strip(".")) == (130, "interrupted")
-    assert "Traceback" not in errors
+    assert (process.returncode, errors) == (130, "Interrupted.\n")
 
 
 MOVING = """
