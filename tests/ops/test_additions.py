@@ -118,9 +118,13 @@ def test_elements_from_a_larger_source_into_a_larger_input(device, dim, layout):
         ((200_000, 3), 0, (40, 3)),
         ((2, 20), 0, (9_000, 1)),
         ((30, 11), 1, (30, 5_000)),  # a copy of the values is kept, in place of a check beforehand
-        ((90_000,), 0, (700,)),  # the accumulators are cleared and drained by walking the index
+        ((90_000,), 0, (700,)),  # few picks from long lines, of which some repeat for several chunks
         ((40, 2_000), 1, (40, 200)),
         ((9_000, 21), 0, (100, 21)),
+        ((300_000,), 0, (20_000,)),
+        ((9_000, 3), 0, (300, 1)),  # narrow rows go as elements, or without a sort
+        ((9_000, 4), 0, (3_000, 1)),
+        ((50, 13), 0, (9_000, 1)),
     ],
 )
 @pytest.mark.parametrize("dtype", [F32, BF16, F64])

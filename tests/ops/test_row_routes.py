@@ -11,7 +11,7 @@ from tests.ops import oracles
 from tests.ops.oracles import BF16, F16, F32, F64, FLOATS, INDEX_DTYPES, assert_same_bits, grad, values
 
 # Every size of tile in every kind of vector, rows of several tiles, and rows wide enough to go in groups.
-WIDTHS = [*range(1, 20), *range(23, 150, 8), 64, 96, 112, 113, 193, 209, 449, 1024]
+WIDTHS = [*range(1, 20), *range(23, 150, 8), 64, 96, 112, 113, 193, 209, 449, 1024, 2050]
 EDGES = np.cumsum([0, 1, 0, 2, 1, 1, 9, 33, 64, 65, 130, 1030, 3]).tolist()
 
 
@@ -42,8 +42,13 @@ def test_bags_of_every_width(dtype, rows):
 
 
 @pytest.mark.parametrize("dtype", FLOATS)
-def test_adds_of_every_width_add_each_column_once(dtype):
-    index, base, terms = uniform(7, 30), values(9, 1024, dtype=dtype), values(30, 1024, dtype=dtype, seed=1)
+@pytest.mark.parametrize("rows", [9, 400], ids=["narrow ones directly", "sorted"])
+def test_adds_of_every_width_add_each_column_once(dtype, rows):
+    index, base, terms = (
+        uniform(7, 30),
+        values(rows, 2050, dtype=dtype),
+        values(30, 2050, dtype=dtype, seed=1),
+    )
     want = oracles.ordered_add(base, 0, oracles.repeated(index, terms, 0), terms, 2)
     for dim in WIDTHS:
         got = embedlab.index_add(base[:, :dim], 0, index, terms[:, :dim], alpha=2)
@@ -88,12 +93,39 @@ def test_rows_that_are_streamed_side_by_side(dtype, dim):
     assert_same_bits(grad(embedlab.embedding(rows, weight), weight, upstream), want)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "rows", "dim"),
+    [(F32, 9_000, 32), (BF16, 40_000, 21), (F64, 200, 700), (F32, 53_000, 64), (F16, 170_000, 100)],
+)
+def test_an_add_that_writes_a_large_output_once(set_threads, dtype, rows, dim):
+    """It must have the bits of an add in place. The last two are large enough to go past the cache."""
+    base, terms = values(rows, dim, dtype=dtype), values(6_000, dim, dtype=dtype, seed=1)
+    base[::3], index = -0.0, uniform(rows, len(terms))
+    index[::2] = rows // 2
+    original, expanded = base.clone(), oracles.repeated(index, terms, 0)
+    for threads in (1, 3):
+        set_threads(threads)
+        want = base.clone()
+        embedlab.index_add(want, 0, index, terms, alpha=0.3, out=want)
+        assert_same_bits(embedlab.index_add(base, 0, index, terms, alpha=0.3), want)
+        for include_self in (False, True):
+            mean = {"reduce": "mean", "include_self": include_self}
+            with embedlab.enabled():  # an index for each element takes the route of a GPU
+                want = base.scatter_reduce(0, expanded.contiguous(), terms, **mean)
+                assert_same_bits(base.scatter_reduce(0, expanded, terms, **mean), want)
+                assert_same_bits(base.clone().scatter_reduce_(0, expanded, terms, **mean), want)
+    with pytest.raises(IndexError):
+        embedlab.index_add(base, 0, index + 1 + rows // 2, terms)
+    assert_same_bits(base, original)
+
+
 @pytest.mark.parametrize("option", ["sum", "mean", "weights", "padding"])
 @pytest.mark.parametrize("dtype", [F32, F16, BF16])
-def test_the_backward_by_tiles(set_threads, dtype, option):
+@pytest.mark.parametrize("rows", [601, 4001, 130_001], ids=["narrow ones directly", "by tiles", "sorted"])
+def test_the_backward_of_narrow_rows(set_threads, dtype, option, rows):
     """Enough lookups of narrow rows, in short runs. One row is hot enough for two levels of chunks."""
-    rows, bags, size = 601, 3000, 5
-    index = uniform(rows, bags * size)
+    bags, size = 3000, 5
+    index = uniform(601, bags * size) * (rows // 601)
     index[::3] = 77
     upstream = values(bags, 128, dtype=dtype)
     scale = values(bags * size, dtype=dtype, seed=1) if option == "weights" else None
@@ -104,7 +136,7 @@ def test_the_backward_by_tiles(set_threads, dtype, option):
     want = oracles.ordered_scatter(upstream.repeat_interleave(size, 0), index, rows, weights)
     if padding is not None:
         want[padding] = 0
-    for dim, threads in itertools.product([*range(1, 10), 15, 16, 17, 40, 128], (1, 2, 3)):
+    for dim, threads in itertools.product([*range(1, 10), 15, 16, 17, 32, 40, 128], (1, 2, 3)):
         set_threads(threads)
         weight = torch.zeros(rows, dim, dtype=dtype, requires_grad=True)
         out = embedlab.embedding_bag(

@@ -62,7 +62,7 @@ def positions(base):
     return torch.arange(base.numel()).view(base.shape)
 
 
-SHAPES = [((9,), 0), ((9, 20), 0), ((3, 9), 1), ((2, 9, 3), 1)]
+SHAPES = [((9,), 0), ((9, 20), 0), ((9, 3), 0), ((3, 9), 1), ((2, 9, 3), 1)]
 
 
 def operands(shape, dim, dtype):
@@ -163,7 +163,17 @@ def test_the_last_assignment_wins(device, shape, dim, dtype):
     assert torch.equal(base.cpu(), want)
 
 
-@pytest.mark.parametrize("shape, dim", [((50, 64), 0), ((4, 50), 1), ((1, 50, 64), 1)])
+@pytest.mark.parametrize("reduce", ["amax", "assign"])
+def test_many_short_lines(reduce):
+    base, terms, index = values(1_500, 9), values(1_500, 5, seed=1), skewed(9, 1_500, 5)
+    call = partial(base.scatter, 1, index, terms)
+    if reduce == "amax":
+        call = partial(base.scatter_reduce, 1, index, terms, reduce, include_self=False)
+    got = served("scatter_reduce" if reduce == "amax" else "scatter", call)
+    assert_same_bits(got, reduced(base, positions(base).gather(1, index), terms, reduce, include_self=False))
+
+
+@pytest.mark.parametrize("shape, dim", [((50, 64), 0), ((50, 3), 0), ((4, 50), 1), ((1, 50, 64), 1)])
 @pytest.mark.parametrize("whole_slices", [False, True])
 def test_threads_share_out_assignments_and_maxima(shape, dim, whole_slices):
     picked = [20_000 if axis == dim else size for axis, size in enumerate(shape)]

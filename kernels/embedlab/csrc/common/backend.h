@@ -100,6 +100,8 @@ class Backend {
   // names are neither read nor written. On the CPU a bad index leaves all as it was, unless `into` is
   // disposable.
   virtual void scatter_add(Host&, const Cube& terms, const Picks&, const Addend& into) const = 0;
+  // Whether scatter_add takes `Addend::old` and `Addend::mean`. If not, its caller copies and divides.
+  virtual bool fuses_row_adds() const { return false; }
   // Replaces each element of `into` that an index names with the chosen one of its terms. With
   // `include_self`, its old value is a term too. A term is read through `Senders`, and rounded after its
   // weight; only a maximum or minimum of whole rows may list any. The last term is copied as bytes, of any

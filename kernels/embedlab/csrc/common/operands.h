@@ -89,6 +89,9 @@ struct Picks {
   bool skip_empty;  // -1 is valid too and names nothing: the argmax of an empty bag
 };
 
+// Whether an element that sums are added into ends as the mean of its terms, alone or with its old value.
+enum class Mean : int { none, of_terms, with_old };
+
 // Existing values that sums are added into: rows of contiguous columns, in the terms' dtype. They are aligned
 // only to their element size, and share no memory with each other or with an input.
 struct Addend {
@@ -96,6 +99,10 @@ struct Addend {
   int64_t row_stride;
   double alpha;             // multiplies each finished sum
   bool disposable = false;  // nobody will look at them if the call fails
+  // These two need `Backend::fuses_row_adds`, and an index of whole rows with one outer slice.
+  const void* old =
+      nullptr;             // the values lie here instead. `data` is then an output, and both are contiguous
+  Mean mean = Mean::none;  // with an alpha of 1
 };
 
 // What stock's bag returns for its own backward.

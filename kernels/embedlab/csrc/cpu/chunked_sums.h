@@ -38,6 +38,12 @@ class ChunkedSums {
     sums_[slot] += term;
   }
 
+  // Counts a term, and gives the sums that it must be added to.
+  EMBEDLAB_INLINE A* counted(int64_t slot) {
+    count(slot);
+    return sums_ + slot * cols();
+  }
+
   // For rows of exactly one vector.
   template <class Value>
   EMBEDLAB_INLINE void add_vector(int64_t slot, Value term) {
@@ -50,8 +56,7 @@ class ChunkedSums {
   // it is read first and written last.
   template <class Lanes, int Vectors, class T>
   EMBEDLAB_INLINE void add(int64_t slot, const T* row, A weight) {
-    count(slot);
-    A* const sum = sums_ + slot * cols();
+    A* const sum = counted(slot);
     const auto added_at = [&](int64_t c) EMBEDLAB_LAMBDA {
       return Lanes::fma(Lanes::splat(weight), Lanes::load(row + c), read<typename Lanes::Value>(sum + c));
     };
@@ -67,7 +72,7 @@ class ChunkedSums {
     prefetch(uintptr_t(sums_) + slot * sizeof(A)), prefetch(uintptr_t(counts_) + slot);
   }
 
-  // Leaves the finished sums in `sums`, and a count above 0 for each slot that got a term.
+  // Leaves the finished sums in `sums`, and a count other than 0 for each slot that got a term.
   EMBEDLAB_INLINE void finish() {
     // Only a copy's address is given away, so that a hot loop can keep this one in registers.
     if (end_ != spills_) ChunkedSums(*this).add_spills(), end_ = spills_;
@@ -93,8 +98,15 @@ class ChunkedSums {
   // A spill is a slot's number and then its sum.
   static EMBEDLAB_INLINE int64_t spill_size(int64_t cols) { return sizeof(int64_t) + cols * sizeof(A); }
 
+  // A count goes down in twos, so the term after a full chunk wraps it round. The subtraction's own sign then
+  // tells, and the loop needs no comparison.
   EMBEDLAB_INLINE void count(int64_t slot) {
-    if (__builtin_expect(counts_[slot]++ == kChunk, 0)) spill(slot), counts_[slot] = 1;
+    static_assert(2 * kChunk == -INT8_MIN);
+    if (__builtin_expect(int8_t(counts_[slot] -= 2) >= 0, 0)) {
+      slot = opaque(slot);  // or the hot loop would keep this path's addresses ready
+      spill(slot);
+      counts_[slot] -= 2;
+    }
   }
 
   EMBEDLAB_INLINE void spill(int64_t slot) {
@@ -111,8 +123,7 @@ class ChunkedSums {
   int64_t cols_;
 };
 
-// A ChunkedSums for each worker, cleared when first asked for. From then on its user keeps it clear. One that
-// is asked for `uncleared` is its user's to clear.
+// A ChunkedSums for each worker, cleared when first asked for. From then on its user keeps it clear.
 template <class A, bool OfRows = false>
 class Accumulators {
  public:
@@ -123,9 +134,9 @@ class Accumulators {
         counts_(host, workers, slots),
         cleared_(workers) {}
 
-  EMBEDLAB_INLINE ChunkedSums<A, OfRows> of(int worker, char* spills, bool uncleared = false) {
+  EMBEDLAB_INLINE ChunkedSums<A, OfRows> of(int worker, char* spills) {
     const ChunkedSums<A, OfRows> sums(sums_[worker], counts_[worker], spills, cols_);
-    if (!uncleared && !cleared_[worker]) sums.clear(slots_), cleared_[worker] = true;
+    if (!cleared_[worker]) sums.clear(slots_), cleared_[worker] = true;
     return sums;
   }
 

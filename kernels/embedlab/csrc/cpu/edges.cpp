@@ -200,7 +200,7 @@ void Kernels::sum_edges(Host& host, const Matrix& values, const Edges& edges, bo
       const EdgeTerms<T> terms(values, edges, sorted, head);
       T* const first = static_cast<T*>(out ? out : into.data) + head * terms.source.cols;
       if (out) spread_sorted(host, terms, sorted, edges.receivers.rows, mean, first, values.cols);
-      else add_sorted(host, terms, sorted, {first, into.row_stride, into.alpha});
+      else add_sorted(host, terms, sorted, edges.receivers.rows, {first, into.row_stride, into.alpha});
     }
   });
 }

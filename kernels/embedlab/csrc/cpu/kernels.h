@@ -26,6 +26,7 @@ class Kernels final : public Backend {
   void scatter_coalesced(Host&, const Cube&, const Picks&) const override;
   void scatter_atomic(Host&, const Cube&, const Picks&, void*) const override;
   void scatter_add(Host&, const Cube&, const Picks&, const Addend&) const override;
+  bool fuses_row_adds() const override { return true; }
   void choose(Host&, const Cube&, const Picks&, const Senders&, Choice, bool, const Addend&) const override;
   void sum_edges(Host&, const Matrix&, const Edges&, bool, void*, const Addend&) const override;
   void dot_edges(Host&, const Matrix&, const Matrix&, const Edges&, void*) const override;

@@ -31,7 +31,7 @@ struct Masked {
     if constexpr (std::is_same_v<T, double>) return _mm512_maskz_loadu_pd(mask, from);
     else if constexpr (std::is_same_v<T, float>) return _mm512_maskz_loadu_ps(mask, from);
     else if constexpr (std::is_same_v<T, Half>) return _mm512_cvtph_ps(_mm256_maskz_loadu_epi16(mask, from));
-    else return Value(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_maskz_loadu_epi16(mask, from)), 16));
+    else return widened(_mm256_maskz_loadu_epi16(mask, from));
   }
 
   // Only a whole vector can be streamed.
@@ -49,6 +49,17 @@ struct Masked {
   }
 
  private:
+  static EMBEDLAB_INLINE Value widened(__m256i bfloats) {
+#ifdef __AVX512VBMI__
+    // One shuffle in place of two instructions: bytes 2k and 2k + 1 go to the top of lane k, over zeros.
+    constexpr Vector<uint32_t, 16> kLane{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return Value(_mm512_maskz_permutexvar_epi8(
+        0xcccc'cccc'cccc'cccc, __m512i(kLane * 0x0202'0000 + 0x0100'0000), _mm512_castsi256_si512(bfloats)));
+#else
+    return Value(_mm512_slli_epi32(_mm512_cvtepu16_epi32(bfloats), 16));
+#endif
+  }
+
   static EMBEDLAB_INLINE __m256i narrowed(Value value) {
     if constexpr (std::is_same_v<T, Half>) return _mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
 #if defined(__AVX512BF16__) && defined(__AVX512DQ__)

@@ -11,7 +11,13 @@ constexpr int64_t kCopiedBytes = 16 << 10;         // at a time, so that copies 
 constexpr int64_t kGatheredOutputBytes = 32 << 20;
 
 // Wide rows are read a few at a time from end to end, which DRAM serves better than slices of many.
-constexpr int64_t kWideRowBytes = kWidestVector == 64 ? 1024 : 1792;
+// AMD's cores with AVX-512 gain more from keeping a tile in registers, and from a longer look ahead. g++ 12
+// takes them for znver3.
+#if defined(__AVX512F__) && (defined(__znver3__) || defined(__znver4__) || defined(__znver5__))
+constexpr int64_t kWideRowBytes = 8192, kFewestAhead = 16;
+#else
+constexpr int64_t kWideRowBytes = kWidestVector == 64 ? 1024 : 1792, kFewestAhead = 8;
+#endif
 constexpr int64_t kNarrowGroup = 2 * kChunk;
 // Rows that repeat are mostly cached, so more can be read side by side. But rows a multiple of a page long
 // all fall in the same L1 sets, which hold 8 lines.
@@ -34,7 +40,7 @@ Prefetch prefetch_for(const Terms& terms, bool one_tile) {
 
 }  // namespace
 
-RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<double> alpha)
+RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<Adding> adding)
     : sums((terms.weighted ? weighted_tile_sums : plain_tile_sums)(terms.source.dtype, terms.source.cols)) {
   const int64_t cols = terms.source.cols, vectors = ceil_div(cols, sums.width);
   row_bytes = cols * terms.source.element_size, sum_bytes = vectors * sums.sum_bytes;
@@ -45,18 +51,19 @@ RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<double>
   group = wide ? wide_group(row_bytes, terms.repeats) : usual_tiles ? kNarrowGroup : kLongestListed;
   longest = wide ? group : kLongestListed;
   if (terms.copied) longest = group = std::clamp<int64_t>(kCopiedBytes / row_bytes, 1, group);
-  copies_singles = !terms.weighted && !terms.copied && !alpha;
+  copies_singles = !terms.weighted && !terms.copied && !adding;
 
-  shape.cols = cols, shape.alpha = alpha;
+  shape.cols = cols, shape.adding = adding;
   shape.prefetch = prefetch_for(terms, usual_tiles == 0);
-  shape.ahead = terms.repeats ? repeating_rows_ahead(row_bytes) : std::max(rows_ahead(row_bytes), kWideGroup);
+  shape.ahead =
+      terms.repeats ? repeating_rows_ahead(row_bytes) : std::max(rows_ahead(row_bytes), kFewestAhead);
   shape.fetches_along = terms.repeats && wide;
   lookahead = shape.prefetch == Prefetch::none ? 0 : std::max(shape.ahead, shape.fetches_along ? group : 0);
 
   const bool large = terms.repeats ? worth_streaming_lookups(output_bytes, terms.source.rows, row_bytes)
                                    : worth_streaming(output_bytes);
   shape.streaming = large && row_bytes % kLine == 0;
-  const bool gathers = output_bytes >= kGatheredOutputBytes && !shape.streaming;
+  const bool gathers = output_bytes >= kGatheredOutputBytes && !shape.streaming && !adding;
   gathered = gathers ? std::min(kGatheredBytes / row_bytes, kGatheredRows) : 0;
 
   const bool has_partials = terms.count > std::min<int64_t>(group, kChunk);

@@ -26,7 +26,7 @@ struct RowPlan {
   // A worker's workspace holds copied terms, the open chunk's sum, and then one sum for each level above it.
   int64_t copy_bytes, workspace_bytes;
 
-  RowPlan(const Terms&, int64_t output_bytes, std::optional<double> alpha);
+  RowPlan(const Terms&, int64_t output_bytes, std::optional<Adding>);
 };
 
 // How many levels of sums lie above that many chunks.

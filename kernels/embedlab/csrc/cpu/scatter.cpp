@@ -3,7 +3,6 @@
 
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
-#include "cpu/spread.h"
 
 namespace embedlab::cpu {
 namespace {
@@ -97,10 +96,14 @@ void add_sparsely(Host& host, const ElementSums<T>& sums, const Addend& into) {
 void scatter_rows(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
   const int64_t count = picks.outer * picks.count;
   const Matrix rows = as_rows(grad, count, picks.inner);
-  if (const auto entries = as_entries(picks); entries && !output.adds)
-    return Kernels().spread(host, rows, *entries, {{}, 0, count, 1}, false, output.data);
+  if (const auto entries = as_entries(picks)) {
+    const Bags singles{{}, 0, count, 1};
+    if (!output.adds) return Kernels().spread(host, rows, *entries, singles, false, output.data);
+    if (output.is_plain_add() && suits_direct(host, rows, *entries))
+      return spread_direct(host, rows, *entries, singles, output);
+  }
   const Sorted sorted = sort_rows(host, picks);
-  if (output.adds) add_sorted(host, rows, sorted, output);
+  if (output.adds) add_sorted(host, rows, sorted, picks.outer * picks.rows, output);
   else spread_sorted(host, rows, sorted, picks.outer * picks.rows, output.data);
 }
 
@@ -116,6 +119,7 @@ void scatter_to(Host& host, const Cube& grad, const Picks& picks, const Output& 
   switch (route_of(host, grad, picks, output)) {
     case Route::rows: return scatter_rows(host, grad, picks, output);
     case Route::lines: return scatter_lines(host, grad, picks, output);
+    case Route::few: return add_few(host, grad, picks, output);
     case Route::shared: return add_with_shared_index(host, grad, picks, output);
     case Route::strips: return scatter_strips(host, grad, picks, output);
     case Route::tiles: return scatter_tiles(host, grad, picks, output);

@@ -4,21 +4,21 @@
 #include <optional>
 
 #include "cpu/picks.h"
-#include "cpu/sort.h"
+#include "cpu/spread.h"
 
 namespace embedlab::cpu {
 
-// Where sums go: into existing values, or, without `adds`, over all of a fresh and contiguous `data`.
-struct Output : Addend {
-  bool adds;
-};
-
 constexpr int64_t kBytesPerPick = 16;  // that one term moves, for sharing out the work
 
-enum class Route { rows, lines, shared, strips, tiles, sort };
+enum class Route { rows, lines, few, shared, strips, tiles, sort };
 Route route_of(Host&, const Cube& grad, const Picks&, const Output&);
 
+// For short lines that lie side by side. Unless it adds, a line has at most one chunk of terms.
 void scatter_lines(Host&, const Cube& grad, const Picks&, const Output&);
+
+// For lines that are much longer than their picks. A pick's position along the axis must fit in this type.
+using FewPosition = uint16_t;
+void add_few(Host&, const Cube& terms, const Picks&, const Addend&);
 
 // For many lines that all have one index, as in index_add along the last dim.
 constexpr int kLinesTogether = 4;

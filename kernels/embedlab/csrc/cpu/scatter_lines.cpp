@@ -1,6 +1,6 @@
 // The elementwise scatter of a few picks from each of many lines, as a router's top-k is.
 //
-// A line has at most one chunk of terms, so none need counting, and many lines can be taken in one go.
+// A block of lines is summed in one go, and then written out whole, or added where it got terms.
 #include <numeric>
 
 #include "cpu/chunked_sums.h"
@@ -12,7 +12,7 @@ namespace {
 
 constexpr int64_t kBlockBytes = 8 << 10;  // of accumulators, which then stay in the L1 cache
 
-// Sums a block of lines, then writes it out whole.
+// A line has at most one chunk of terms, so none need counting.
 template <class T, class Index>
 void write_lines(Host& host, const Cube& grad, const Picks& shared, const Index* index, PickCheck check,
                  T* out) {
@@ -51,38 +51,34 @@ void write_lines(Host& host, const Cube& grad, const Picks& shared, const Index*
   });
 }
 
-// Only named elements may be written, so a line's picks are walked again to find their sums. All results are
-// made before any is stored, so an element that is named twice gets the same one twice.
 template <class T, class Index>
-void add_lines(Host& host, const Cube& terms, const Picks& shared, const Index* index, const Addend& into) {
-  using A = Acc<T>;
-  const int workers = workers_for(host, element_count(shared) * kBytesPerPick);
-  const PerWorker<A> all(host, workers, shared.rows);
+void add_lines(Host& host, const Cube& terms, const Picks& shared, const Index* index,
+               IndexGuard::Check check, const Addend& into) {
+  using Sums = ChunkedSums<Acc<T>>;
+  const int64_t lines = std::min(ceil_div(kBlockBytes / sizeof(Acc<T>), shared.rows), shared.outer);
+  const int workers =
+      int(std::min<int64_t>(workers_for(host, element_count(shared) * kBytesPerPick), shared.outer));
+  Accumulators<Acc<T>> all(host, workers, lines * shared.rows);
+  const PerWorker<char> spills(host, workers, Sums::spill_bytes(lines * shared.count));
+
   for_workers(host, workers, [&](int worker) {
-    A* const sums = all[worker];
-    std::fill_n(sums, shared.rows, A(0));
-    const A alpha = A(into.alpha);  // copies that the stores below cannot alias
-    const int64_t count = shared.count, index_step = shared.along_stride, term_step = terms.along_stride,
-                  stride = into.row_stride;
-    for (int64_t o = share(shared.outer, worker, workers), stop = share(shared.outer, worker + 1, workers);
-         o < stop; ++o) {
-      for (int64_t col = 0; col < shared.inner; ++col) {
-        const Index* const at = index + o * shared.outer_stride + col * shared.inner_stride;
-        const T* const from =
-            static_cast<const T*>(terms.data) + o * terms.outer_stride + col * terms.inner_stride;
-        T* const to = static_cast<T*>(into.data) + o * shared.rows * stride + col;
-        T results[kChunk];
-        for (int64_t j = 0; j < count; ++j) sums[at[j * index_step]] += widen(from[j * term_step]);
-        for (int64_t j = 0; j < count; ++j) {
-          const int64_t row = at[j * index_step];
-          results[j] = added(to[row * stride], sums[row], alpha);
-        }
-        for (int64_t j = 0; j < count; ++j) {
-          const int64_t row = at[j * index_step];
-          to[row * stride] = results[j];
-          sums[row] = 0;
-        }
+    const Picks picks = shared;  // copies that the stores below cannot alias
+    const Cube grad = terms;
+    const IndexGuard::Check row_of = check;
+    Sums sums = all.of(worker, spills[worker]);
+    const int64_t end = share(picks.outer, worker + 1, workers);
+    for (int64_t first = share(picks.outer, worker, workers); first < end; first += lines) {
+      const int64_t stop = std::min(first + lines, end);
+      for (int64_t o = first, slot = 0; o < stop; ++o, slot += picks.rows) {
+        const Index* const at = index + o * picks.outer_stride;
+        const T* const from = static_cast<const T*>(grad.data) + o * grad.outer_stride;
+        EMBEDLAB_UNROLL_BY(4)
+        for (int64_t j = 0; j < picks.count; ++j)
+          sums.add(slot + row_of(at[j * picks.along_stride]), widen(from[j * grad.along_stride]));
       }
+      sums.finish();
+      drain_into(static_cast<T*>(into.data) + first * picks.rows * into.row_stride, into.row_stride,
+                 Acc<T>(into.alpha), sums.sums(), sums.counts(), (stop - first) * picks.rows);
     }
   });
 }
@@ -90,18 +86,15 @@ void add_lines(Host& host, const Cube& terms, const Picks& shared, const Index* 
 }  // namespace
 
 void scatter_lines(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
+  Safeguard safeguard(host, picks, output, grad.element_size);
   host.stage("embedlab::reduce");
-  IndexGuard guard(picks.rows);
-  if (output.adds) check_picks(host, picks);
   with_indices(picks.index, [&](const auto* index) {
     with_dtype(grad.dtype, [&]<class T>(T) {
-      if (output.adds) add_lines<T>(host, grad, picks, index, output);
-      else
-        write_lines(host, grad, picks, index, {guard.check(), picks.skip_empty},
-                    static_cast<T*>(output.data));
+      if (output.adds) add_lines<T>(host, grad, picks, index, safeguard.check().check, output);
+      else write_lines(host, grad, picks, index, safeguard.check(), static_cast<T*>(output.data));
     });
   });
-  guard.raise_if_failed(host);
+  safeguard.raise_if_failed(host);
 }
 
 }  // namespace embedlab::cpu

@@ -1,4 +1,7 @@
 // Chooses among the ways to scatter elements. All give the same bits, so this decides only time and memory.
+#include <limits>
+
+#include "cpu/masked.h"
 #include "cpu/scatter.h"
 
 namespace embedlab::cpu {
@@ -13,25 +16,25 @@ constexpr int64_t kStripBytesPerPick = 20, kTileBytesPerPick = 7;
 constexpr int64_t kSortCost = 6, kTilesCost = 3;
 // A strip's accumulators should stay in the L2 cache, and well within it if workers are left idle for them.
 constexpr int64_t kCachedStripBytes = 1 << 20, kWellCachedStripBytes = 512 << 10;
-// Adding lines into existing values clears one line for each worker, which must cost less than the terms do.
-constexpr int64_t kClearedPerPick = 2;
-// A column is a line too, as long as all the terms fit in the L1 cache.
-constexpr int64_t kMostTermsByColumn = 1024;
-
-// Longer lines are added faster as strips.
-constexpr int64_t kMostAddedPerLine = 8;
+// An add passes over this many accumulators in the time that `add_few` takes for one more term.
+#ifdef EMBEDLAB_AVX512
+constexpr int64_t kDrainedPerPick = 5;
+#else
+constexpr int64_t kDrainedPerPick = 2;
+#endif
+// `add_few` goes down one column after another, so their terms must stay in the L2 cache.
+constexpr int64_t kMostPicksByColumn = 4096;
+// Longer lines, or lines with more terms, are added as fast one at a time.
+constexpr int64_t kMostRowsInLines = 1024, kMostAddedPerLine = 256;
+// Sorting a row's term costs as much as adding this many elements of it without a sort.
+constexpr int64_t kMostColumnsAsElements = 4;
 // With fewer lines, numbering their index costs more than it saves.
 constexpr int64_t kFewestSharingLines = 2 * kLinesTogether;
 
 // A sum and its count.
 int64_t slot_bytes(const Cube& grad) { return std::max(grad.element_size, 4) + 1; }
 
-}  // namespace
-
-Route route_of(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
-  const bool stacked = picks.outer == 1 || grad.outer_stride == picks.count * grad.along_stride;
-  if (picks_rows(picks, grad) && stacked) return Route::rows;
-
+Route route_of_elements(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
   const int64_t terms = element_count(picks), threads = workers_for(host, terms * kBytesPerPick);
   const int64_t width = strip_width(picks, grad.element_size), strips = Strips(picks, width).count,
                 strip_bytes = picks.rows * width * slot_bytes(grad);
@@ -41,12 +44,16 @@ Route route_of(Host& host, const Cube& grad, const Picks& picks, const Output& o
     const bool shares = picks.inner == 1 && picks.outer_stride == 0 && picks.outer >= kFewestSharingLines;
     const bool numbered = picks.count < INT32_MAX && (dense || strip_bytes <= kCachedStripBytes);
     if (shares && numbered && picks.outer / kLinesTogether * kSortCost >= threads) return Route::shared;
-    const bool is_short = terms <= kMostTermsByColumn ? picks.count <= kChunk
-                                                      : picks.inner == 1 && picks.count <= kMostAddedPerLine;
-    if (is_short && picks.rows * threads <= kClearedPerPick * terms) return Route::lines;
+    const bool few = picks.rows > kDrainedPerPick * picks.count;
+    if (!few && picks.inner == 1 && picks.outer > 1 && picks.rows <= kMostRowsInLines &&
+        picks.count <= kMostAddedPerLine)
+      return Route::lines;
+    const bool busy = strips * kTilesCost >= threads,
+               cached = picks.rows * int64_t(sizeof(FewPosition)) <= kCachedStripBytes &&
+                        (picks.count <= kMostPicksByColumn || picks.inner <= kMostColumnsAsElements);
+    if (few && busy && cached && picks.count <= std::numeric_limits<FewPosition>::max()) return Route::few;
+    if (dense && busy && strip_bytes <= kCachedStripBytes) return Route::strips;
   }
-  // An add touches only the accumulators that it needs, so any strip will do that the cache holds.
-  if (output.adds && strip_bytes <= kCachedStripBytes && strips * kTilesCost >= threads) return Route::strips;
   const bool by_strips = dense && std::min(threads, strips) * strip_bytes <= kStripBytesPerPick * terms &&
                          strips * kSortCost >= threads;
   const std::optional<int64_t> slots = tile_slots(host, grad, picks);
@@ -57,6 +64,16 @@ Route route_of(Host& host, const Cube& grad, const Picks& picks, const Output& o
                           ? strip_bytes <= kCachedStripBytes
                           : strip_bytes <= kWellCachedStripBytes && strips * kTilesCost >= threads;
   return by_strips && cached ? Route::strips : Route::tiles;
+}
+
+}  // namespace
+
+Route route_of(Host& host, const Cube& grad, const Picks& picks, const Output& output) {
+  const bool stacked = picks.outer == 1 || grad.outer_stride == picks.count * grad.along_stride;
+  if (!picks_rows(picks, grad) || !stacked) return route_of_elements(host, grad, picks, output);
+  if (!output.is_plain_add() || picks.inner > kMostColumnsAsElements) return Route::rows;
+  const Route route = route_of_elements(host, grad, picks, output);
+  return route == Route::few || route == Route::strips ? route : Route::rows;
 }
 
 }  // namespace embedlab::cpu

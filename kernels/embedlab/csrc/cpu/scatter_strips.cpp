@@ -1,6 +1,5 @@
 // The elementwise scatter without a sort, for outputs whose strips fit in the cache.
-// One worker adds a strip's terms in source order, straight into accumulators. Where few of those get a
-// term, it finds them by walking the index again, and never passes over them all.
+// One worker adds a strip's terms in source order, straight into accumulators.
 #include "cpu/chunked_sums.h"
 #include "cpu/safeguard.h"
 #include "cpu/scatter.h"
@@ -11,33 +10,6 @@ namespace {
 // A narrower strip's rows are too short for a loop each. It goes down its columns instead, a stretch at a
 // time.
 constexpr int64_t kFewestRowTerms = 8, kColumnTerms = 128;
-// Walking to a slot costs as much as draining this many in order, or as clearing this many.
-#ifdef EMBEDLAB_AVX512
-constexpr int64_t kDrainedPerWalk = 6;
-#else
-constexpr int64_t kDrainedPerWalk = 1;
-#endif
-constexpr int64_t kClearedPerWalk = 16;
-
-// Calls visit(slot, the element's offset in the strip's output) for each valid pick of a strip.
-template <class Index, class Visit>
-EMBEDLAB_INLINE void walk(const Picks picks, const Index* at, int64_t cols, int64_t width, int64_t row_stride,
-                          const Visit visit) {
-  const uint64_t rows = picks.rows;
-  if (width == 1) {
-    EMBEDLAB_UNROLL_BY(4)
-    for (int64_t j = 0; j < picks.count; ++j) {
-      if (const uint64_t row = at[j * picks.along_stride]; row < rows) visit(row, row * row_stride);
-    }
-    return;
-  }
-  for (int64_t j = 0; j < picks.count; ++j, at += picks.along_stride) {
-    for (int64_t c = 0; c < cols; ++c) {
-      if (const uint64_t row = at[c * picks.inner_stride]; row < rows)
-        visit(row * width + c, row * row_stride + c);
-    }
-  }
-}
 
 // Adds from[k * grad_stride] to the slot index[k * index_stride] * along + k * across + first, for k below
 // `count`.
@@ -66,21 +38,11 @@ EMBEDLAB_INLINE void add_terms(ChunkedSums<Acc<T>>& sums, const Index* index, co
   }
 }
 
-template <class T, class Index>
-void add_strip(const ChunkedSums<Acc<T>> sums, const Picks& picks, const Index* at, const Strip& strip,
-               int64_t width, const Addend into) {
-  const int64_t rows = picks.rows;
+template <class T>
+void add_strip(const ChunkedSums<Acc<T>> sums, int64_t rows, const Strip& strip, int64_t width,
+               const Addend into) {
   T* const to = static_cast<T*>(into.data) + strip.outer * rows * into.row_stride + strip.col;
   const Acc<T> alpha = Acc<T>(into.alpha);
-  if (rows > kDrainedPerWalk * picks.count) {
-    const auto add = [=, values = sums.sums(), counts = sums.counts()](int64_t slot, int64_t offset)
-                         EMBEDLAB_LAMBDA {
-                           if (__builtin_expect(counts[slot] == 0, 0)) return;  // it was named before
-                           to[offset] = added(to[offset], values[slot], alpha);
-                           values[slot] = 0, counts[slot] = 0;
-                         };
-    return walk(picks, at, strip.width, width, into.row_stride, add);
-  }
   if (width == 1) return drain_into(to, into.row_stride, alpha, sums.sums(), sums.counts(), rows);
   if (width == into.row_stride) return drain_into(to, 1, alpha, sums.sums(), sums.counts(), rows * width);
   for (int64_t row = 0; row < rows; ++row) {
@@ -101,9 +63,7 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
   const int64_t width = strip_width(shared, sizeof(T)), slots = shared.rows * width;
   const Strips strips(shared, width);
   const int64_t out_bytes = shared.outer * shared.rows * shared.inner * sizeof(T);
-  const bool drains_all = !output.adds || shared.rows <= kDrainedPerWalk * shared.count;
-  const int64_t bytes =
-      element_count(shared) * kBytesPerPick * (drains_all ? 1 : 2) + (drains_all ? out_bytes : 0);
+  const int64_t bytes = element_count(shared) * kBytesPerPick + out_bytes;
   const int workers = int(std::min<int64_t>(workers_for(host, bytes), strips.count));
   const int64_t tasks = std::min(strips.count, tasks_for(workers, bytes));
   Accumulators<A> all(host, workers, slots);
@@ -114,8 +74,6 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
   const bool streaming = contiguous ? worth_streaming(out_bytes) && slots % Simd<T>::kWidth == 0
                                     : worth_streaming(4 * out_bytes) && shared.inner % width == 0;
 
-  const bool clears_by_walking = !drains_all && slots * workers > kClearedPerWalk * element_count(shared);
-
   for_tasks(host, workers, tasks, [&, grad, width](int64_t task, int worker) {
     const Picks picks = shared;  // copies that the stores below cannot alias
     const PickCheck check = shared_check;
@@ -123,14 +81,8 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
          ++s) {
       if (safeguard.failed()) return;  // the accumulators may not be clear
       const Strip strip = strips[s];
-      Sums strip_sums = all.of(worker, spills[worker], clears_by_walking);
-      const Index* const first = index + strip.outer * picks.outer_stride + strip.col * picks.inner_stride;
-      const Index* at = first;
-      if (clears_by_walking) {
-        walk(picks, at, strip.width, width, 0,
-             [sums = strip_sums.sums(), counts = strip_sums.counts()](int64_t slot, int64_t)
-                 EMBEDLAB_LAMBDA { sums[slot] = 0, counts[slot] = 0; });
-      }
+      Sums strip_sums = all.of(worker, spills[worker]);
+      const Index* at = index + strip.outer * picks.outer_stride + strip.col * picks.inner_stride;
       const T* from =
           static_cast<const T*>(grad.data) + strip.outer * grad.outer_stride + strip.col * grad.inner_stride;
       const auto add_run = [&](auto... shape)
@@ -168,7 +120,7 @@ void add_strips(Host& host, const Cube& grad, const Picks& shared, const Index* 
       }
       strip_sums.finish();
       if (output.adds) {
-        if (!safeguard.failed()) add_strip<T>(strip_sums, shared, first, strip, width, output);
+        if (!safeguard.failed()) add_strip<T>(strip_sums, picks.rows, strip, width, output);
         continue;
       }
       memset(strip_sums.counts(), 0, slots);

@@ -34,7 +34,7 @@ void sum_segments(Host& host, const Plan& plan, const Terms& terms, const Segmen
     for (int64_t task = 0; task < plan.tasks; ++task) segments.walk(task, [](const Batch&) {});
     return;
   }
-  const RowPlan rows(terms, plan.output_bytes, plan.alpha);
+  const RowPlan rows(terms, plan.output_bytes, plan.adding);
   const int64_t shared_length =
       plan.workers == 1 ? INT64_MAX : std::max<int64_t>(2 * kChunk, terms.count / (4 * plan.workers));
   std::vector<Shared> shared = at_least(shared_length, terms.count, segments);

@@ -33,7 +33,7 @@ struct Plan {
   int workers;
   int64_t tasks;
   int64_t output_bytes;
-  std::optional<double> alpha;  // set where sums are added into their targets
+  std::optional<Adding> adding;
 
   Plan(Host& host, int64_t terms, int64_t output_rows, int64_t row_bytes)
       : output_bytes(output_rows * row_bytes) {

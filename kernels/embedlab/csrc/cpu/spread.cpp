@@ -1,4 +1,9 @@
 // The deterministic backward: sort the lookups by row, then write each output row once, zeros included.
+//
+// The sort leaves a run of words for each row that has terms, in source order. A task takes a stretch of the
+// runs, and hands them to `sum_segments` in batches, each run with the row that its sum goes to. Where the
+// output is fresh, the task also fills the rows between its runs: with zeros, or with the old values of an
+// add.
 #include "cpu/spread.h"
 
 #include <utility>
@@ -73,11 +78,21 @@ EMBEDLAB_INLINE void for_run_batches(const Sorted sorted, int64_t p, int64_t sto
   }
 }
 
+// The divisors of a batch's runs, if it has any.
+EMBEDLAB_INLINE const int64_t* list_divisors(Mean mean, const int64_t* bounds, int64_t count,
+                                             int64_t* divisors) {
+  if (mean == Mean::none) return nullptr;
+  for (int64_t k = 0; k < count; ++k) divisors[k] = bounds[k + 1] - bounds[k] + (mean == Mean::with_old);
+  return divisors;
+}
+
+// Every row of a fresh output.
 struct RunSegments final : Segments {
   Sorted sorted;
   int64_t tasks, rows, row_bytes, stride_bytes;
-  bool by_frequency;
+  Mean mean;
   char* out;
+  const char* old = nullptr;  // fills the rows without terms, in place of zeros
   // A coalesced result has a row for each run only, and lists their keys. Both are null for a dense one.
   const int64_t* ranks = nullptr;
   int64_t* keys = nullptr;
@@ -99,10 +114,14 @@ struct RunSegments final : Segments {
     const int64_t end_row = ranks ? 0 : first_row(task + 1);
     const int64_t first = ranks ? sorted.run_near(task, tasks) : sorted.lower_bound(next);
     const int64_t stop = ranks ? sorted.run_near(task + 1, tasks) : sorted.lower_bound(end_row);
-    const auto zero_up_to = [&](int64_t row) EMBEDLAB_LAMBDA {
+    const auto fill_up_to = [&](int64_t row) EMBEDLAB_LAMBDA {
       for (; self.stride_bytes != self.row_bytes && next < row; ++next)
         zero(self.out + next * self.stride_bytes, self.row_bytes, false);
-      if (row > next) zero(self.out + next * self.row_bytes, (row - next) * self.row_bytes, streaming);
+      if (const int64_t at = next * self.row_bytes, bytes = (row - next) * self.row_bytes; row > next) {
+        if (!self.old) zero(self.out + at, bytes, streaming);
+        else if (streaming) stream(self.out + at, self.old + at, bytes);
+        else memcpy(self.out + at, self.old + at, bytes);
+      }
       next = row;
     };
     for_run_batches(sorted, first, stop, [&](const int64_t* bounds, int64_t count) EMBEDLAB_LAMBDA {
@@ -116,13 +135,12 @@ struct RunSegments final : Segments {
       for (int64_t k = 0; k < count; ++k, ++next) {
         if (fetches && k + kRunsAhead < count) fetch(k + kRunsAhead);
         if (self.ranks) self.keys[next] = self.sorted.key(bounds[k]);
-        else zero_up_to(self.sorted.key(bounds[k]));
+        else fill_up_to(self.sorted.key(bounds[k]));
         rows[k] = self.out + next * self.stride_bytes;
       }
-      for (int64_t k = 0; self.by_frequency && k < count; ++k) divisors[k] = bounds[k + 1] - bounds[k];
-      visit({count, bounds, rows, self.by_frequency ? divisors : nullptr});
+      visit({count, bounds, rows, list_divisors(self.mean, bounds, count, divisors)});
     });
-    if (!ranks) zero_up_to(end_row);
+    if (!ranks) fill_up_to(end_row);
   }
 };
 
@@ -130,7 +148,8 @@ struct RunSegments final : Segments {
 struct AddedRuns final : Segments {
   Sorted sorted;
   int64_t tasks, row_bytes, stride_bytes;
-  char* into;
+  Mean mean;
+  char* out;
 
   Span around(int64_t p) const override { return run_around(sorted, p); }
 
@@ -138,12 +157,17 @@ struct AddedRuns final : Segments {
     const int64_t first = sorted.run_near(task, tasks), stop = sorted.run_near(task + 1, tasks);
     for_run_batches(sorted, first, stop, [&](const int64_t* bounds, int64_t count) EMBEDLAB_LAMBDA {
       char* rows[kBatchSegments];
-      for (int64_t k = 0; k < count + kRunsAhead; k += kRunsAhead) {
-        for (int64_t run = k; run < std::min(k + kRunsAhead, count); ++run) {
-          rows[run] = into + sorted.key(bounds[run]) * stride_bytes;
+      int64_t divisors[kBatchSegments];
+      const Batch batch{count, bounds, rows, list_divisors(mean, bounds, count, divisors)};
+      // One step's rows are fetched while the step before is summed.
+      const int64_t step =
+          std::max(kRunsAhead, kRunsAhead * kPrefetchedBytes / std::max<int64_t>(row_bytes, kLine));
+      for (int64_t k = 0; k < count + step; k += step) {
+        for (int64_t run = k; run < std::min(k + step, count); ++run) {
+          rows[run] = out + sorted.key(bounds[run]) * stride_bytes;
           prefetch_span(rows[run], std::min(row_bytes, kPrefetchedBytes));
         }
-        if (k > 0) visit(Batch{count, bounds, rows, nullptr}.part(k - kRunsAhead, std::min(k, count)));
+        if (k > 0) visit(batch.part(k - step, std::min(k, count)));
       }
     });
   }
@@ -155,7 +179,8 @@ void sum_runs(Host& host, const Terms& terms, const Sorted& sorted, int64_t rows
   Plan plan(host, sorted.count, coalesced ? 0 : rows, row_bytes);
   RunSegments runs;
   runs.sorted = sorted, runs.tasks = plan.tasks, runs.rows = rows, runs.row_bytes = row_bytes;
-  runs.by_frequency = by_frequency, runs.out = static_cast<char*>(out);
+  runs.mean = by_frequency ? Mean::of_terms : Mean::none;
+  runs.out = static_cast<char*>(out);
   runs.stride_bytes = out_stride * terms.source.element_size;
   if (coalesced) {
     runs.ranks = rank_runs(host, sorted, plan.workers, plan.tasks);
@@ -195,6 +220,8 @@ const Acc<T>* resolve_positions(Host& host, Sorted& sorted, const Entries& entri
 void spread_entries(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,
                     bool by_frequency, void* out, bool coalesced) {
   check_offsets(host, bags, entries.count);
+  if (!coalesced && !by_frequency && suits_direct(host, grad, entries))
+    return spread_direct(host, grad, entries, bags, {{out, grad.cols, 1}, false});
   if (!coalesced && !by_frequency && suits_tiles(host, grad, entries, bags))
     return spread_tiles(host, grad, entries, bags, out);
   Sorted sorted = sort_entries(host, entries, entries.weights ? nullptr : &bags);
@@ -218,19 +245,30 @@ void spread_sorted(Host& host, const Terms& terms, const Sorted& sorted, int64_t
   sum_runs(host, terms, sorted, rows, mean, out, out_stride, false);
 }
 
-void add_sorted(Host& host, const Matrix& grad, const Sorted& sorted, const Addend& into) {
-  add_sorted(host, GradTerms(grad, sorted), sorted, into);
+void add_sorted(Host& host, const Matrix& grad, const Sorted& sorted, int64_t rows, const Addend& into) {
+  add_sorted(host, GradTerms(grad, sorted), sorted, rows, into);
 }
 
-void add_sorted(Host& host, const Terms& terms, const Sorted& sorted, const Addend& into) {
+void add_sorted(Host& host, const Terms& terms, const Sorted& sorted, int64_t rows, const Addend& into) {
   const Matrix& grad = terms.source;
   const int64_t row_bytes = grad.cols * grad.element_size;
-  Plan plan(host, sorted.count, 0, row_bytes);
-  plan.alpha = into.alpha;
-  AddedRuns runs;
-  runs.sorted = sorted, runs.tasks = plan.tasks, runs.row_bytes = row_bytes;
-  runs.stride_bytes = into.row_stride * grad.element_size, runs.into = static_cast<char*>(into.data);
-  sum_segments(host, plan, terms, runs);
+  Plan plan(host, sorted.count, into.old ? rows : 0, row_bytes);
+  if (into.mean != Mean::of_terms)
+    plan.adding = Adding{into.alpha, into.old ? int64_t(uintptr_t(into.old) - uintptr_t(into.data)) : 0};
+  const auto sum = [&](auto& runs) {
+    runs.sorted = sorted;
+    runs.tasks = plan.tasks;
+    runs.row_bytes = row_bytes;
+    runs.stride_bytes = into.row_stride * grad.element_size;
+    runs.mean = into.mean;
+    runs.out = static_cast<char*>(into.data);
+    sum_segments(host, plan, terms, runs);
+  };
+  if (AddedRuns runs; !into.old) return sum(runs);
+  RunSegments runs;
+  runs.rows = rows;
+  runs.old = static_cast<const char*>(into.old);
+  sum(runs);
 }
 
 void Kernels::spread(Host& host, const Matrix& grad, const Entries& entries, const Bags& bags,

@@ -60,7 +60,7 @@ struct Summing {
     if (shape.fetches_along)
       ahead = look_ahead<T>(shape.cols, tile.start, shape.ahead, bounds[count - 1] - origin, kChunk);
     ahead.offset += tile.start * sizeof(T);
-    const bool plain = !job.partials.from && !job.partials.to && !job.batch.divisors && !shape.alpha;
+    const bool plain = !job.partials.from && !job.partials.to && !job.batch.divisors && !shape.adding;
     const bool streaming = shape.streaming;
 
     for (int64_t s = 0, begin = 0, end; s < count; ++s, begin = end) {
@@ -91,15 +91,17 @@ struct Summing {
         for (int k = 0; k < Size; ++k) reinterpret_cast<Value*>(to)[first + k] = sums[k];
         continue;
       }
+      T* const to = opaque(reinterpret_cast<T*>(rows[s]) + tile.start);
+      if (shape.adding) {  // all are read before any is written, as the last two vectors may share columns
+        const T* const old = reinterpret_cast<const T*>(uintptr_t(to) + shape.adding->offset);
+        const Value alpha = Lanes::splat(A(shape.adding->alpha));
+        EMBEDLAB_UNROLL
+        for (int k = 0; k < Size; ++k)
+          sums[k] = Lanes::fma(alpha, sums[k], tile.lanes(k).load(old + tile.col(k)));
+      }
       if (const int64_t divisor = job.batch.divisors ? job.batch.divisors[s] : 1; divisor != 1) {
         EMBEDLAB_UNROLL
         for (int k = 0; k < Size; ++k) sums[k] = sums[k] / A(divisor);
-      }
-      T* const to = opaque(reinterpret_cast<T*>(rows[s]) + tile.start);
-      if (shape.alpha) {  // all are read before any is written, as the last two vectors may share columns
-        EMBEDLAB_UNROLL
-        for (int k = 0; k < Size; ++k)
-          sums[k] = Lanes::fma(Lanes::splat(A(*shape.alpha)), sums[k], tile.lanes(k).load(to + tile.col(k)));
       }
       store(sums, tile, to, streaming);
     }

@@ -16,7 +16,7 @@ struct Batch {
   int64_t count;
   const int64_t* bounds;
   char* const* rows;
-  const int64_t* divisors;  // may be null
+  const int64_t* divisors;  // may be null. They divide last, after any `Adding`
 
   Batch part(int64_t first, int64_t stop) const {
     return {stop - first, bounds + first, rows + first, divisors ? divisors + first : nullptr};
@@ -32,11 +32,17 @@ struct Partials {
 
 enum class Prefetch { none, lines, lines_and_end };  // the last is for rows that may start within a line
 
+// A finished sum is multiplied by `alpha` and added to the row that lies `offset` bytes past its target.
+struct Adding {
+  double alpha;
+  int64_t offset;
+};
+
 // What stays the same for all batches of one call.
 struct RowShape {
   int64_t cols;
   bool streaming;
-  std::optional<double> alpha;  // with it, a finished sum is added into its row instead of replacing it
+  std::optional<Adding> adding;
   Prefetch prefetch;
   int64_t ahead;       // how many terms
   bool fetches_along;  // whether rows are long enough to be prefetched along themselves

@@ -24,6 +24,9 @@ namespace embedlab::primitive {
 namespace {
 
 constexpr size_t kSmallBytes = 1 << 16;  // torch copies this much on one thread too
+// An add copies a smaller input whole, which its cache then holds. A larger one is read once, between the
+// sums.
+constexpr size_t kCachedBytes = 1 << 20;
 
 Call::Op op_of(int64_t flags) {
   return flags & kSlices ? Call::Op::slices : flags & kSubscript ? Call::Op::subscript : Call::Op::gather;
@@ -133,6 +136,21 @@ void write_into(Call& call, const Tensor& base, const Tensor& terms, int64_t dim
   corner.copy_(copy);
 }
 
+// `old` is as in Addend.
+void add_to_old(const Tensor& base, const void* old, const Tensor& terms, int64_t dim, const Tensor& index,
+                double alpha, int64_t flags) {
+  dim = at::maybe_wrap_dim(dim, base.dim());
+  Call call(base, op_of(flags), dim);
+  if (!base.is_complex()) check_floating(base, "input");
+  if (alpha != 1 && index.numel() > 0) check_alpha(alpha, c10::toRealValueType(base.scalar_type()));
+  const Mean mean = !(flags & kMean) ? Mean::none : flags & kIncludeSelf ? Mean::with_old : Mean::of_terms;
+  TORCH_INTERNAL_ASSERT(mean == Mean::none || fuses_row_add(base, dim, index));
+  write_into(call, base, terms, dim, index, [&](const Cube& cube, const Picks& picks, const Addend& into) {
+    call->scatter_add(call, cube, picks,
+                      {into.data, into.row_stride, alpha, bool(flags & kDisposable), old, mean});
+  });
+}
+
 // Stock's sparse layout: the coordinates of every index element, in order.
 Tensor coordinates(const Call& call, const Tensor& index, int64_t rank, int64_t dim) {
   Tensor all = call.empty({rank, index.numel()}, at::kLong);
@@ -232,15 +250,20 @@ Tensor scatter(const Tensor& grad, int64_t dim, const Tensor& index, c10::SymInt
   return out;
 }
 
+bool fuses_row_add(const Tensor& base, int64_t dim, const Tensor& index) {
+  if (base.is_complex() || !base.is_contiguous() || dim != 0 || base.dim() < 2 || index.dim() != base.dim() ||
+      index.numel() <= index.size(0))
+    return false;
+  for (int64_t axis = 1; axis < base.dim(); ++axis) {
+    if (index.size(axis) != base.size(axis) || (index.size(axis) > 1 && index.stride(axis) != 0))
+      return false;
+  }
+  return Call(base, Call::Op::gather)->fuses_row_adds();
+}
+
 void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
               int64_t flags) {
-  dim = at::maybe_wrap_dim(dim, base.dim());
-  Call call(base, op_of(flags), dim);
-  if (!base.is_complex()) check_floating(base, "input");
-  if (alpha != 1 && index.numel() > 0) check_alpha(alpha, c10::toRealValueType(base.scalar_type()));
-  write_into(call, base, terms, dim, index, [&](const Cube& cube, const Picks& picks, const Addend& into) {
-    call->scatter_add(call, cube, picks, {into.data, into.row_stride, alpha, bool(flags & kDisposable)});
-  });
+  add_to_old(base, nullptr, terms, dim, index, alpha, flags);
 }
 
 void choose_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, Choice choice,
@@ -265,8 +288,10 @@ Tensor contiguous_copy(const Tensor& base) {
 
 Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
               int64_t flags) {
-  const Tensor out = contiguous_copy(base);
-  add_into(out, terms, dim, index, alpha, flags | kDisposable);
+  const bool once = base.nbytes() > kCachedBytes && fuses_row_add(base, dim, index);
+  const Tensor out =
+      once ? Call(base, Call::Op::gather).empty(base.sizes(), base.scalar_type()) : contiguous_copy(base);
+  add_to_old(out, once ? base.const_data_ptr() : nullptr, terms, dim, index, alpha, flags | kDisposable);
   return out;
 }
 

@@ -24,7 +24,7 @@ enum Flag : int64_t {
   kStockBags = 1 << 15,  // the call is stock's bag: on a GPU, its offsets and argmax are as in stock's kernel
   kGreatest = 1 << 16,   // the edges are reduced to their maximum
   kLeast = 1 << 17,
-  kIncludeSelf = 1 << 18,     // the old value takes part in a maximum or minimum
+  kIncludeSelf = 1 << 18,     // the old value takes part in a mean, a maximum or a minimum
   kScalesReceived = 1 << 19,  // the scales of ties multiply the receiver's row, and not the sender's
   kFused = 1 << 20,           // a compiled graph makes this call in place of stock's ops, so it is counted
   kDisposable = 1 << 21,      // the values that are written into are a fresh copy, which an error may spoil

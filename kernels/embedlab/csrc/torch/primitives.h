@@ -37,7 +37,11 @@ Tensor gather_any_layout(const Tensor& source, int64_t dim, const Tensor& index,
 // Whether either would first copy a source much larger than its result.
 bool gather_copies_source(const Tensor& source, int64_t dim, const Tensor& index);
 Tensor scatter(const Tensor& grad, int64_t dim, const Tensor& index, c10::SymIntArrayRef size, int64_t flags);
-// `terms` has the index's shape. This one leaves the version counter to its caller.
+// Whether one kernel can make a mean, or an add with its copy of `base`. For that `base` must be real and
+// contiguous, and the index must name whole rows of two or more elements.
+bool fuses_row_add(const Tensor& base, int64_t dim, const Tensor& index);
+// `terms` has the index's shape. Where `fuses_row_add`, both take kMean and kIncludeSelf. The first
+// leaves the version counter to its caller.
 void add_into(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,
               int64_t flags);
 Tensor add_at(const Tensor& base, const Tensor& terms, int64_t dim, const Tensor& index, double alpha,

@@ -85,26 +85,29 @@ inline Tensor index_add(const Tensor& input, int64_t dim, const Tensor& index, c
   return add("index_add", input, check_index_add(input, dim, index, source, alpha), out);
 }
 
-// `check` gives the call, once it is known to be one of ours, and write(base, call) makes it in place.
+// `check` gives the call, once it is known to be one of ours. write(call, in_place) makes it, and gives its
+// result.
 inline Outcome<> stock_write(const Tensor& input, const Tensor& index, const Tensor& source,
                              const Tensor& out, auto&& check, auto&& write) {
   if (input.numel() == 0 || index.numel() == 0) return Reason::empty;
   const bool in_place = out.is_same(input);
   if (in_place && (may_overlap_itself(input) || may_overlap(input, source) || may_overlap(input, index)))
     return Reason::overlap;
-  Addition call = check();
-  if (!in_place) call.flags |= kDisposable;
-  Tensor result = in_place ? input : primitive::contiguous_copy(input);
-  write(result, call);
+  Tensor result = write(check(), in_place);
   return in_place ? Outcome<>(input) : into_stock_out(std::move(result), out, input, index, source);
+}
+
+inline Tensor add_to(const Tensor& input, const Addition& call, bool in_place) {
+  if (!in_place) return primitive::add_at(input, call.terms, call.dim, call.index, call.alpha, call.flags);
+  primitive::add_into(input, call.terms, call.dim, call.index, call.alpha, call.flags);
+  return input;
 }
 
 inline Outcome<> stock_add(const Tensor& input, const Tensor& index, const Tensor& source, const Tensor& out,
                            auto&& check) {
   if (!can_sum(input)) return Reason::dtype;
-  return stock_write(input, index, source, out, check, [](const Tensor& base, const Addition& call) {
-    primitive::add_into(base, call.terms, call.dim, call.index, call.alpha, call.flags);
-  });
+  return stock_write(input, index, source, out, check,
+                     [&](const Addition& call, bool in_place) { return add_to(input, call, in_place); });
 }
 
 inline Outcome<> stock_scatter_add(const Tensor& input, int64_t dim, const Tensor& index, const Tensor& src,

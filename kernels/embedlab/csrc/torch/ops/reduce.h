@@ -82,19 +82,31 @@ inline void average_into(const Tensor& base, const Addition& call, bool include_
                          flags);
 }
 
+inline void reduce_into(const Tensor& base, const Addition& call, Reduce reduce, bool include_self) {
+  if (reduce == Reduce::sum) return sum_into(base, call, include_self);
+  if (reduce == Reduce::mean) return average_into(base, call, include_self);
+  const Choice choice = reduce == Reduce::assign ? Choice::last
+                        : reduce == Reduce::amax ? Choice::greatest
+                                                 : Choice::least;
+  primitive::choose_into(base, call.terms, call.dim, call.index, choice, include_self, call.flags);
+}
+
 // `check` gives the call, once it is known to be one of ours.
 inline Outcome<> stock_reduce(const Tensor& input, const Tensor& index, const Tensor& source, Reduce reduce,
                               bool include_self, const Tensor& out, auto&& check) {
   if (reduce == Reduce::product) return Reason::product;
   if (reduce == Reduce::unknown) return Reason::refused;
   if (reduce != Reduce::assign && !can_sum(input)) return Reason::dtype;
-  return stock_write(input, index, source, out, check, [&](const Tensor& base, const Addition& call) {
-    if (reduce == Reduce::sum) return sum_into(base, call, include_self);
-    if (reduce == Reduce::mean) return average_into(base, call, include_self);
-    const Choice choice = reduce == Reduce::assign ? Choice::last
-                          : reduce == Reduce::amax ? Choice::greatest
-                                                   : Choice::least;
-    primitive::choose_into(base, call.terms, call.dim, call.index, choice, include_self, call.flags);
+  return stock_write(input, index, source, out, check, [&](Addition call, bool in_place) {
+    if (reduce == Reduce::sum && include_self) return add_to(input, call, in_place);
+    if (reduce == Reduce::mean && primitive::fuses_row_add(input, call.dim, call.index)) {
+      call.flags |= kMean | (include_self ? kIncludeSelf : 0);
+      return add_to(input, call, in_place);
+    }
+    if (!in_place) call.flags |= kDisposable;
+    const Tensor base = in_place ? input : primitive::contiguous_copy(input);
+    reduce_into(base, call, reduce, include_self);
+    return base;
   });
 }
 
