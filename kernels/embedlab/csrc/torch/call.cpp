@@ -95,6 +95,9 @@ void Call::check_operand(const Tensor& tensor, const char* name) const {
 }
 
 void* Call::scratch(int64_t bytes) {
+  if (device_.is_cpu() && bytes <= kSmallScratchBytes - small_scratch_used_)
+    return small_scratch_ +
+           std::exchange(small_scratch_used_, small_scratch_used_ + ceil_div(bytes, 64) * 64);
   return scratch_.emplace_back(empty({std::max<int64_t>(bytes, 1)}, at::kByte)).data_ptr();
 }
 

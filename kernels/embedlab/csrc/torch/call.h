@@ -74,6 +74,8 @@ class Call final : public Host {
   [[noreturn]] void bad_offset(int64_t position, int64_t value) override;
 
  private:
+  static constexpr int64_t kSmallScratchBytes = 8 << 10;
+
   ForkGuard fork_guard_;
   c10::Device device_;
   c10::DeviceGuard guard_;
@@ -81,6 +83,9 @@ class Call final : public Host {
   Op op_;
   int64_t gather_dim_;
   c10::SmallVector<Tensor, 8> scratch_;
+  // A small call on a CPU takes its scratch from here, as allocating it would cost more than the kernel.
+  alignas(64) char small_scratch_[kSmallScratchBytes];
+  int64_t small_scratch_used_ = 0;
   std::optional<at::RecordFunction> stage_;
   at::DimVector value_shape_;
   at::ScalarType value_dtype_ = at::kFloat;
