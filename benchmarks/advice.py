@@ -5,6 +5,7 @@ python -m benchmarks.advice examples/{train_ratings,recommender,graph_network,di
 
 import argparse
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -53,6 +54,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scripts", nargs="+", type=Path)
     parser.add_argument("--pairs", type=int, default=5, help="of plain processes (default: %(default)s)")
+    parser.add_argument("--out", type=Path, metavar="DIR", help="keep each diagnosis in DIR/diagnoses")
     asked, missed = parser.parse_args(), False
     print(
         "| Model | Step | Lookups | Advice | Reported | In plain scripts | Diagnosis took |\n|" + "---|" * 7
@@ -68,6 +70,8 @@ def main() -> int:
                 [Path(sys.executable).with_name("embedlab"), *asking], check=True, capture_output=True
             )
             took, report = perf_counter() - started, diagnoses.read(*diagnoses.list_diagnoses(folder))
+            if asked.out:
+                shutil.copytree(folder / "diagnoses", asked.out / "diagnoses", dirs_exist_ok=True)
             source += "" if is_script else _LOOP
             gains = [
                 plain_step_s(source, "", folder) / plain_step_s(source, report.code, folder)

@@ -3,10 +3,11 @@
 import gc
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from importlib import import_module
-from typing import Any
+from itertools import product
+from typing import Any, NamedTuple
 
 import torch
 
@@ -22,6 +23,14 @@ from suites.model.errors import Failed
 _COMPILER = "torch._dynamo"  # making an optimizer imports it, which takes seconds
 
 
+class _Kind(NamedTuple):
+    twin: bool
+    plain: bool
+
+
+_KINDS = [_Kind(*kind) for kind in product((False, True), repeat=2)]
+
+
 class Workers:
     """One worker lives at a time, so a GPU holds one model, and a paused DataLoader never gets ahead.
 
@@ -29,9 +38,9 @@ class Workers:
     Without `launchers`, the jobs run in this process.
     """
 
-    def __init__(self, launchers: Sequence[Spawner], timeout_s: float) -> None:
+    def __init__(self, launchers: Mapping[_Kind, Spawner], timeout_s: float) -> None:
         self._launchers, self.timeout_s = launchers, timeout_s
-        for launcher in launchers:
+        for launcher in launchers.values():
             launcher.module = worker.__name__
 
     @classmethod
@@ -39,8 +48,9 @@ class Workers:
         """`python` is another interpreter than this one."""
         environment = dict(os.environ) | ({"OMP_NUM_THREADS": str(threads)} if threads else {})
         path = [] if python else sys.path
-        servers = [ForkServer(environment, python or sys.executable, path) for _ in range(4)]
-        servers[0].imports = servers[1].imports = [_COMPILER]
+        servers = {kind: ForkServer(environment, python or sys.executable, path) for kind in _KINDS}
+        for kind, server in servers.items():
+            server.imports = [] if kind.plain else [_COMPILER]
         return cls(servers, timeout_s)
 
     @classmethod
@@ -48,12 +58,12 @@ class Workers:
         """Forks of this process, if they can train."""
         if not torch.cuda.is_available():  # even asking starts the driver, which a fork cannot use
             import_module(_COMPILER)
-            forks = cls([CallerServer({})], timeout_s)
+            forks = cls(dict.fromkeys(_KINDS, CallerServer({})), timeout_s)
             with suppress(Failed):
                 forks.run(Job(program, _take_a_backward))
                 return forks
             forks.close()
-        return cls([], timeout_s)
+        return cls({}, timeout_s)
 
     @property
     def isolated(self) -> bool:
@@ -66,8 +76,7 @@ class Workers:
         can halve a dense step's page faults.
         """
         if self.isolated:
-            launcher = self._launchers[(twin + 2 * plain) % len(self._launchers)]
-            answer = _in_worker(job, launcher, limit_s or self.timeout_s)
+            answer = _in_worker(job, self._launchers[_Kind(twin, plain)], limit_s or self.timeout_s)
         else:
             answer = _here(job)
         if isinstance(answer, Exception):
@@ -75,7 +84,7 @@ class Workers:
         return answer
 
     def close(self) -> None:
-        for launcher in self._launchers:
+        for launcher in set(self._launchers.values()):
             launcher.close()
 
 

@@ -31,7 +31,7 @@ def untimed(monkeypatch):
 @pytest.fixture
 def unforked(monkeypatch):
     """As on a machine with a GPU."""
-    monkeypatch.setattr(Workers, "of_caller", lambda _, timeout_s: Workers([], timeout_s))
+    monkeypatch.setattr(Workers, "of_caller", lambda _, timeout_s: Workers({}, timeout_s))
 
 
 @pytest.fixture
