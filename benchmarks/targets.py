@@ -29,6 +29,7 @@ FLOOR_SHARES = [
     Target("over 64 MB, share of the floor: float32", f"{LARGE} and dtype == 'float32'", "floor_s", 0.8),
     Target("the same: 16 bits", f"{LARGE} and dtype != 'float32'", "floor_s", 0.7),
     Target("the same: `gather` along dim 0", f"{LARGE} and layout == 'dim0'", "floor_s", 0.35),
+    Target("the same: adds out of place", f"{LARGE} and {ADDS}", "floor_s", 0.75),
 ]
 TARGETS = {
     "cpu": [
@@ -52,6 +53,7 @@ TARGETS = {
         Target("graph row sums, over `index_add_`", f"{GRAPH} and {ROW_SUMS}", "stock", 2.5),
         Target("the same, over `x[idx]`'s backward", f"{GRAPH} and {ROW_SUMS}", "indexing", 5),
         Target("graph `index_add` and `scatter_add`", f"{GRAPH} and {ADDS}", "stock", 2.5),
+        Target("graph gathers and sums, share of the floor", f"{GRAPH} and is_op", "floor_s", 0.6),
         Target(
             "`aggregate`'s step, over the best peer", "suite == 'aggregate' and phase == 'step'", "peer", 1.1
         ),
@@ -79,25 +81,34 @@ TARGETS = {
 }
 
 
-def by_size(name: str, cases: str, goal: float) -> list[Target]:
-    """A backward's target, and the lines that show how much of a miss is autograd's and memory's."""
-    few = f"{cases} and lookups < 10_000"
-    return [
-        Target(f"{name}, over stock", cases, "stock", goal),
-        Target("the same, from 10,000 lookups", f"{cases} and lookups >= 10_000", "stock", goal),
-        Target("the same, with fewer", few, "stock", goal),
-        Target("with fewer, if the kernel took only its floor", few, "stock", goal, ours="ideal"),
-    ]
-
-
+SUMS = f"{BAGS} and mode == 'sum'"
+MANY = "phase == 'backward' and lookups >= 10_000"
+GATHER = f"suite == 'gather' and {MANY}"
+FEW_ROWS = f"({EMBEDDING} or {BAGS}) and phase == 'backward' and lookups < 10_000"
+SPELLINGS = "suite == 'spelling'"
+NOTICED_S = 3e-6  # a call under enable() loses only if it also takes this much longer than stock's
 SURVEY = [
-    Target("sum bag forward, over stock", f"{BAG_FORWARD} and mode == 'sum'", "stock", 1.15),
+    Target("calls under `enable()`, over stock", SPELLINGS, "stock", 1.6),
+    Target(
+        "the same: share that do not lose", SPELLINGS, "noticed", 0.95, lambda x: float((x >= 0.9).mean())
+    ),
+    Target("the same: worst", SPELLINGS, "noticed", 0.6, min),
+    Target("embedding backward, from 10,000 lookups", f"{EMBEDDING} and {MANY}", "stock", 4.5),
+    Target("sum bag backward, from 10,000 lookups", f"{SUMS} and {MANY}", "stock", 6),
+    Target("gather backward, from 10,000 lookups", GATHER, "stock", 3),
+    Target("the same, if the kernel took only its floor", GATHER, "stock", 3, ours="ideal"),
+    Target("row backward of fewer, share of what the floor would reach", FEW_ROWS, "ideal", 0.85),
+    Target("sum bag forward", f"{SUMS} and phase == 'forward'", "stock", 1.3),
+    Target("the same: worst", f"{SUMS} and phase == 'forward'", "stock", 0.95, min),
     Target("mean bag forward", f"{BAG_FORWARD} and mode == 'mean'", "stock", 1.15),
-    Target("either: worst", BAG_FORWARD, "stock", 0.9, min),
-    *by_size("embedding backward", f"{EMBEDDING} and phase == 'backward'", 4.5),
-    *by_size("bag backward", f"{BAGS} and phase == 'backward'", 6),
-    Target("over 50 us, over the best peer: worst", "ours > 5e-5", "peer", 0.9, min),
-    Target("the same: 5th percentile", "ours > 5e-5", "peer", 1, lambda found: float(found.quantile(0.05))),
+    Target("a training step, over FBGEMM's fused one: worst", BAG_STEPS, "fused", 1.5, min),
+    Target(
+        "our functions over 50 us, over the best peer: worst",
+        f"ours > 5e-5 and not {SPELLINGS}",
+        "peer",
+        0.9,
+        min,
+    ),
     *FLOOR_SHARES,
 ]
 
@@ -125,6 +136,7 @@ def races(rows: pd.DataFrame) -> pd.DataFrame:
     """With the columns that only a CPU's targets read."""
     table = targets.races(rows)
     return table.assign(
+        noticed=table.stock.where(table.ours - table.stock > NOTICED_S, table.stock.clip(lower=table.ours)),
         scaled=scaled_seconds(table),
         allowed_bytes=[allowed_scratch(row) for row in table.to_dict("records")],
         scratch_bytes=(table.peak_bytes - table.output_bytes).astype(float).clip(lower=1),

@@ -69,6 +69,7 @@ class Suite(ABC):
     phases: Mapping[str, Phase] = STANDARD
     recorded: "Suite | None" = None  # stands in for it on a recording's calls, where its own inputs cannot
     edges: "Suite | None" = None  # lists its edge cases, and stands in for it on them
+    by_name_only = False  # whether it runs only in the survey, and where --suite names it
     many_tables = False  # whether it takes a workload of several tables
     slow_imports: Sequence[str] = ()  # modules that its cases import, which fresh processes can then inherit
 

@@ -75,6 +75,8 @@ def _of_preset(suite: registry.Suite, request: Request, asked: Selection) -> Ite
     if request.preset == "survey":
         seed = DEFAULT_SEED if asked.seed is None else asked.seed
         return suite.surveyed(survey.Survey(seed, request.device_type))
+    if suite.by_name_only and not asked.suite:
+        return ()
     if request.preset == "gate":
         request = replace(request, preset="smoke")
         large = list(suite.memory_bound(request))

@@ -53,7 +53,8 @@ def input_digest(inputs: Inputs) -> str:
 
 
 def operands(inputs: Inputs) -> list[Any]:
-    return [*inputs.args, *inputs.kwargs.values(), inputs.upstream, *inputs.cotangents]
+    args = [each for arg in inputs.args for each in (arg if isinstance(arg, tuple) else [arg])]
+    return [*args, *inputs.kwargs.values(), inputs.upstream, *inputs.cotangents]
 
 
 def versions(batches: Iterable[Inputs]) -> list[int]:

@@ -10,7 +10,6 @@ from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -67,8 +66,8 @@ def _with_share(inputs: Inputs, share: float) -> Inputs:
     """Keeps about this share of the terms, without their signs, so that no sum cancels."""
     whole = _summed(inputs)
     assert whole is not None
-    drawn = seeded.bits(math.ceil(share * whole.numel()), "thinned") % np.uint64(whole.numel())
-    kept = torch.from_numpy(drawn.astype(np.int64)).to(whole.device)
+    drawn = seeded.below(whole.numel(), math.ceil(share * whole.numel()), "thinned")
+    kept = torch.from_numpy(drawn).to(whole.device)
     thin = torch.zeros(whole.shape, dtype=whole.dtype, device=whole.device)
     thin.view(-1)[kept] = whole.detach().reshape(-1)[kept].abs()
     thin.requires_grad_(whole.requires_grad)

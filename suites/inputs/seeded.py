@@ -26,6 +26,10 @@ def uniform(count: int, seed: str) -> np.ndarray:
     return (bits(count, seed) >> np.uint64(11)) * 2.0**-53
 
 
+def below(bound: int, count: int, seed: str) -> np.ndarray:
+    return (bits(count, seed) % np.uint64(bound)).astype(np.int64)
+
+
 def values(shape: Sequence[int], dtype: str, device: torch.device | str, seed: str) -> Tensor:
     """Numbers in (-1, 1) with full mantissas and mixed exponents, whose sum depends on its order."""
     out = torch.empty(tuple(shape), dtype=getattr(torch, dtype), device=device)
@@ -54,8 +58,10 @@ def draw(load: Workload, count: int, rows: int, seed: str) -> np.ndarray:
     support = min(load.support or rows, rows)
     if load.zipf:
         ranks = _zipf_ranks(uniform(count, seed), support, load.zipf)
+    elif load.distinct:
+        ranks = np.argsort(bits(support, seed), kind="stable")[:count]
     else:
-        ranks = (bits(count, seed) % np.uint64(support)).astype(np.int64)
+        ranks = below(support, count, seed)
     if load.hot_share:
         ranks[uniform(count, f"{seed} hot") < load.hot_share] = 0
     # A stride coprime to `rows` is a permutation that keeps the popular rows apart in memory.
@@ -120,7 +126,7 @@ def lookups(load: Workload, seed: str = "indices") -> Iterator[Lookups]:
 def _offsets(load: Workload) -> np.ndarray:
     offsets = np.arange(0, load.lookups, load.bag_size)
     if load.ragged:  # random cuts give geometric sizes, with some empty bags and some long ones
-        offsets[1:] = np.sort(bits(len(offsets) - 1, "bags") % np.uint64(load.lookups))
+        offsets[1:] = np.sort(below(load.lookups, len(offsets) - 1, "bags"))
     return offsets
 
 

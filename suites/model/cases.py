@@ -58,6 +58,7 @@ class Workload:
     zipf: float | None = None  # None is uniform
     support: int | None = None  # draw from only this many rows, spread over the table
     hot_share: float = 0.0  # this share of the lookups goes to one row
+    distinct: bool = False  # no row comes twice in a batch
     bag_size: int = 32  # unless the trace has bags of its own
     ragged: bool = False  # bag sizes vary around bag_size
     trace: Lookups | None = None

@@ -116,7 +116,7 @@ def test_a_seed_gives_one_survey_and_another_seed_a_fresh_one():
 @pytest.mark.parametrize("seed", range(5))
 def test_a_survey_spans_every_axis(seed):
     cases = [task.case for task in plan("--preset=survey", f"--seed={seed}")]
-    assert {case.suite for case in cases} == {*OPS, "training_step"}
+    assert {case.suite for case in cases} == {*OPS, "spelling", "training_step"}
     assert {case.options["layout"] for case in cases if case.suite == "gather"} == {
         *("rows", "dim0", "dim1", "top-k")
     }

@@ -34,7 +34,7 @@ def enabled() -> AbstractContextManager[None]:
     return public("enabled")()
 
 
-def register_enabled(suite: str, function: Callable[..., Tensor], **promises: Any) -> None:
+def enter_enabled(suite: str, bind: Callable[[Inputs], Call], **promises: Any) -> None:
     """Enters stock's code, unchanged, under `embedlab.enable()`."""
 
     @implementation(
@@ -46,9 +46,14 @@ def register_enabled(suite: str, function: Callable[..., Tensor], **promises: An
         usage="embedlab.enable()",
         **promises,
     )
-    def bind(inputs: Inputs) -> Call:
+    def load_and_bind(inputs: Inputs) -> Call:
         public("load")(inputs.args[0].device.type)  # so that a failed build is reported as one
-        return Call(partial(function, *inputs.args, **inputs.kwargs))
+        return bind(inputs)
+
+
+def register_enabled(suite: str, function: Callable[..., Tensor], **promises: Any) -> None:
+    """The same, for a function of the inputs' arguments."""
+    enter_enabled(suite, lambda inputs: Call(partial(function, *inputs.args, **inputs.kwargs)), **promises)
 
 
 def register_both_ways(suite: str, stock: Callable[..., Tensor]) -> None:

@@ -2,9 +2,9 @@
 //
 // Workers share out the outer slices. Where those are too few, they also split the columns or, to assign
 // whole rows, the rows: each then reads all the indices, and keeps those of its own blocks of rows. Maxima of
-// whole rows are sorted instead, so that a row stays in the cache while all its terms come.
+// whole rows, unless those are narrow, are sorted instead, so that a row stays in the cache while all its
+// terms come.
 #include <bit>
-#include <limits>
 
 #include "cpu/kernels.h"
 #include "cpu/memory.h"
@@ -15,7 +15,7 @@ namespace embedlab::cpu {
 namespace {
 
 constexpr int64_t kListed = 512, kRowsAhead = 12, kSendersAhead = 48, kPrefetchedBytes = 512;
-// Narrow rows go element by element, on one worker, while their columns times the threads are at most this.
+// Narrow rows go element by element while their columns times the threads are at most this.
 constexpr int64_t kAssignedAsElements = 8, kComparedAsElements = 14;
 constexpr int kComparedTogether = 4;
 constexpr int64_t kTermsPerShare = 1024;  // of short lines, which are taken several at a time
