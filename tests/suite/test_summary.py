@@ -10,7 +10,8 @@ from tests.suite.helpers import ROOT
 
 @pytest.fixture(scope="module")
 def rows():
-    return max(map(results.read, results.list_files(ROOT / "results/reference")), key=len)
+    runs = map(results.read, results.list_files(ROOT / "results/reference"))
+    return max((rows for rows in runs if rows.preset[0] == "default"), key=len)
 
 
 def printed(rows, capsys, **options):
