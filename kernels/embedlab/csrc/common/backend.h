@@ -97,8 +97,7 @@ class Backend {
   virtual void scatter_coalesced(Host&, const Cube& grad, const Picks&) const = 0;
   virtual void scatter_atomic(Host&, const Cube& grad, const Picks&, void* out) const = 0;
   // Adds scatter's sums, unrounded, into row o * rows + r and column c of `into`. Elements that no index
-  // names are neither read nor written. On the CPU a bad index leaves all as it was, unless `into` is
-  // disposable.
+  // names keep their bits. On the CPU a bad index leaves all as it was, unless `into` is disposable.
   virtual void scatter_add(Host&, const Cube& terms, const Picks&, const Addend& into) const = 0;
   // Whether scatter_add takes `Addend::old` and `Addend::mean`. If not, its caller copies and divides.
   virtual bool fuses_row_adds() const { return false; }

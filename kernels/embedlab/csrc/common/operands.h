@@ -99,9 +99,9 @@ struct Addend {
   int64_t row_stride;
   double alpha;             // multiplies each finished sum
   bool disposable = false;  // nobody will look at them if the call fails
-  // These two need `Backend::fuses_row_adds`, and an index of whole rows with one outer slice.
-  const void* old =
-      nullptr;             // the values lie here instead. `data` is then an output, and both are contiguous
+  // These two need `Backend::fuses_row_adds`, and an index of whole rows with one outer slice. With `old`,
+  // the values lie there, and `data` is an output that is written whole. Both are then contiguous.
+  const void* old = nullptr;
   Mean mean = Mean::none;  // with an alpha of 1
 };
 
