@@ -195,25 +195,31 @@ def summarise(races: dict[str, list[Timing]]) -> list[str]:
     """Prints the README's table, and gives the targets that are missed."""
     print("\n| Model | Stock | Deterministic flag | Best peer | embedlab | Over stock | Over the best peer |")
     print("|---" * 7 + "|")
-    leads, misses = [], []
+    over_stock, over_peer, misses = [], [], []
     for name, timings in races.items():
         stock, flag = (next(each for each in timings if each.way == way) for way in (STOCK, FLAG))
         peer, ours = (next(each for each in timings if (each.way in OURS) == side) for side in (False, True))
         lead = stock.seconds / ours.seconds, peer.seconds / ours.seconds
         cells = name, stock, flag, f"{peer}, {peer.way}", f"{ours}, {ours.way}", *(f"{x:.2f}x" for x in lead)
         print(f"| {' | '.join(map(str, cells))} |")
-        leads += [lead] * (name in GRAPH_NETWORKS)
+        if name in GRAPH_NETWORKS:
+            over_stock.append(lead[0])
+            over_peer.append(lead[1])
         misses += [
             f"{name}: {each.way} does not repeat."
             for each in timings
             if each.way in OURS and each.results > 1
         ]
-    for own, rival, target in zip(
-        zip(*leads, strict=True), ("stock", "their best peer"), (OVER_STOCK, OVER_BEST), strict=False
+    if not over_stock:
+        return misses
+    for leads, rival, target in (
+        (over_stock, "stock", OVER_STOCK),
+        (over_peer, "their best peer", OVER_BEST),
     ):
-        mean = statistics.geometric_mean(own)
+        mean = statistics.geometric_mean(leads)
         print(f"The graph networks run at {mean:.2f}x {rival}, as a geometric mean. The target is {target}x.")
-        misses += [f"The graph networks miss {target}x {rival}."] * (mean < target)
+        if mean < target:
+            misses.append(f"The graph networks miss {target}x {rival}.")
     return misses
 
 

@@ -106,12 +106,12 @@ class Spelling(Suite):
         table = values(shape(load.rows), seed="table")
         # Inputs must stay as they are, so all calls in place share one copy of the table.
         written = {"copy": cache(table.clone)} if op.endswith("_") else {}
-        terms = values((load.lookups,) if layout == "pairs" else shape(load.lookups), seed="source")
+        of_terms = (load.lookups,) if layout == "pairs" else shape(load.lookups)
+        terms = source = values((table.numel(),) if mode == "assign" else of_terms, seed="source")
         for batch in seeded.lookups(load):
             index = _index(layout, load, batch.indices, integers)
             if mode == "assign":  # stock may keep any term of a repeated index, so they are all equal
-                places = _places(table, dim, index)
-                terms = reference.take(values((table.numel(),), seed="source"), places).to(device)
+                terms = reference.take(source, _places(table, dim, index)).to(device)
             assert batch.offsets is not None
             last, summed = (integers(batch.offsets), table) if op == "embedding_bag" else (terms, terms)
             skew = seeded.skew_columns(batch.indices)
