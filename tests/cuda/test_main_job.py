@@ -10,6 +10,7 @@ import pytest
 
 from dashboard import report
 from suites import profiling
+from suites.results.cautions import cautions
 from suites.results.comparisons import list_comparisons, read_comparison
 from tests.compare.helpers import commit, git
 from tests.cuda.jobs import BACKWARD, TINY, command, launch, run
@@ -49,7 +50,11 @@ def test_the_smoke_preset_runs_on_two_gpus(smoke):
     assert rows.case.nunique() == rows.cases_planned[0] > 60
     assert set(rows.device) == {"cuda:0", "cuda:1"} and (rows.groupby("case").device.nunique() == 1).all()
     assert rows.ddp_drift[rows.suite == "max_norm"].notna().all()
-    assert "Caution" not in printed
+    # The GPUs are idle and their clocks exact. Only a wall time can be rough, since this machine is real.
+    assert set(rows.other_processes.dropna()) == set(rows.throttled_samples.dropna()) == {0}
+    found = list(cautions(rows))
+    assert all(set(caution.rows.clock) == {"wall"} for caution in found)
+    assert printed.count("Caution") == len(found)
 
 
 TWIN = """
