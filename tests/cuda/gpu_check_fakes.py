@@ -20,11 +20,17 @@ def after(flag):
     return [arguments[place + 1] for place, word in enumerate(arguments) if word == flag]
 
 
+def note(*words):
+    with Path(os.environ["CALLS"]).open("a") as calls:
+        print(*words, file=calls)
+
+
 def go(moment):
     """Whatever $FAULTS plans for this moment. A name in it matches by its start."""
     for kind, _, name in (fault.partition(":") for fault in FAULTS):
         if name and moment.startswith(name):
             if kind == "hang":
+                note("hanging")
                 time.sleep(600)
             if kind == "crash":
                 os._exit(139)
@@ -61,6 +67,5 @@ def python():
     return Ledger.inherited().run_each({case: partial(go, case) for case in CASES})
 
 
-with Path(os.environ["CALLS"]).open("a") as calls:
-    print(program, *arguments, file=calls)
+note(program, *arguments)
 sys.exit(python() if program == "python" else tool())

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -17,6 +18,7 @@ from suites.gpu_check import op_tests, session, tables, tuning
 from suites.gpu_check.job import Verdict
 from tests.suite.helpers import ROOT, is_gone
 
+HANG_S = 300
 DEVICES = """
 import pytest
 
@@ -69,6 +71,12 @@ class Machine:
         self.output = "".join(self.capsys.readouterr())
         verdicts = re.findall(r"^(\w+) +(\w+) +\d+ s$", self.output, re.MULTILINE)
         return status, dict(pair for pair in verdicts if pair != ("build", "ok"))
+
+    def skip_hangs(self):
+        """Puts the steps' clock forward by HANG_S once a hang begins. No limit then depends on real time."""
+        clock = SimpleNamespace(monotonic=lambda: time.monotonic() + HANG_S * len(self.calls("hanging")))
+        for module in ("job", "session"):
+            self.monkeypatch.setattr(f"suites.gpu_check.{module}.time", clock)
 
     def calls(self, text=""):
         return [line for line in (self.home / "calls").read_text().splitlines() if text in line]
@@ -166,7 +174,8 @@ def test_a_hang_leaves_time_for_later_steps_and_is_tried_last_next_time(machine,
     monkeypatch.setitem(
         session.STEPS, "goals", session.Check(lambda job: Verdict.OK if job.left() else None, 3)
     )
-    outcome = machine.check("tests", "goals", faults="hang:first", GPU_CHECK_SECONDS=8)
+    machine.skip_hangs()
+    outcome = machine.check("tests", "goals", faults="hang:first", GPU_CHECK_SECONDS=HANG_S + 100)
     assert outcome == (1, {"tests": "unfinished", "goals": "ok"})
     log = (machine.out / "gpu-check.log").read_text()
     machine.move()
@@ -220,7 +229,8 @@ def test_cases_go_on_in_a_new_process_after_a_device_fault(machine, fault):
 
 def test_a_race_fails_even_if_time_runs_out_and_is_remembered(machine):
     failed = (1, {"racecheck": "FAILED"})
-    assert machine.check("racecheck", faults="race hang:second", GPU_CHECK_SECONDS=6) == failed
+    machine.skip_hangs()
+    assert machine.check("racecheck", faults="race hang:second", GPU_CHECK_SECONDS=HANG_S) == failed
     assert machine.check("racecheck") == failed
 
 

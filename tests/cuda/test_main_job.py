@@ -59,7 +59,9 @@ def test_the_smoke_preset_runs_on_two_gpus(smoke):
 
 TWIN = """
 import suites, torch
+from suites.results import close_races
 
+close_races.MOST_PROCESSES = 2  # which ends the timing, long before a busy machine has used up its share
 suites.implementation("twin", "embedding")(torch.nn.functional.embedding)
 """
 
@@ -68,9 +70,9 @@ suites.implementation("twin", "embedding")(torch.nn.functional.embedding)
 def test_a_tie_is_timed_again_on_the_gpu_that_had_it(tmp_path, exclusive):
     (tmp_path / "twin.py").write_text(TWIN)
     flags = ["--suite=embedding", "-k", "n200/forward/float32", "--impl=torch,twin", "--plugin=twin.py"]
-    rows, _ = run(tmp_path, *TINY, *flags, "--retime=100%", device="cuda:all", gpus=2, exclusive=exclusive)
+    rows, _ = run(tmp_path, *TINY, *flags, "--retime=5000%", device="cuda:all", gpus=2, exclusive=exclusive)
     check_rows(rows)
-    assert (rows.processes > 1).all() and set(rows.clock) == {"device"}
+    assert set(rows.processes) == {2} and set(rows.clock) == {"device"}
     assert min(map(min, rows.process_times_s)) >= OP_S
 
 

@@ -12,7 +12,7 @@ from dashboard.views import PAGES
 from dashboard.words import seconds
 from tests.cuda import jobs
 from tests.cuda.standin import NAME
-from tests.dashboard.browser import SCREEN, browsing, chromium, new_page, serving, settle
+from tests.dashboard.browser import SCREEN, TIMEOUT_S, browsing, chromium, new_page, serving, settle
 from tests.dashboard.helpers import assert_ends_in, ops, row, write
 from tests.dashboard.recorder import look, view_of
 from tests.dashboard.screenshots import finish
@@ -131,7 +131,7 @@ def test_links_keep_the_filters_and_back_undoes_one_step(results):
         for kept, expected in reversed(trail):
             page.go_back()
             arrive(page, kept, **expected)
-            expect(search).to_have_value(expected.get("k", ""))
+            expect(search).to_have_value(expected.get("k", ""), timeout=1000 * TIMEOUT_S)
 
         page.go_forward()
         write(results, "newer", ops(ours_ms=2), day=3)

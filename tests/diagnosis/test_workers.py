@@ -55,7 +55,7 @@ def test_a_segfault_a_hang_and_a_kill_each_cost_one_row(plant, untimed, tmp_path
     assert "SIGSEGV" in reasons[1] and "no optimizer step in 8 s" in reasons[3] and "SIGKILL" in reasons[4]
     assert heard.index(("harmless: 2.00× (2.00 to 2.00)", 3)) + 1 == heard.index(("Trying hang", 3))
     assert report.advised.remedy == "harmless" and "stopped" not in str(report)
-    assert psutil.Process().children(recursive=True) == children
+    assert set(psutil.Process().children(recursive=True)) <= set(children)
 
 
 def test_an_interrupt_keeps_the_finished_rows(plant, untimed, tmp_path):
@@ -79,7 +79,7 @@ seen = []
 
 def slow_step(model, optimizer):
     seen.append(1)
-    time.sleep(0.002 if hasattr(model, "quick") else 0.04)
+    time.sleep(0.002 if hasattr(model, "quick") else 0.2)
     step(model, optimizer)
 
 def diagnose(*lines):

@@ -25,13 +25,13 @@ def sleeper(name, seconds):
 def planted():
     {planted}
 
-sleeper("steady", lambda: 0.008)
+sleeper("steady", lambda: {steady})
 sleeper("planted", planted)
 """
 
 
-def race(folder, planted, retime="2000%"):
-    (folder / "plugin.py").write_text(PLUGIN.format(planted=planted))
+def race(folder, planted, retime="2000%", steady=0.008):
+    (folder / "plugin.py").write_text(PLUGIN.format(planted=planted, steady=steady))
     flags = ["-k", FORWARD, "--suite=embedding", "--impl=steady,planted", f"--plugin={folder / 'plugin.py'}"]
     assert main([*SMALL, *flags, f"--retime={retime}", f"--out={folder}"]) == 0
     return only_run(folder).set_index("impl", drop=False)
@@ -49,10 +49,10 @@ def always_in_doubt(monkeypatch, own_registry):
 
 
 def test_fresh_processes_outvote_a_first_one_that_was_biased(tmp_path):
-    rows = race(tmp_path, "return 0.001 if fresh else 0.03")
+    rows = race(tmp_path, "return 0.001 if fresh else 0.2", steady=0.05)
     assert set(rows["processes"]) == {processes.ENOUGH} and rows["process_spread"].notna().all()
     first, *later = rows["process_times_s"]["planted"]
-    assert first >= 0.03 and len(later) == processes.ENOUGH - 1
+    assert first >= 0.2 and len(later) == processes.ENOUGH - 1
     assert len(set((tmp_path / "loaded").read_text().split())) >= 2 + len(later)
     duel = ranking.duels(ranking.enrich(rows.reset_index(drop=True)), "planted")
     assert duel["verdict"].tolist() == [verdicts.FASTER]
