@@ -16,10 +16,8 @@ from suites.results import words
 from suites.results.diagnoses import PARTS
 
 _WARM_STEPS = 3  # the last is watched, to learn the tables
-_WATCHED_STEPS, _WATCHED_S = (
-    4,
-    1.0,
-)  # it goes on to both. A DataLoader's head start takes some steps to use up
+# It goes on to both. A DataLoader's head start takes some steps to use up.
+_WATCHED_STEPS, _WATCHED_S = 4, 1.0
 
 
 @dataclass(frozen=True)
@@ -43,11 +41,11 @@ def survey(steps: int, builds_twice: bool, start: Start) -> Survey:
     device.open()
     watched = shares.watch(subject.model, subject.run, device.synchronize)
     every: list[shares.Watched] = []
-    total_s = 0.0
-    while subject.taken < steps and (len(every) < _WATCHED_STEPS or total_s < _WATCHED_S):
+    while subject.taken < steps and (len(every) < _WATCHED_STEPS or _total_s(every) < _WATCHED_S):
         watched = shares.watch(subject.model, subject.run, device.synchronize, watched.tables)
         every.append(watched)
-        total_s += watched.step_s
+    every = _without_a_stall(every)
+    total_s = _total_s(every)
     waits = [each.seconds[shares.DATA] for each in every if shares.DATA in each.seconds]
     threads = words.count(torch.get_num_threads(), "thread")
     heap = "retained" if allocator.is_retained() else "system"
@@ -71,6 +69,19 @@ def _one_of_two(start: Start) -> Subject:
     if held[0] & held[1]:
         raise UsageError("build() must make a new model on each call, but two calls share parameters")
     return subject
+
+
+def _total_s(every: list[shares.Watched]) -> float:
+    return sum(each.step_s for each in every)
+
+
+def _without_a_stall(every: list[shares.Watched]) -> list[shares.Watched]:
+    """A step that outlasts all the others together would decide the shares alone.
+
+    Waiting for data is no stall: a loader's workers deliver their batches in bursts.
+    """
+    busy = [each.step_s - each.seconds.get(shares.DATA, 0) for each in every]
+    return [each for each, own in zip(every, busy, strict=True) if len(every) < 3 or own <= sum(busy) / 2]
 
 
 def _sites(every: list[shares.Watched], total_s: float) -> pd.DataFrame:

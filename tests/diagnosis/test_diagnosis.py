@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader
 
 import embedlab
 import suites
@@ -21,6 +22,7 @@ from tests.optional import require
 from tests.suite.helpers import ROOT
 
 OURS, STOCKS = "coalesced gradients with embedlab.optim and embedlab.enable()", "torch's sparse gradients"
+PAUSE_S = 1000
 
 
 class Model(nn.Module):
@@ -81,11 +83,16 @@ def test_every_remedy_is_measured_and_reaches_the_same_parameters(tmp_path):
     assert "&lt;b&gt;" in report._repr_html_() and "'s <b>" not in report._repr_html_()
 
 
-@pytest.mark.parametrize("part", diagnoses.PARTS)
-def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch, plant, untimed):
-    def pause(*_):
-        time.sleep(0.03)
+@pytest.fixture
+def pause(monkeypatch):
+    """Puts the shares' clock forward by more than any real delay."""
+    pauses = []
+    monkeypatch.setattr(shares, "perf_counter", lambda: time.perf_counter() + PAUSE_S * len(pauses))
+    return lambda *_: pauses.append(None)
 
+
+@pytest.mark.parametrize("part", diagnoses.PARTS)
+def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch, plant, untimed, pause):
     def build():
         table = nn.Embedding(9, 2)
         optimizer = torch.optim.SGD([table.weight], lr=0.1)
@@ -96,7 +103,7 @@ def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch, plant, unti
         return table, optimizer
 
     def step(table, optimizer):
-        time.sleep(0.03)
+        pause()
         out = table(torch.tensor([1]))
         if part == "backward":
             out.grad_fn.register_hook(pause)
@@ -109,8 +116,32 @@ def test_time_is_charged_to_the_part_that_took_it(part, monkeypatch, plant, unti
         monkeypatch.setattr(torch, "embedding", lambda *args: (pause(), original(*args))[1])
     plant()
     (site,) = suites.diagnose(build, step, out=None, steps=6).sites.to_dict("records")
-    assert site[f"{part}_s"] >= 0.03
-    assert max(diagnoses.PARTS, key=lambda name: site[f"{name}_s"]) == part
+    pauses = {name: round(site[f"{name}_s"] / PAUSE_S) for name in diagnoses.PARTS}
+    assert pauses == {name: int(name == part) for name in diagnoses.PARTS}
+
+
+@pytest.mark.parametrize(("stalls_in", "lookups", "data"), [("logging", 1 / 2, 0), ("data", 1 / 12, 10 / 12)])
+def test_one_stall_does_not_decide_the_shares_unless_it_waits_for_data(
+    stalls_in, lookups, data, plant, untimed, pause
+):
+    def stall(where):
+        for _ in range(30 * (where == stalls_in and len(taken) == 5)):
+            pause()
+
+    def step(model, optimizer):
+        taken.append(None)
+        list(DataLoader([0], collate_fn=lambda _: stall("data")))
+        out = model.towers["bags"](torch.tensor([[1]]))
+        out.grad_fn.register_hook(pause)
+        out.sum().backward()
+        optimizer.step()
+        pause()
+        stall("logging")
+
+    taken = []
+    plant()
+    report = suites.diagnose(builder(), step, out=None, steps=6)
+    assert (report.lookup_share, report.data_share) == pytest.approx((lookups, data), abs=0.01)
 
 
 def test_a_tied_table_stays_dense_and_the_pasted_lines_run_on_their_own(untimed):
@@ -192,10 +223,9 @@ def test_every_spelling_counts_forward_and_backward(op, call):
     assert all(watched.seconds[site, part] > 0 for site in watched.calls for part in ("forward", "backward"))
 
 
-def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(plant, set_threads):
-    set_threads(1)  # on a busy machine, a lookup's second thread can wait for a long time
+def test_a_step_that_is_nearly_all_something_else_is_told_to_change_nothing(plant, pause):
     plant()
-    report = suites.diagnose(builder(), lambda *built: (step(*built), time.sleep(0.2)), out=None, steps=6)
+    report = suites.diagnose(builder(), lambda *built: (step(*built), pause()), out=None, steps=6)
     assert "not the problem" in report.verdict
     assert (report.best_speedup, report.code) == (1, "")
 
