@@ -24,7 +24,7 @@ inline int64_t rows_ahead(int64_t row_bytes) {
 }
 
 // A longer row is enough of a stream for DRAM to serve it best from end to end.
-constexpr int64_t kStreamRowBytes = 1024;
+constexpr int64_t kStreamRowBytes = 1024, kMostStreams = 64;
 
 // Where narrow rows repeat, most are cached already, so it takes a longer look to keep as many misses in
 // flight.
@@ -51,7 +51,7 @@ template <class T>
 EMBEDLAB_INLINE Lookahead look_ahead(int64_t cols, int64_t col, int64_t distance, int64_t group,
                                      int64_t left) {
   const int64_t row_bytes = cols * sizeof(T), offset = col * sizeof(T);
-  if (row_bytes <= kStreamRowBytes || group < 4 || group > 64) return {std::min(distance, left), 0};
+  if (row_bytes <= kStreamRowBytes || group < 4 || group > kMostStreams) return {std::min(distance, left), 0};
   const int64_t further = std::min<int64_t>(512, row_bytes / 2);
   return offset + further < row_bytes ? Lookahead{0, further}
                                       : Lookahead{std::min(group, left), further - row_bytes};

@@ -15,8 +15,11 @@ constexpr int64_t kGatheredOutputBytes = 32 << 20;
 // takes them for znver3.
 #if defined(__AVX512F__) && (defined(__znver3__) || defined(__znver4__) || defined(__znver5__))
 constexpr int64_t kWideRowBytes = 8192, kFewestAhead = 16;
+// From this width on, they sum a bag fastest in one piece, prefetching along its rows.
+constexpr int64_t kWholeBagRowBytes = 4096;
 #else
 constexpr int64_t kWideRowBytes = kWidestVector == 64 ? 1024 : 1792, kFewestAhead = 8;
+constexpr int64_t kWholeBagRowBytes = INT64_MAX;
 #endif
 constexpr int64_t kNarrowGroup = 2 * kChunk;
 // Rows that repeat are mostly cached, so more can be read side by side. But rows a multiple of a page long
@@ -47,9 +50,10 @@ RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<Adding>
   usual_tiles = ceil_div(std::max<int64_t>(vectors - sums.largest, 0), sums.usual);
   last_tile = vectors - usual_tiles * sums.usual;
 
-  const bool wide = sum_bytes > kWideRowBytes;
+  const bool wide = sum_bytes > kWideRowBytes, whole_bags = terms.repeats && sum_bytes >= kWholeBagRowBytes;
   group = wide ? wide_group(row_bytes, terms.repeats) : usual_tiles ? kNarrowGroup : kLongestListed;
   longest = wide ? group : kLongestListed;
+  if (whole_bags) group = kChunk, longest = kMostStreams;
   if (terms.copied) longest = group = std::clamp<int64_t>(kCopiedBytes / row_bytes, 1, group);
   copies_singles = !terms.weighted && !terms.copied && !adding;
 
@@ -57,7 +61,8 @@ RowPlan::RowPlan(const Terms& terms, int64_t output_bytes, std::optional<Adding>
   shape.prefetch = prefetch_for(terms, usual_tiles == 0);
   shape.ahead =
       terms.repeats ? repeating_rows_ahead(row_bytes) : std::max(rows_ahead(row_bytes), kFewestAhead);
-  shape.fetches_along = terms.repeats && wide;
+  if (whole_bags) shape.ahead = kWideGroup;
+  shape.fetches_along = whole_bags || (terms.repeats && wide);
   lookahead = shape.prefetch == Prefetch::none ? 0 : std::max(shape.ahead, shape.fetches_along ? group : 0);
 
   const bool large = terms.repeats ? worth_streaming_lookups(output_bytes, terms.source.rows, row_bytes)
