@@ -1,7 +1,6 @@
 """What a diagnosis's worker does: one job on one training, and then it is killed."""
 
 import faulthandler
-import gc
 import mmap
 import os
 import signal
@@ -92,7 +91,6 @@ def serve(connection: Connection, heartbeat: int) -> None:
     sys.stdout, sys.stderr = (os.fdopen(number, "w", 1, errors="replace", closefd=False) for number in (1, 2))
     faulthandler.enable()
     torch.init_num_threads()  # or autograd's threads race to rebuild the pool that a fork has spoiled
-    gc.freeze()  # or a fork's first full collection copies its parent's pages, in the middle of a step
     connection.recv()
     connection.send(None)
     _, (job,) = connection.recv()
