@@ -290,6 +290,12 @@ class _Session:
                 "Every run was in the calling process, whose forks cannot train. Its used heap may hide "
                 "a part of a gain; `embedlab diagnose` starts new processes."
             )
+        if self._program.is_script and diagnoses.winner(list(self._rows.values())):
+            notes.append(
+                f"The speed-ups are from within the script's first {self._steps} steps. A long run can gain "
+                "less, because costs that come later or rarely, such as Python's garbage collection, weigh "
+                "more in a faster step."
+            )
         if self._survey.where and any(row.code for row in self._rows.values()):
             notes.append(self._survey.where)
         return notes
