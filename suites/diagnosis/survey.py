@@ -41,11 +41,13 @@ def survey(steps: int, builds_twice: bool, start: Start) -> Survey:
     device.open()
     watched = shares.watch(subject.model, subject.run, device.synchronize)
     every: list[shares.Watched] = []
-    while subject.taken < steps and (len(every) < _WATCHED_STEPS or _total_s(every) < _WATCHED_S):
+    spent_s = 0.0
+    while subject.taken < steps and (len(every) < _WATCHED_STEPS or spent_s < _WATCHED_S):
         watched = shares.watch(subject.model, subject.run, device.synchronize, watched.tables)
         every.append(watched)
+        spent_s += watched.step_s
     every = _without_a_stall(every)
-    total_s = _total_s(every)
+    total_s = sum(each.step_s for each in every)
     waits = [each.seconds[shares.DATA] for each in every if shares.DATA in each.seconds]
     threads = words.count(torch.get_num_threads(), "thread")
     heap = "retained" if allocator.is_retained() else "system"
@@ -71,17 +73,16 @@ def _one_of_two(start: Start) -> Subject:
     return subject
 
 
-def _total_s(every: list[shares.Watched]) -> float:
-    return sum(each.step_s for each in every)
-
-
 def _without_a_stall(every: list[shares.Watched]) -> list[shares.Watched]:
     """A step that outlasts all the others together would decide the shares alone.
 
     Waiting for data is no stall: a loader's workers deliver their batches in bursts.
     """
+    if len(every) < 3:
+        return every
     busy = [each.step_s - each.seconds.get(shares.DATA, 0) for each in every]
-    return [each for each, own in zip(every, busy, strict=True) if len(every) < 3 or own <= sum(busy) / 2]
+    half = sum(busy) / 2
+    return [each for each, own in zip(every, busy, strict=True) if own <= half]
 
 
 def _sites(every: list[shares.Watched], total_s: float) -> pd.DataFrame:

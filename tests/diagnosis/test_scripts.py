@@ -103,10 +103,10 @@ def test_the_order_of_a_set_shows_as_it_would_between_two_starts(diagnose, untim
 
 def test_a_slow_loader_with_workers_gets_its_share(diagnose, untimed, plant):
     plant()
-    collate = "lambda rows: (time.sleep(0.1), rows[0])[1]"
+    collate = "lambda rows: (time.sleep(0.4), rows[0])[1]"
     setup = f"batches = torch.utils.data.DataLoader(batches, num_workers=1, collate_fn={collate})"
     report = diagnose(text=loop(setup=setup), flags=["--steps=8"])[2]
-    assert report.data_share > 0.1 and report.reproducible and report.needs_seed is False
+    assert report.data_share > 0.5 and report.reproducible and report.needs_seed is False
 
 
 SAVING = """
