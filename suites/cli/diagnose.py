@@ -1,9 +1,9 @@
 """Say what to change in a training script: are its lookups slow, and do its runs repeat?
 
-The script runs unchanged, several times, and each time for no more than --steps optimizer steps.
+The script runs unchanged, several times, and is ended after the optimizer steps that are needed.
 """
 
-from argparse import REMAINDER, ArgumentParser
+from argparse import REMAINDER, SUPPRESS, ArgumentParser
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 _ACCEPTED = ("model", "out", "threads", "timeout", "verbose")
 _WARNING = (
-    "This starts the script several times, often 50 or more, and ends it after {} optimizer steps at most. "
+    "This starts the script several times, often 50 or more, and ends it after {} optimizer steps{}. "
     "Your existing files are not replaced or removed, and the checkpoints that it saves are discarded."
 )
+_GOING_ON = ". A few timed runs go on for longer, but stop before the script does anything new"
 
 
 def main(argv: Sequence[str] | None = None, prog: str = "embedlab diagnose") -> int:
@@ -30,10 +31,11 @@ def main(argv: Sequence[str] | None = None, prog: str = "embedlab diagnose") -> 
     words = given["command"]
     try:
         script = command.parse(words[words[:1] == ["--"] :])
-        note(_WARNING.format(given["steps"]))
+        capped = "steps" in given
+        note(_WARNING.format(given.get("steps", DIAGNOSED_STEPS), " at most" if capped else _GOING_ON))
         from suites.diagnosis.script import Script  # which imports torch
 
-        _diagnose(Script(script), script.name, given, None if script.is_our_python else script.python)
+        _diagnose(Script(script, capped), script.name, given, None if script.is_our_python else script.python)
     except (UsageError, OSError) as error:
         note(f"error: {error}")
         return 2
@@ -72,8 +74,8 @@ def _parser(prog: str) -> ArgumentParser:
     usage = "%(prog)s [OPTIONS] -- python (SCRIPT | -m MODULE) [ARGS]"
     parser = ArgumentParser(prog, usage, __doc__, allow_abbrev=False)
     add = parser.add_argument
-    steps = "compare the bits of so many steps (default: %(default)s)"
-    add("--steps", type=positive_int, default=DIAGNOSED_STEPS, metavar="N", help=steps)
+    steps = f"compare the bits of so many steps (default: {DIAGNOSED_STEPS}). If given, no run takes more"
+    add("--steps", type=positive_int, default=SUPPRESS, metavar="N", help=steps)
     add("--threads", type=positive_int, metavar="N", help="CPU threads (default: torch's)")
     limit = "end a run whose start or step takes longer (default: %(default)s)"
     add("--timeout", type=positive_float, default=RunConfig.timeout, metavar="SECONDS", help=limit)

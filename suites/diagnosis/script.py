@@ -37,6 +37,7 @@ _paused: list[greenlet] = []  # one that nothing refers to would be unwound
 @dataclass(frozen=True)
 class Script:
     command: Command
+    capped: bool = False  # whether timed runs too must stay within the steps that are compared
     scratch: Path | None = None  # a folder of the diagnosis's
     # How many optimizers it makes before its first step; a remedy's lines run after the last of them.
     optimizers: int | None = None
@@ -77,6 +78,15 @@ class Running(Subject):
     @property
     def learned(self) -> Script:
         return replace(self._script, optimizers=len(self._made))
+
+    @property
+    def is_running(self) -> bool:
+        return getcurrent() is self._greenlet
+
+    def halt(self, error: Exception) -> NoReturn:
+        """Called from within the script, which stays where it is. Its step raises `error`."""
+        self._caller.switch(error)
+        raise AssertionError("a halted script is never resumed")
 
     def _step(self) -> None:
         self._resume()
@@ -201,8 +211,7 @@ class Running(Subject):
         """Ranks that the script starts would train to the end, unseen."""
 
         def refuse() -> NoReturn:
-            self._caller.switch(UsageError(f"the script starts several ranks. {ONE_RANK}"))
-            raise AssertionError("a refused script is never resumed")
+            self.halt(UsageError(f"the script starts several ranks. {ONE_RANK}"))
 
         def join(*args: Any, **kwargs: Any) -> Any:
             if max(kwargs.get("world_size") or 0, int(os.environ.get("WORLD_SIZE") or 0)) > 1:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from statistics import geometric_mean
 
 import embedlab
 from suites.diagnosis import survey, training, turns
@@ -17,6 +16,7 @@ from suites.diagnosis.remedies import AS_WRITTEN, COMPILE, COMPILE_ENABLED, Reme
 from suites.diagnosis.repeats import Repeats
 from suites.diagnosis.script import FEWEST_STEPS, Script
 from suites.diagnosis.subject import Build, Functions, Program, StepFunction
+from suites.diagnosis.timer import Timer
 from suites.diagnosis.worker import Job, Start
 from suites.diagnosis.workers import Workers
 from suites.model.config import DIAGNOSED_STEPS, Notify, RunConfig
@@ -89,8 +89,6 @@ class _Session:
         self._program, self._workers, self._say, self._steps = program, workers, say, steps
         self._scratch, self._out = scratch, out
         self._remarks: list[str] = []
-        self._turns: list[turns.Turn] = []
-        self._written: list[tuple[turns.Turn, turns.Effort]] = []  # the turns of the step as written
         self._rows: dict[Remedy, Outcome] = {}
         self.path: Path | None = None  # of the stored report
 
@@ -103,8 +101,7 @@ class _Session:
         for remedy in tried:
             self._note(remedy, self._try(remedy))
         self._confirm()
-        if not self._written:
-            self._turn(AS_WRITTEN, turns.SURVEY, 0)
+        self._timer.ensure_written_is_timed()
         return self._keep(finished=True)
 
     def _study_as_written(self, name: str | None) -> None:
@@ -113,6 +110,7 @@ class _Session:
         work = partial(survey.survey, self._steps, not is_script)
         self._survey = found = self._workers.run(Job(self._program, work, eager=True))
         self._program = found.script or self._program
+        self._timer = Timer(self._program, self._workers, self._steps, found.step_s)
         self._say(f"Recording the bits of {self._steps} steps")
         initial = self._scratch / "initial"
         self._first = first = self._workers.run(
@@ -200,7 +198,7 @@ class _Session:
             outcome = replace(outcome, compared_steps=max(steps, self._plan.checked_after))
             same_data = not (self._divergence and self._divergence.other_inputs)
             outcome = self._judge.judged(outcome, parameters, same_data)
-            return self._timed(outcome, remedy, turns.SURVEY) if outcome.status == "ok" else outcome
+            return self._timer.timed(outcome, remedy, turns.SURVEY) if outcome.status == "ok" else outcome
 
         return _guarded(remedy, measure)
 
@@ -210,7 +208,7 @@ class _Session:
         while self._report.lookups_matter and (remedy := self._contender(confirmed)):
             self._say(f"Confirming {remedy.name}")
             confirmed.add(remedy)
-            timed = partial(self._timed, self._rows[remedy], remedy, turns.CONFIRMATION)
+            timed = partial(self._timer.timed, self._rows[remedy], remedy, turns.CONFIRMATION)
             self._note(remedy, _guarded(remedy, timed))
             best = diagnoses.winner(list(self._rows.values()))
             if remedy.name == COMPILE_ENABLED.name and best is self._rows[remedy]:
@@ -225,27 +223,6 @@ class _Session:
         remedies = (remedy for row in hopeful for remedy, own in self._rows.items() if own is row)
         return next((remedy for remedy in remedies if remedy not in confirmed), None)
 
-    def _timed(self, outcome: Outcome, remedy: Remedy, effort: turns.Effort) -> Outcome:
-        def written(pair: int) -> turns.Turn:
-            try:
-                return self._turn(AS_WRITTEN, effort, pair)
-            except Failed as failed:
-                raise Failed(
-                    failed.status, f"the step as written failed beside it: {failed.reason}"
-                ) from None
-
-        return turns.paired(outcome, written, partial(self._turn, remedy, effort), effort)
-
-    def _turn(self, remedy: Remedy, effort: turns.Effort, pair: int) -> turns.Turn:
-        window = turns.Window.within(self._steps, self._survey.step_s, effort)
-        weighs = not (self._written if remedy is AS_WRITTEN else pair)
-        work = partial(turns.take_turn, window if self._program.is_script else effort, weighs)
-        turn = self._workers.run(Job(self._program, work, remedy), bool(pair % 2), effort.plain)
-        self._turns.append(turn)
-        if remedy is AS_WRITTEN:
-            self._written.append((turn, effort))
-        return turn
-
     def _note(self, remedy: Remedy, outcome: Outcome, shown: Remedy | None = None) -> None:
         self._rows[remedy] = outcome
         self._keep(finished=False)
@@ -253,11 +230,7 @@ class _Session:
 
     def _keep(self, finished: bool) -> Report:
         """The report so far. It is stored after each row, so that a stop loses none."""
-        best = [turn for turn, effort in self._written if effort.plain] or [turn for turn, _ in self._written]
-        seconds = [turn.seconds for turn in best] or [self._survey.step_s]
-        written = Outcome(AS_WRITTEN.name, "ok", time_s=geometric_mean(seconds), speedup=1.0)
-        written = replace(written, reproducible=not self._divergence, compared_steps=self._steps)
-        written = replace(written, peak_bytes=self._written[0][0].peak_bytes if self._written else None)
+        written = replace(self._timer.written, reproducible=not self._divergence, compared_steps=self._steps)
         divergence = self._divergence
         if divergence and not divergence.op and divergence.step and self._first.compiled:
             # The runs that were traced ran eagerly, and did not differ.
@@ -275,7 +248,7 @@ class _Session:
 
     def _notes(self) -> list[str]:
         notes = [*self._remarks]
-        if sum(turn.contended for turn in self._turns) > len(self._turns) / 4:
+        if self._timer.often_contended:
             notes.append(
                 "Caution: the step often waited for a core. Other programs, or its own DataLoader workers, "
                 "kept the machine busy."
@@ -290,11 +263,11 @@ class _Session:
                 "Every run was in the calling process, whose forks cannot train. Its used heap may hide "
                 "a part of a gain; `embedlab diagnose` starts new processes."
             )
-        if self._program.is_script and diagnoses.winner(list(self._rows.values())):
+        best = diagnoses.winner(list(self._rows.values()))
+        if best and best.remedy in self._timer.windows:
             notes.append(
-                f"The speed-ups are from within the script's first {self._steps} steps. A long run can gain "
-                "less, because costs that come later or rarely, such as Python's garbage collection, weigh "
-                "more in a faster step."
+                "The advice's speed-up is from {} of the script as written, and {} with the advice. It "
+                "leaves out whatever the script does only later.".format(*self._timer.windows[best.remedy])
             )
         if self._survey.where and any(row.code for row in self._rows.values()):
             notes.append(self._survey.where)

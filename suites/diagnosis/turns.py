@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from statistics import fmean, geometric_mean, stdev
 from time import perf_counter
 from types import SimpleNamespace
@@ -23,6 +24,7 @@ from suites.results.diagnoses import Outcome
 
 _TIGHT = 0.05  # half the width of an interval of the log ratio
 _WARM_STEPS, _TIMED_STEPS = 3, 4  # at least
+_ALIKE = 0.05  # how far two windows' mean sizes of a step may differ
 _SLOW_STEP_S, _SLOW_STEPS = 0.5, 2  # a slower step varies less, so fewer are timed
 
 
@@ -57,6 +59,21 @@ class Window:
         """A script's steps differ from each other, so both sides time the same ones. One is left to weigh."""
         warm = min(max(_WARM_STEPS, math.ceil(effort.warm_s / step_s)), steps // 3)
         return cls(warm, min(effort.timed_steps(step_s), steps - warm - 1))
+
+    @classmethod
+    def comparable(cls, warm: int, written: int, remedied: int, sizes: list[int]) -> "tuple[Window, Window]":
+        """The nearest to so many timed steps for each side, of a script whose steps have these sizes.
+
+        A side that is at least twice as fast goes on for longer, if its steps stay as large on average.
+        """
+        means = [total / number for number, total in enumerate(accumulate(sizes[warm:-1]), 1)]
+        shared = min(written, len(means))
+        size, longer = means[shared - 1], range(shared, min(remedied, len(means)) + 1)
+        alike = [steps for steps in longer if abs(means[steps - 1] - size) < _ALIKE * size]
+        return cls(warm, shared), cls(warm, max(alike) if alike and remedied >= 2 * written else shared)
+
+    def __str__(self) -> str:
+        return f"steps {self.warm + 1} to {self.warm + self.timed}"
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 import pytest
 
-from suites.diagnosis import session, turns
+from suites.diagnosis import session, timer, turns
 from suites.diagnosis.workers import Workers
 
 WORTH_TRYING = session._Session._worth_trying
@@ -24,7 +24,7 @@ def untimed(monkeypatch):
     """Every remedy that passes its check is said to be twice as fast."""
     figures = {"time_s": 1, "baseline_s": 2, "speedup": 2, "speedup_low": 2, "speedup_high": 2, "pairs": 6}
     monkeypatch.setattr(turns, "paired", lambda outcome, *_: replace(outcome, **figures))
-    monkeypatch.setattr(session._Session, "_turn", lambda *_: None)
+    monkeypatch.setattr(timer.Timer, "_turn", lambda *_: None)
     monkeypatch.setattr("suites.results.diagnoses.Diagnosis.lookups_matter", True)
 
 

@@ -236,7 +236,7 @@ def test_a_tiny_model_under_the_trainer_of_transformers(diagnose, untimed, monke
     assert (
         report.advised.remedy.startswith(OURS) and "`model` is the BertForSequenceClassification" in printed
     )
-    assert f"from within the script's first {len(report.digests) - 1} steps" in printed
+    assert "from steps 3 to 6 of the script as written, and steps 3 to 6 with the advice" in printed
     assert report.data_share > 0 and sorted(kept.parents[1].rglob("*")) == [kept.parent, kept]
 
 
