@@ -53,7 +53,7 @@ def plain_step_s(source: str, advice: str, folder: Path) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("scripts", nargs="+", type=Path)
-    parser.add_argument("--pairs", type=int, default=5, help="of plain processes (default: %(default)s)")
+    parser.add_argument("--pairs", type=int, default=12, help="of plain processes (default: %(default)s)")
     parser.add_argument("--out", type=Path, metavar="DIR", help="keep each diagnosis in DIR/diagnoses")
     asked, missed = parser.parse_args(), False
     print(

@@ -24,8 +24,8 @@ _LONGEST_S = 10
 _HARMLESS_PACKAGES = tuple(
     f"{name}."
     for name in (
-        *("torch.utils.data", "torch.optim", "torch._tensor", "embedlab"),
-        *("tqdm", "logging", "weakref", "_weakrefset"),
+        *("torch.utils.data", "torch.autograd.profiler", "torch.optim", "torch._tensor", "embedlab"),
+        *("tqdm", "logging", "warnings", "weakref", "_weakrefset", "multiprocessing.util"),
     )
 )
 _HARMLESS_MODULES = (builtins, math, time)
@@ -82,11 +82,17 @@ class _Calls:
             return
         if self._script.taken < self._known:
             self._familiar.add(call)
-        elif event == "call" and f"{frame.f_globals.get('__name__')}.".startswith(_HARMLESS_PACKAGES):
-            self._harmless = frame
+        elif _runs_harmless_code(frame):
+            self._harmless = frame if event == "call" else None  # or else it calls compiled code
         elif event == "call" or not _is_harmless(function):
             sys.setprofile(None)
             self._script.halt(RuntimeError("the script has reached something new"))
+
+
+def _runs_harmless_code(frame: FrameType) -> bool:
+    if frame.f_code.co_name == "__del__":  # the collector may run it in any step
+        return True
+    return f"{frame.f_globals.get('__name__')}.".startswith(_HARMLESS_PACKAGES)
 
 
 def _is_harmless(compiled: Any) -> bool:

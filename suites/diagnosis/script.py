@@ -81,7 +81,8 @@ class Running(Subject):
 
     @property
     def is_running(self) -> bool:
-        return getcurrent() is self._greenlet
+        """Whether the caller is the script itself, and not one of its forks, such as a DataLoader's."""
+        return getcurrent() is self._greenlet and os.getpid() == self._pid
 
     def halt(self, error: Exception) -> NoReturn:
         """Called from within the script, which stays where it is. Its step raises `error`."""

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from suites.cli import diagnose as cli
-from suites.diagnosis import remedies, session
+from suites.diagnosis import remedies, session, turns
 from suites.diagnosis.workers import Workers
 from suites.results import diagnoses
 from tests.optional import require
@@ -178,6 +178,19 @@ def test_a_remedy_outlasts_the_loading_of_a_checkpoint(diagnose, untimed, plant)
     setup = f"optimizer.load_state_dict(dict(state={{}}, param_groups={groups}))"
     _, printed, report = diagnose(text=loop(setup=setup), flags=["--steps=6"])
     assert report.outcomes[1].status == "wrong" and "after the script loaded the optimizer's state" in printed
+
+
+@pytest.mark.parametrize(("flags", "last"), [([], 39), (["--steps=20"], 19)])
+def test_a_fast_step_is_timed_up_to_the_end_of_the_script_or_of_the_steps_given(
+    diagnose, plant, monkeypatch, servers, flags, last
+):
+    monkeypatch.setattr(turns, "CONFIRMATION", turns.Effort(3, 3, 0, timed_s=0.4))
+    monkeypatch.setattr(diagnoses.Diagnosis, "lookups_matter", True)
+    plant(remedies.Remedy("awake", ("model.pause = 0",)))
+    line = f"time.sleep(getattr(model, 'pause', 0.1) + 0.2 * (step == 30)); assert step <= {last + 1}"
+    _, printed, report = diagnose(text=loop(line, "del batches[40:]"), flags=flags)
+    assert f"and steps 4 to {last} with the advice" in printed and not (servers[0] / "ended").exists()
+    assert last < 30 or report.advised.time_s > 0.2 / 36  # a rare cost counts
 
 
 SEVERAL = """
