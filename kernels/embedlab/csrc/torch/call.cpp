@@ -43,12 +43,11 @@ const Backend* backend_for(c10::Device device) {
 
 // glibc maps a block this large afresh each time, and faulting it in 4 KiB at a time costs more than any
 // kernel. Memory that an allocator has retained is already resident, and is left as it is.
-void ask_for_huge_pages([[maybe_unused]] const Tensor& fresh) {
+void ask_for_huge_pages([[maybe_unused]] void* fresh, [[maybe_unused]] size_t size) {
 #ifdef __linux__
-  if (fresh.nbytes() < size_t(32) << 20) return;
-  const uintptr_t page = sysconf(_SC_PAGESIZE), begin = reinterpret_cast<uintptr_t>(fresh.data_ptr());
-  const uintptr_t first = (begin + page - 1) / page * page,
-                  bytes = (begin + fresh.nbytes() - first) / page * page;
+  if (size < size_t(32) << 20) return;
+  const uintptr_t page = sysconf(_SC_PAGESIZE), begin = reinterpret_cast<uintptr_t>(fresh);
+  const uintptr_t first = (begin + page - 1) / page * page, bytes = (begin + size - first) / page * page;
   unsigned char resident = 1;
   mincore(reinterpret_cast<void*>(first + bytes / 2 / page * page), page, &resident);
   if (!(resident & 1)) madvise(reinterpret_cast<void*>(first), bytes, MADV_HUGEPAGE);
@@ -84,7 +83,7 @@ Tensor Call::empty(at::IntArrayRef shape, at::ScalarType dtype) const {
                                      c10::DispatchKeySet(c10::DispatchKey::CUDA), dtype, std::nullopt);
   }
   Tensor fresh = at::detail::empty_cpu(shape, dtype);
-  ask_for_huge_pages(fresh);
+  ask_for_huge_pages(fresh.data_ptr(), fresh.nbytes());
   return fresh;
 }
 
@@ -98,7 +97,13 @@ void* Call::scratch(int64_t bytes) {
   if (device_.is_cpu() && bytes <= kSmallScratchBytes - small_scratch_used_)
     return small_scratch_ +
            std::exchange(small_scratch_used_, small_scratch_used_ + ceil_div(bytes, 64) * 64);
-  return scratch_.emplace_back(empty({std::max<int64_t>(bytes, 1)}, at::kByte)).data_ptr();
+  if (device_.is_cuda()) {
+    c10::Allocator* allocator = at::detail::getCUDAHooks().getCUDADeviceAllocator();
+    return scratch_.emplace_back(allocator->allocate(std::max<int64_t>(bytes, 1))).get();
+  }
+  void* fresh = scratch_.emplace_back(at::getCPUAllocator()->allocate(bytes)).get();
+  ask_for_huge_pages(fresh, bytes);
+  return fresh;
 }
 
 void Call::stage(const char* name) {

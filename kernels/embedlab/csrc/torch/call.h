@@ -82,7 +82,9 @@ class Call final : public Host {
   const Backend* backend_;
   Op op_;
   int64_t gather_dim_;
-  c10::SmallVector<Tensor, 8> scratch_;
+  // Not tensors: their small headers would land just above a fresh output, and glibc could not reuse its
+  // block.
+  c10::SmallVector<c10::DataPtr, 8> scratch_;
   // A small call on a CPU takes its scratch from here, as allocating it would cost more than the kernel.
   alignas(64) char small_scratch_[kSmallScratchBytes];
   int64_t small_scratch_used_ = 0;
